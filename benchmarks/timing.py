@@ -1,0 +1,26 @@
+"""How every benchmark times and reports: ours against a peer, in turns, in one run."""
+
+import time
+from collections.abc import Callable
+
+
+def best_times(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
+    """Least wall-clock seconds of each job. Jobs take turns, so a busy machine slows them alike."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(rounds):
+        for index, job in enumerate(jobs):
+            start = time.perf_counter()
+            job()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def report(case: str, ours_s: float, peer: str, peer_s: float, *, target: float) -> None:
+    """Print one row. `target` is the least wanted peer time over our time."""
+    ratio = peer_s / ours_s
+    verdict = "met" if ratio >= target else "MISSED"
+    print(
+        f"{case:<52} ours {ours_s * 1e3:9.2f} ms   {peer} {peer_s * 1e3:9.2f} ms   "
+        f"speed {ratio:6.2f} x (cost {1 / ratio:.2f} x)   target {target:g} x {verdict}",
+        flush=True,
+    )

@@ -1,0 +1,1 @@
+"""Source separation from fourth-order cumulants: arrays in, arrays out."""

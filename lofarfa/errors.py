@@ -1,0 +1,5 @@
+"""The error that users can act on."""
+
+
+class InputError(ValueError):
+    """Input or settings that cannot be used. The message is one line: the cause, then the cure."""

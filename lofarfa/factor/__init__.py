@@ -1,0 +1,1 @@
+"""Factor analysis: arrays in, arrays out, and no astronomy."""

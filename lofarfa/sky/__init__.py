@@ -1,0 +1,1 @@
+"""Geometry, catalogue, masks, imaging, gains and simulation. Nothing here touches a file."""

@@ -1,0 +1,1 @@
+"""Steps of work: a block of data in, a result out."""
