@@ -1,0 +1,50 @@
+"""How many factors a mask leaves room for."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def degrees_of_freedom(mask: NDArray, n_factors: int, *, real: bool = False) -> int:
+    """Measured numbers less free parameters. A fit needs more than none.
+
+    With k masked pairs, s = (p − m)² − p − 2k for complex data and s = ((p − m)² − p − m)/2 − k
+    for real data.
+
+    Parameters
+    ----------
+    mask : (p, p) bool
+        True where the noise covariance is free. The diagonal always is.
+    n_factors : int
+        m.
+    """
+    return _freedom(unmasked(mask).sum(axis=1), n_factors, real)
+
+
+def unmasked(mask: NDArray) -> NDArray:
+    """(..., p, p) bool: the pairs that only the factors explain. Symmetric, and False on the diagonal."""
+    mask = np.asarray(mask, bool)
+    return ~(mask | mask.mT | np.eye(mask.shape[-1], dtype=bool))
+
+
+def _freedom(partners: NDArray, m: int, real: bool) -> int:
+    p, entries = len(partners), int(partners.sum())
+    return entries // 2 - p * m + m * (m - 1) // 2 if real else entries - 2 * p * m + m * m
+
+
+def max_factors(partners: NDArray, *, real: bool = False) -> int:
+    """The largest order with positive degrees of freedom that determines every antenna's loadings.
+
+    Parameters
+    ----------
+    partners : (p,) int
+        Each antenna's number of measured, unmasked baselines. Its m loadings need m of them.
+    """
+    if not len(partners):
+        return 0
+    p, entries = len(partners), int(partners.sum())
+    # The smaller root of the degrees of freedom, a quadratic in m; the loop settles the rounding.
+    half = p + 0.5 * real
+    m = min(int(half - np.sqrt(half * half - entries)) + 1, int(partners.min()))
+    while m > 0 and _freedom(partners, m, real) <= 0:
+        m -= 1
+    return m
