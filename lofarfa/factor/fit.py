@@ -1,62 +1,202 @@
 """Factor analysis of a stack of covariance matrices."""
 
-from dataclasses import dataclass
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from time import perf_counter
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors, unmasked
-from lofarfa.factor.least_squares import refine
+from lofarfa.factor.kernels import one_thread
+from lofarfa.factor.maximise import SOLVERS
+from lofarfa.factor.order import ORDERS
+from lofarfa.factor.prepare import NOT_HERMITIAN
+from lofarfa.factor.result import FactorFit
+from lofarfa.factor.single import Settings, fit_one
+
+MAX_ANTENNAS = 4096
+_WORTH_SHARING_S = 0.15  # work that repays starting processes
 
 
-@dataclass(frozen=True)
-class FactorFit:
-    loadings: NDArray
-    noise: NDArray
-    n_factors: NDArray
-    converged: NDArray
-    log_likelihood: NDArray
-    iterations: NDArray
-    method: NDArray
-    status: NDArray
-    used: NDArray
+def fit_factors(
+    covariance: ArrayLike,
+    n_factors: int | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    n_samples: ArrayLike | None = None,
+    order: str = "bright",
+    solver: str = "quasi-newton",
+    workers: int | None = None,
+) -> FactorFit:
+    """Fit R = AAᴴ + Ψ, with Ψ positive semidefinite and zero outside a mask.
+
+    The fit maximises the likelihood where one exists, and is least squares on the unmasked baselines
+    where none does. A matrix that cannot be fitted gets a status and does not stop the stack.
+
+    Parameters
+    ----------
+    covariance : (..., p, p)
+        Hermitian or real symmetric, of any scale, NaN where missing.
+    n_factors : int, optional
+        By default `order` chooses it for each matrix.
+    mask : (..., p, p) bool, optional
+        True where Ψ is free. By default only the diagonal is: classical factor analysis.
+    n_samples : (...) float, optional
+        Independent samples in each matrix: bandwidth × time, for a correlator.
+    order : {"bright", "lrt", "mdl"}
+        The factors that stand out from the rest of the sky, the likelihood-ratio test, or minimum
+        description length. The last two need `n_samples`.
+    solver : {"quasi-newton", "scoring", "steepest-ascent", "least-squares"}
+    workers : int, optional
+        Cores to share a large stack between. By default, all.
+
+    Raises
+    ------
+    InputError
+        If the mask cannot identify so many factors, or an argument is malformed.
+
+    Examples
+    --------
+    >>> a = np.exp(1j * np.arange(6))
+    >>> fit = fit_factors(np.outer(a, a.conj()) + np.diag([1.0, 2, 3, 4, 5, 6]))
+    >>> int(fit.n_factors), fit.noise.diagonal().real.round(3)
+    (1, array([1., 2., 3., 4., 5., 6.]))
+    """
+    matrices = _checked_matrices(covariance)
+    shape, p = matrices.shape[:-2], matrices.shape[-1]
+    settings = _checked_settings(n_factors, order, solver, n_samples is not None, workers)
+    fitted = _checked_mask(mask, matrices.shape)
+    counts = _checked_counts(n_samples, shape)
+    indices = list(np.ndindex(shape)) if shape else [()]
+    _refuse_unidentified(matrices, fitted, indices, n_factors, mask is not None)
+
+    def fit(index: tuple[int, ...]) -> FactorFit:
+        return fit_one(matrices[index], fitted[index], float(counts[index]) or None, settings)
+
+    with one_thread():
+        fits = _map(fit, indices, workers)
+    if all(one.status == NOT_HERMITIAN for one in fits):
+        raise InputError(f"the {p} × {p} covariance is not Hermitian; fill both triangles, or one with NaN")
+    return FactorFit.stack(fits, shape) if shape else fits[0]
 
 
-def _one(r, m, mask):
-    p = len(r)
-    ok = np.isfinite(r)
-    r = np.where(ok, r, 0)
-    used = ((r != 0) & ~np.eye(p, dtype=bool)).any(1)
-    ix = np.ix_(used, used)
-    full, noise = np.zeros((p, 0), r.dtype), np.zeros_like(r)
-    if used.sum() < 3:
-        return full, noise, 0, False, np.nan, 0, "least-squares", "no data", used
-    r, w = r[ix], (unmasked(mask) & ok)[ix]
-    d = r.diagonal().real
-    s = np.sqrt(d if (d > 0).all() else np.sqrt((abs(r) ** 2).mean(1)))
-    r = r / np.outer(s, s)
-    top = max_factors(w.sum(1))
-    if m is not None and m > top:
-        raise InputError(f"{m} factors cannot be identified; use at most {top}")
-    a, data, its = np.zeros((len(r), 0), r.dtype), r * w, 0
-    for _ in range(min(top, 6) if m is None else m):
-        e, v = np.linalg.eigh(data - w * (a @ a.conj().T))
-        if m is None and e[-1] <= max(2.9, (0.15 * len(e) * w.mean()) ** 0.5) * e.std():
-            break
-        a, its, _ = refine(data, w * 1.0, np.c_[a, v[:, -1] * np.sqrt(e[-1] / w.mean())], 30, 1e-4)
-    full = np.zeros((p, a.shape[1]), r.dtype)
-    full[used] = a * s[:, None]
-    noise[ix] = ~w * (r - a @ a.conj().T) * np.outer(s, s)
-    return full, noise, a.shape[1], True, np.nan, its, "least-squares", "ok", used
+def _checked_matrices(covariance: ArrayLike) -> NDArray:
+    matrices = np.asarray(covariance)
+    if matrices.dtype.kind not in "fciu":
+        raise InputError(f"the covariance holds {matrices.dtype}; give real or complex numbers")
+    if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2] or not matrices.size:
+        raise InputError(f"the covariance has shape {matrices.shape}; give square matrices, (..., p, p)")
+    if matrices.shape[-1] > MAX_ANTENNAS:
+        raise InputError(f"the covariance has {matrices.shape[-1]} antennas; fit at most {MAX_ANTENNAS}")
+    if isinstance(covariance, np.ma.MaskedArray):
+        return np.where(covariance.mask, np.nan, matrices)
+    return matrices
 
 
-def fit_factors(covariance, n_factors=None, *, mask=None, n_samples=None, order="bright", solver="quasi-newton", workers=None):
-    r = np.asarray(covariance)
-    r = r.astype(np.result_type(r, float))
-    lead, p = r.shape[:-2], r.shape[-1]
-    mask = np.broadcast_to(np.eye(p, dtype=bool) if mask is None else mask, r.shape)
-    fits = [_one(r[i], n_factors, mask[i]) for i in np.ndindex(lead)]
-    m = max(f[2] for f in fits)
-    fits = [(np.pad(f[0], ((0, 0), (0, m - f[2]))), *f[1:]) for f in fits]
-    return FactorFit(*(np.array(c).reshape(lead + np.shape(c[0]))[()] for c in zip(*fits, strict=True)))
+def _checked_settings(
+    n_factors: int | None, order: str, solver: str, counted: bool, workers: int | None
+) -> Settings:
+    for name, value, least in (("n_factors", n_factors, 0), ("workers", workers, 1)):
+        if value is not None and not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"{name} is {value!r}; give a whole number of at least {least}, or None")
+    for name, choice, choices in (("order", order, ORDERS), ("solver", solver, (*SOLVERS, "least-squares"))):
+        if choice not in choices:
+            raise InputError(f"{name} {choice!r} is unknown; use one of {', '.join(choices)}")
+    if n_factors is None and order != "bright" and not counted:
+        raise InputError(f"order {order!r} depends on the number of samples; give n_samples")
+    return Settings(n_factors, order, solver)
+
+
+def _checked_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> NDArray:
+    mask = np.zeros(shape[-2:], bool) if mask is None else np.asarray(mask)
+    if mask.shape[-2:] != shape[-2:]:
+        raise InputError(f"the mask has shape {mask.shape}; give one that fits the covariance's {shape}")
+    return _broadcast("the mask", unmasked(mask), shape)
+
+
+def _checked_counts(n_samples: ArrayLike | None, shape: tuple[int, ...]) -> NDArray:
+    """Samples per matrix; 0 for unknown."""
+    counts = np.asarray(0 if n_samples is None else n_samples, float)
+    if n_samples is not None and not 0 < counts.min() <= counts.max() < np.inf:
+        raise InputError("n_samples must be positive and finite; leave it out if it is unknown")
+    return _broadcast("n_samples", counts, shape)
+
+
+def _broadcast(name: str, values: NDArray, shape: tuple[int, ...]) -> NDArray:
+    try:
+        return values if values.shape == shape else np.broadcast_to(values, shape)
+    except ValueError:
+        raise InputError(f"{name} has shape {values.shape}; give one that broadcasts to {shape}") from None
+
+
+def _refuse_unidentified(
+    matrices: NDArray, fitted: NDArray, indices: list[tuple[int, ...]], n_factors: int | None, masked: bool
+) -> None:
+    """Refuse what the mask rules out, with or without the dead antennas. Gaps in the data get a status."""
+    real = matrices.dtype.kind != "c"
+    wanted = int(masked) if n_factors is None else n_factors
+    for index in indices:
+        most = max_factors(fitted[index].sum(axis=1), real=real)
+        if most >= wanted:
+            continue
+        alive = np.nan_to_num(matrices[index]).any(axis=1)
+        most = max(most, max_factors(fitted[index][alive][:, alive].sum(axis=1), real=real))
+        if most < wanted and alive.any():
+            raise InputError(
+                f"{len(alive)} antennas with {fitted[index].sum() // 2} unmasked baselines identify at most "
+                f"{most} factors, not {wanted}; ask for fewer{' or mask fewer baselines' * masked}"
+            )
+
+
+_shared: Callable[[tuple[int, ...]], FactorFit]
+
+
+def _adopt(fit: Callable[[tuple[int, ...]], FactorFit]) -> None:
+    global _shared
+    _shared = fit
+
+
+def _call_shared(index: tuple[int, ...]) -> FactorFit:
+    return _shared(index)
+
+
+def _map(
+    fit: Callable[[tuple[int, ...]], FactorFit], indices: list[tuple[int, ...]], workers: int | None
+) -> list[FactorFit]:
+    """Fit here until it is clear that the rest is worth sharing out."""
+    fits: list[FactorFit] = []
+    began = perf_counter()
+    for done, index in enumerate(indices):
+        spent, left = perf_counter() - began, len(indices) - done
+        if (
+            workers != 1
+            and left > 1
+            and spent > _WORTH_SHARING_S / 10
+            and spent * left > _WORTH_SHARING_S * done
+        ):
+            return fits + _map_parallel(fit, indices[done:], workers)
+        fits.append(fit(index))
+    return fits
+
+
+def _map_parallel(
+    fit: Callable[[tuple[int, ...]], FactorFit], indices: list[tuple[int, ...]], workers: int | None
+) -> list[FactorFit]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+    linux = sys.platform == "linux"
+    workers = min(workers or (len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1), len(indices))
+    # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
+    if workers == 1 or not linux or multiprocessing.current_process().daemon:
+        with ThreadPoolExecutor(workers) as threads:
+            return list(threads.map(fit, indices))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)  # BLAS's idle threads set it off
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (fit,)) as pool:
+            return list(pool.map(_call_shared, indices, chunksize=max(len(indices) // (8 * workers), 1)))

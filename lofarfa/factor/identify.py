@@ -17,7 +17,7 @@ def degrees_of_freedom(mask: NDArray, n_factors: int, *, real: bool = False) -> 
     n_factors : int
         m.
     """
-    return _freedom(unmasked(mask).sum(axis=1), n_factors, real)
+    return freedom(len(mask), int(unmasked(mask).sum()), n_factors, real)
 
 
 def unmasked(mask: NDArray) -> NDArray:
@@ -26,8 +26,8 @@ def unmasked(mask: NDArray) -> NDArray:
     return ~(mask | mask.mT | np.eye(mask.shape[-1], dtype=bool))
 
 
-def _freedom(partners: NDArray, m: int, real: bool) -> int:
-    p, entries = len(partners), int(partners.sum())
+def freedom(p: int, entries: int, m: int, real: bool) -> int:
+    """The degrees of freedom of m factors fitted to so many entries, counting both triangles."""
     return entries // 2 - p * m + m * (m - 1) // 2 if real else entries - 2 * p * m + m * m
 
 
@@ -45,6 +45,6 @@ def max_factors(partners: NDArray, *, real: bool = False) -> int:
     # The smaller root of the degrees of freedom, a quadratic in m; the loop settles the rounding.
     half = p + 0.5 * real
     m = min(int(half - np.sqrt(half * half - entries)) + 1, int(partners.min()))
-    while m > 0 and _freedom(partners, m, real) <= 0:
+    while m > 0 and freedom(p, entries, m, real) <= 0:
         m -= 1
     return m

@@ -1,18 +1,186 @@
-"""Low-rank fit to the unmasked baselines."""
+"""Least squares on the unmasked baselines: min ‖U ⊙ (R̂ − AAᴴ)‖², one factor after another."""
+
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.kernels import ADJOINT, kernels, power
+from lofarfa.factor.minimise import Operator, quasi_newton
+
+_LANCZOS_STEPS = 7
 
 
-def refine(data, weight, a, steps, tolerance):
-    p, m = a.shape
-    for step in range(1, steps + 1):
-        gram = (weight @ (a.conj()[:, None, :] * a[:, :, None]).reshape(p, -1)).reshape(p, m, m).conj()
-        g = a.conj().T @ a
-        gram += 1e-3 * np.diag(g.diagonal())
-        residual = data - weight * (a @ a.conj().T)
-        r = residual @ a
-        delta = np.linalg.solve(gram, r[..., None])[..., 0]
-        a = a + 0.5 * delta
-        if np.vdot(delta, r).real < tolerance * np.vdot(residual, residual).real:
-            return a, step, True
-    return a, steps, False
+class Candidate(NamedTuple):
+    """The best single factor to add."""
+
+    column: NDArray  # (p,)
+    gain: float  # the fall in energy that it brings
+    lopsidedness: float  # the residual's greatest eigenvalue over minus its least; 1 for noise
+
+
+class LowRank:
+    """A growing low-rank fit, in units in which each antenna's noise is near 1.
+
+    Parameters
+    ----------
+    covariance : (p, p)
+        Double precision, Fortran order, zero where missing, and divided by `scale` on both sides.
+    weight : (p, p) float
+        1 on the baselines to fit, else 0.
+    scale : (p,)
+    has_diagonal : bool
+        Whether the autocorrelations can be trusted.
+    precision : float
+        The relative rounding error of the data.
+    """
+
+    def __init__(
+        self, covariance: NDArray, weight: NDArray, scale: NDArray, has_diagonal: bool, precision: float
+    ) -> None:
+        self.covariance, self.weight, self.scale = covariance, weight, scale
+        self.has_diagonal, self.precision = has_diagonal, precision
+        self.blas = kernels(covariance.dtype)
+        self.steps = 0
+        self._select = weight.astype(covariance.dtype)
+        self._ceiling: NDArray | None = None
+        self.set(covariance[:, :0])
+        self._floor = 100 * precision**2 * self.energy
+
+    def copy(self) -> "LowRank":
+        """The fit as it stands. Arrays are shared, as none is ever changed in place."""
+        twin = object.__new__(LowRank)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def set(self, loadings: NDArray) -> None:
+        """Take these (p, m) loadings, and update the residual and its energy."""
+        self.loadings = loadings
+        self.residual = self.blas.plus_outer(self.covariance, loadings, -1.0)
+        self.residual *= self._select
+        flat = self.residual.ravel("F")
+        self.energy = self.blas.dotc(flat, flat).real
+
+    @property
+    def exact(self) -> bool:
+        """Whether nothing but rounding error is left."""
+        return self.energy <= self._floor
+
+    @property
+    def resolution(self) -> float:
+        return 1e3 * self.blas.eps * sqrt(self.energy * self._floor) / self.precision
+
+    def candidate(self) -> Candidate:
+        """The residual's leading eigenvector, by the Lanczos method, at its best amplitude."""
+        blas, residual = self.blas, self.residual
+        p = len(residual)
+        basis = np.empty((p, min(_LANCZOS_STEPS, p)), residual.dtype, order="F")
+        # A start from the data turns with the antennas' phases, so that they cannot affect the result.
+        vector = residual[:, power(residual).sum(axis=0).argmax()]
+        norm, previous, diagonal, beside = blas.nrm2(vector), vector, [], []
+        for step in range(basis.shape[1]):
+            current = np.multiply(vector, 1 / norm, out=basis[:, step])
+            vector = blas.gemv(1.0, residual, current, -norm if step else 0.0, previous)
+            diagonal.append(blas.dotc(current, vector).real)
+            blas.axpy(current, vector, p, -diagonal[-1])
+            norm, previous = blas.nrm2(vector), current
+            beside.append(norm)
+            if norm * norm < 1e-12 * self.energy:
+                break
+        values, vectors, _ = blas.stev(diagonal, beside[:-1] or [0.0])
+        vector = basis[:, : len(values)].dot(vectors[:, -1])
+        share = power(vector)
+        top, bottom, seen = float(values[-1]), float(values[0]), float(share.dot(self.weight.dot(share)))
+        if top <= 0 or seen <= 0:
+            return Candidate(vector * sqrt(sqrt(self.energy) / p), 0.0, 0.0)
+        return Candidate(vector * sqrt(top / seen), top * top / seen, top / max(-bottom, 1e-3 * top))
+
+    def add(self, candidate: Candidate) -> float:
+        """Take one more factor, and refine all enough to see the next. Returns the energy's ratio."""
+        before = self.energy
+        self.set(np.concatenate((self.loadings.T, candidate.column[None])).T)
+        self.refine(0.02, 40)
+        ratio = before / max(self.energy, self._floor)
+        for _ in range(2):
+            if self.exact or not self._rebalance():
+                break
+            self.refine(0.02, 40)
+        return ratio
+
+    def refine(self, relative: float, max_steps: int) -> bool:
+        """Descend until the fall still to come is below this part of the energy. True if it is."""
+        if not self.loadings.shape[1]:
+            return True
+        start = self.blas.orthogonal(self.loadings).ravel("F")
+        descent = quasi_newton(self, start, 0.01 * self._floor, max_steps, relative)
+        self.steps += descent.steps
+        if not descent.converged:
+            self.evaluate(descent.x)
+        return descent.converged or self.exact
+
+    def polish(self) -> bool:
+        """Converge. No antenna's factors may outgrow its power, which surplus ones would."""
+        self._ceiling = (
+            self.covariance.diagonal().real if self.has_diagonal else 4 * np.abs(self.covariance).max(axis=0)
+        )
+        return any(self.refine(1e-4 / self.weight.sum(), 60) for _ in range(30))
+
+    def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
+        loadings = x.reshape((len(self.scale), -1), order="F")
+        self.set(loadings)
+        value, gradient = self.energy, self.blas.gemm(-4.0, self.residual, loadings)
+        if self._ceiling is not None:
+            excess = np.maximum(power(loadings).sum(axis=1) - self._ceiling, 0)
+            value += excess.dot(excess)
+            gradient += 4 * excess[:, None] * loadings
+        return value, gradient.ravel("F")
+
+    def preconditioner(self, x: NDArray) -> Operator:
+        """Gauss–Newton for each loading alone, halved within the span of A, where δA Aᴴ and A δAᴴ add up."""
+        gemm, shape = self.blas.gemm, self.loadings.shape
+        share = power(self.loadings)
+        total = share.sum(axis=0)
+        root = 0.5 / np.sqrt(share.T.dot(self.weight).T + 0.01 * total)
+        basis = self.loadings / np.sqrt(total)
+
+        def apply(gradient: NDArray) -> NDArray:
+            step = root * gradient.reshape(shape, order="F")
+            step = gemm(-0.5, basis, gemm(1.0, basis, step, trans_a=ADJOINT), 1.0, step)
+            return (root * step).ravel("F")
+
+        return apply
+
+    def _rebalance(self) -> bool:
+        """Weigh antennas by their noise again, if strong factors have made that differ from their power."""
+        if self.has_diagonal:
+            noise = self.covariance.diagonal().real - power(self.loadings).sum(axis=1)
+            if noise.min() > 0.6 and noise.max() < 1.7:
+                return False
+            # Until the fit is complete the difference may be too small, or negative.
+            change = np.sqrt(np.maximum(noise, 2 * balance(self.residual, self.weight) ** 2))
+        else:
+            if self.energy > 1e-4 * self._floor / self.precision**2:
+                return False
+            change = balance(self.residual, self.weight)
+        self.scale = self.scale * change
+        self.covariance = self.covariance / np.outer(change, change).T
+        self._floor = 100 * self.precision**2 * float((power(self.covariance) * self.weight).sum())
+        self.set(np.asfortranarray(self.loadings / change[:, None]))
+        return True
+
+
+def balance(matrix: NDArray, weight: NDArray) -> NDArray:
+    """(p,) amplitudes b with which every row of matrix / (b bᵀ) has a mean modulus of 1 where weighted."""
+    size = np.abs(matrix) * weight
+    partners = np.maximum(weight.sum(axis=0), 1)
+    empty = ~size.any(axis=0)
+    amplitude = np.sqrt(size.max(axis=0)) + empty
+    for _ in range(100):
+        change = size.dot(1 / amplitude) / (partners * amplitude) + empty
+        amplitude *= change ** (2 / 3)
+        if np.abs(change - 1).max() < 1e-8:
+            break
+    if empty.any() and not empty.all():
+        amplitude[empty] = np.median(amplitude[~empty])
+    return amplitude

@@ -1,5 +1,7 @@
 """Masks of the short baselines, on which diffuse emission counts as noise."""
 
+from math import floor
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,25 +10,112 @@ from lofarfa.factor.identify import max_factors
 
 DEFAULT_WAVELENGTHS = 4.0
 _LIGHT_M_PER_S = 299_792_458.0
+_LEAST_UNMASKED = 0.4  # of all baselines
+_LEAST_PARTNERS = 0.1  # of all antennas, for every antenna
+_ROOM_FOR_FACTORS = 4  # where the order is not given
 
 
-def baseline_mask(positions_m: ArrayLike, frequency_hz: ArrayLike, wavelengths: float = DEFAULT_WAVELENGTHS) -> NDArray:
-    x = np.asarray(positions_m, float)
-    length_m = np.linalg.norm(x[:, None] - x, axis=-1)
-    limit_m = wavelengths * _LIGHT_M_PER_S / np.asarray(frequency_hz, float)
-    return (length_m < limit_m[..., None, None]) | np.eye(len(x), dtype=bool)
+def baseline_mask(
+    positions_m: ArrayLike, frequency_hz: ArrayLike, wavelengths: float = DEFAULT_WAVELENGTHS
+) -> NDArray:
+    """True on the diagonal, and on baselines shorter than so many wavelengths.
+
+    Parameters
+    ----------
+    positions_m : (p, 3)
+        In any Cartesian frame.
+    frequency_hz : (...) float
+
+    Returns
+    -------
+    (..., p, p) bool
+
+    Examples
+    --------
+    >>> baseline_mask([[0, 0, 0], [10, 0, 0], [50, 0, 0]], 60e6).astype(int)
+    array([[1, 1, 0],
+           [1, 1, 0],
+           [0, 0, 1]])
+    """
+    return _shorter(_lengths(positions_m, frequency_hz), wavelengths)
 
 
-def choose_mask(positions_m, frequency_hz, wavelengths=None, n_factors=None, present=None):
-    for length in np.arange(4, -0.1, -0.25) if wavelengths is None else [wavelengths]:
-        mask = baseline_mask(positions_m, frequency_hz, length)
-        free = ~mask if present is None else (~mask & present)[present.any(1)]
-        partners = free.sum(1)
-        if not len(partners):
-            return mask, float(length)
-        if wavelengths is None:
-            if length == 0 or (partners.min() >= 0.15 * len(partners) and max_factors(partners) >= (n_factors or 1)):
-                return mask, float(length)
-        elif max_factors(partners) >= (n_factors or 1):
-            return mask, float(length)
-    raise InputError("the mask is too long")
+def choose_mask(
+    positions_m: ArrayLike,
+    frequency_hz: float,
+    wavelengths: float | None = None,
+    n_factors: int | None = None,
+    present: NDArray | None = None,
+) -> tuple[NDArray, float]:
+    """A mask with which the factors can be found, and its length in wavelengths.
+
+    Parameters
+    ----------
+    positions_m : (p, 3)
+    frequency_hz : float
+    wavelengths : float, optional
+        By default 4, shortened in quarters of a wavelength until the fit is well determined.
+    n_factors : int, optional
+        The order to be fitted, if it is fixed.
+    present : (p, p) bool, optional
+        The measured baselines. Antennas with none, or very few, do not count: the fit leaves them out.
+
+    Raises
+    ------
+    InputError
+        If a given length leaves too few baselines. The message names the longest that does not.
+    """
+    lengths = _lengths(positions_m, frequency_hz)
+    usable = ~np.eye(len(lengths), dtype=bool) & (True if present is None else present)
+    counts = usable.sum(axis=1)
+    alive = counts > counts.max() / 4
+    measured = np.where(usable, lengths, -1.0)[alive][:, alive]
+    most = max_factors((measured >= 0).sum(axis=1))
+    if wavelengths is not None:
+        mask, wanted = _shorter(lengths, wavelengths), 1 if n_factors is None else n_factors
+        # Where even no mask would do, the length is not at fault, and the fit says what is.
+        if most >= wanted > (allowed := max_factors((measured >= wavelengths).sum(axis=1))):
+            raise InputError(
+                f"a mask of {wavelengths:g} wavelengths at {frequency_hz / 1e6:.1f} MHz leaves baselines for "
+                f"{allowed} factors, not {wanted}; use at most {_longest(measured, wanted):g} wavelengths"
+            )
+        return mask, float(wavelengths)
+    wanted = min(_ROOM_FOR_FACTORS, (most + 1) // 2) if n_factors is None else min(n_factors, most)
+    length, total = DEFAULT_WAVELENGTHS, (measured >= 0).sum()
+    while length > 0 and most:
+        partners = (measured >= length).sum(axis=1)
+        ample = partners.sum() >= _LEAST_UNMASKED * total and partners.min() >= _LEAST_PARTNERS * total / len(
+            partners
+        )
+        if ample and max_factors(partners) >= wanted:
+            break
+        length -= 0.25
+    return _shorter(lengths, length), length
+
+
+def _lengths(positions_m: ArrayLike, frequency_hz: ArrayLike) -> NDArray:
+    """(..., p, p) baseline lengths in wavelengths."""
+    positions, frequency = np.asarray(positions_m, float), np.asarray(frequency_hz, float)
+    if positions.ndim != 2 or positions.shape[1] not in (2, 3) or not positions.size:
+        raise InputError(f"the antenna positions have shape {positions.shape}; give (antennas, 3), in metres")
+    if not np.all((frequency > 0) & (frequency < np.inf)):
+        raise InputError("the frequency is not positive and finite; give it in hertz")
+    squares = sum(np.subtract.outer(axis, axis) ** 2 for axis in positions.T)
+    return np.sqrt(squares) * (frequency[..., None, None] / _LIGHT_M_PER_S)
+
+
+def _shorter(lengths: NDArray, wavelengths: float) -> NDArray:
+    if not wavelengths >= 0:
+        raise InputError(f"the mask is {wavelengths} wavelengths long; give a length of 0 or more")
+    return (lengths < wavelengths) | np.eye(lengths.shape[-1], dtype=bool)
+
+
+def _longest(measured: NDArray, n_factors: int) -> float:
+    """The longest mask that identifies so many factors, rounded down to a hundredth of a wavelength."""
+    from bisect import bisect_left
+
+    cuts = np.unique(measured[measured >= 0])
+    first_bad = bisect_left(
+        cuts, True, key=lambda cut: max_factors((measured >= cut).sum(axis=1)) < n_factors
+    )
+    return floor(100 * cuts[first_bad - 1]) / 100

@@ -1,0 +1,70 @@
+"""BLAS and LAPACK without wrappers: on small matrices, argument checks cost more than the arithmetic.
+
+Matrices are in Fortran order, which these routines take without a copy.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ADJOINT = 2  # BLAS's code for the conjugate transpose
+
+
+class Kernels:
+    """The routines for one dtype, under their complex names."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+        real = dtype.kind == "f"
+        names = ("symm", "dot") if real else ("hemm", "dotc")
+        self.hemm, self.dotc, self.gemm, self.gemv, self.trsm, self.axpy, self.nrm2 = get_blas_funcs(
+            (*names, "gemm", "gemv", "trsm", "axpy", "nrm2"), dtype=dtype
+        )
+        self.heev, self.heevr, self.potrf, self.potri, self.posv = get_lapack_funcs(
+            (*(("syev", "syevr") if real else ("heev", "heevr")), "potrf", "potri", "posv"), dtype=dtype
+        )
+        self.gesvd = get_lapack_funcs("gesvd", dtype=dtype)
+        self.stev = get_lapack_funcs("stev", dtype=float)
+        self.eps = float(np.finfo(dtype).eps)
+
+    def plus_outer(self, matrix: NDArray, columns: NDArray, sign: float = 1.0) -> NDArray:
+        """matrix + sign · columns columnsᴴ, as a new array."""
+        if not columns.shape[1]:
+            return matrix.copy(order="F")
+        return self.gemm(sign, columns, columns, 1.0, matrix, 0, ADJOINT)
+
+    def orthogonal(self, columns: NDArray) -> NDArray:
+        """Rotate the columns until they are orthogonal. Their outer product stays as it is."""
+        if columns.shape[1] < 2:
+            return columns
+        return self.gemm(1.0, columns, self.heev(self.gemm(-1.0, columns, columns, trans_a=ADJOINT))[1])
+
+    def least_eigenvalue(self, matrix: NDArray) -> float:
+        return float(self.heevr(matrix, compute_v=0, range="I", il=1, iu=1, lower=1)[0][0])
+
+
+@cache
+def kernels(dtype: np.dtype) -> Kernels:
+    """The routines for arrays of this dtype."""
+    return Kernels(dtype)
+
+
+def power(values: NDArray) -> NDArray:
+    """|values|²."""
+    return (values * values.conj()).real
+
+
+def one_thread() -> Any:
+    """A context in which BLAS uses one thread. More only slow down matrices of an array's size."""
+    return _thread_pools().limit(limits=1)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    kernels(np.dtype(complex))  # the controller sees only libraries that are already loaded
+    return ThreadpoolController().select(user_api="blas")

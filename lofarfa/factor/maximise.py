@@ -1,0 +1,125 @@
+"""Maximum likelihood from a least-squares start, with the noise kept positive semidefinite."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.kernels import kernels, power
+from lofarfa.factor.least_squares import LowRank
+from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
+from lofarfa.factor.objective import Discrepancy, join
+
+MARGIN = 1e-9  # Ψ's least eigenvalue, in units of the noise: enough for rounding not to turn it negative
+
+
+class Solver(NamedTuple):
+    descend: Callable[[Discrepancy, NDArray, float, int], Descent]
+    steps_per_round: int  # each round renews the preconditioner and the constraint's multiplier
+    rounds: int
+
+
+SOLVERS = {
+    "quasi-newton": Solver(quasi_newton, 25, 200),
+    "scoring": Solver(scoring, 20, 100),
+    "steepest-ascent": Solver(steepest_descent, 500, 200),
+}
+
+
+class Estimate(NamedTuple):
+    """A fit in the units of the `LowRank` that it began from."""
+
+    loadings: NDArray
+    noise: NDArray
+    cost: float  # log det R + tr R⁻¹R̂; NaN where there is no likelihood
+    steps: int
+    converged: bool
+
+
+def lifted(noise: NDArray, least: float = MARGIN) -> NDArray:
+    """Ψ, with as little added to its diagonal as makes its least eigenvalue `least`."""
+    blas = kernels(noise.dtype)
+    if _exceeds(noise, least):
+        return noise
+    return _shifted(noise, least - blas.least_eigenvalue(noise))
+
+
+def _shifted(matrix: NDArray, shift: float) -> NDArray:
+    result = matrix.copy(order="F")
+    result.ravel("F")[:: len(matrix) + 1] += shift
+    return result
+
+
+def _exceeds(matrix: NDArray, least: float) -> bool:
+    return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]
+
+
+def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
+    """Climb to within `tolerance` per sample of the likelihood's maximum.
+
+    Most fits never come near the constraint on Ψ, and are well enough conditioned for single precision.
+    They end in the first round. The rest go on in double precision with an augmented Lagrangian.
+    """
+    covariance, blas = start.covariance, start.blas
+    loadings = blas.orthogonal(start.loadings)
+    noise = blas.plus_outer(covariance, loadings, -1.0)
+    noise -= start.residual
+    x = first = join(loadings, lifted(noise, 0.1))
+    steps, converged = 0, False
+    objective = None
+    if tolerance > 1e-10 and covariance.trace().real < 3 * len(covariance):
+        single = np.complex64 if covariance.dtype.kind == "c" else np.float32
+        objective = Discrepancy(covariance.astype(single), start.weight)
+        x, steps, converged = solver.descend(objective, x.astype(single), tolerance, solver.steps_per_round)
+        loadings, noise = _parts(objective, x.astype(covariance.dtype))
+        if not _exceeds(noise, 1e-4):
+            x, converged = first, False
+        elif not converged:
+            x = join(loadings, noise)
+    if not converged:
+        objective = Discrepancy(covariance, start.weight)
+        x, more, converged = _constrained(objective, x, solver, tolerance)
+        loadings, noise = _parts(objective, x)
+        noise, steps = lifted(noise), steps + more
+    return Estimate(loadings, noise, _cost(covariance, loadings, noise), steps, converged)
+
+
+def _parts(objective: Discrepancy, x: NDArray) -> tuple[NDArray, NDArray]:
+    loadings, noise = objective.split(x)
+    noise = noise + noise.conj().T
+    noise *= 0.5
+    return loadings, np.asfortranarray(noise)
+
+
+def _constrained(objective: Discrepancy, x: NDArray, solver: Solver, tolerance: float) -> Descent:
+    blas = objective.blas
+    objective.multiplier = np.zeros_like(objective.covariance)
+    steps, previous = 0, inf
+    for _ in range(solver.rounds):
+        loadings, noise = _parts(objective, x)
+        x = join(blas.orthogonal(loadings), noise)
+        x, more, converged = solver.descend(objective, x, tolerance / 20, solver.steps_per_round)
+        steps += more
+        noise = objective.split(x)[1]
+        force = objective.force(noise)
+        # How far Ψ is from the boundary that holds it, and what stepping onto that would cost.
+        gap = float(np.sqrt(power(force - objective.multiplier).sum())) / objective.stiffness
+        if converged and gap * (float(force.trace().real) + len(noise) * gap) <= tolerance / 4:
+            return Descent(x, steps, True)
+        if converged and gap > 0.25 * previous:
+            objective.stiffness *= 4
+        objective.multiplier, previous = force, gap
+    return Descent(x, steps, False)
+
+
+def _cost(covariance: NDArray, loadings: NDArray, noise: NDArray) -> float:
+    blas = kernels(covariance.dtype)
+    model = blas.plus_outer(noise, loadings)
+    misfit = covariance - model
+    root = blas.potrf(model, 1, 1, 1)[0]
+    log_det = 2 * float(np.log(root.diagonal().real).sum())
+    triangle = blas.potri(root, 1, 1)[0]
+    trace = 2 * blas.dotc(triangle.ravel("F"), misfit.ravel("F")) - triangle.diagonal().dot(misfit.diagonal())
+    return log_det + float(trace.real) + len(covariance)
