@@ -1,0 +1,1 @@
+"""The verbs: whole runs, from inputs to a folder of results."""

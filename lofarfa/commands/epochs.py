@@ -1,0 +1,92 @@
+"""Which data share a sky, and so a set of images."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lofarfa.formats.stretch import Stretch
+from lofarfa.settings.image import ImageSettings
+from lofarfa.sky import frames
+from lofarfa.sky.grid import SkyGrid, choose_grid
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    """The data of one `sky_key` from `start_s` until before `stop_s`. `name` is empty for a run's only one."""
+
+    name: str
+    key: Any
+    start_s: float
+    stop_s: float
+    grid: SkyGrid
+    in_jansky: bool
+
+
+def sky_key(stretch: Stretch) -> Any:
+    """Equal for data of one antenna field or telescope that look the same way, whichever antennas are on."""
+    array, centre = stretch.array, stretch.phase_centre
+    return array.name, array.antenna_set, None if centre is None else tuple(np.round(centre, 10))
+
+
+def file_stamp(time_s: float) -> str:
+    """Such as 20201111T130707.500."""
+    return frames.iso_time(time_s).replace("-", "").replace(":", "")
+
+
+def safe_name(text: str) -> str:
+    """Text from a file's header, fit to be part of a file's name."""
+    return "".join(letter if letter.isalnum() else "-" for letter in text)[:40]
+
+
+def _spans(times_s: np.ndarray, most_s: float) -> list[np.ndarray]:
+    """Cut sorted times at long gaps, then into equal parts that are short enough."""
+    parts = []
+    for run in np.split(times_s, np.flatnonzero(np.diff(times_s) > most_s) + 1):
+        count = int(np.ceil((run[-1] - run[0]) / most_s)) or 1
+        parts += np.split(run, np.searchsorted(run, np.linspace(run[0], run[-1], count + 1)[1:-1]))
+    return [part for part in parts if len(part)]
+
+
+def find_epochs(stretches: Sequence[Stretch], settings: ImageSettings) -> list[Epoch]:
+    """All-sky data share a grid, about their middle zenith, for `settings.span`; tracked fields always do."""
+    groups: dict[Any, list[Stretch]] = defaultdict(list)
+    for stretch in stretches:
+        groups[sky_key(stretch)].append(stretch)
+    found = []
+    for key, members in groups.items():
+        array = max((member.array for member in members), key=lambda array: array.baseline_range_m[1])
+        centre, highest_hz = members[0].phase_centre, max(member.frequencies_hz.max() for member in members)
+        times_s = members[0].times_s
+        for member in members[1:]:
+            if not np.array_equal(member.times_s, times_s):
+                times_s = np.union1d(times_s, member.times_s)
+        spans = _spans(times_s, settings.span if centre is None else np.inf)
+        edges = [-np.inf, *((a[-1] + b[0]) / 2 for a, b in itertools.pairwise(spans)), np.inf]
+        in_jansky = (
+            all(member.in_jansky and member.caltable is None for member in members) and not settings.calibrate
+        )
+        for span, start_s, stop_s in zip(spans, edges[:-1], edges[1:], strict=True):
+            middle = array.icrs_to_enu((span[0] + span[-1]) / 2)[2] if centre is None else centre
+            grid = choose_grid(
+                array,
+                middle,
+                highest_hz,
+                phased=centre is not None,
+                size=settings.size,
+                field_deg=settings.field,
+            )
+            name = file_stamp(span[0] - members[0].integration_s / 2).removesuffix(".000")
+            if len(groups) > 1:
+                name += "_" + safe_name(array.label)
+            found.append((name, key, start_s, stop_s, grid, in_jansky))
+
+    seen: Counter[str] = Counter()
+    epochs = []
+    for name, *rest in found:
+        seen[name] += 1
+        epochs.append(Epoch("" if len(found) == 1 else name + f"_{seen[name]}" * (seen[name] > 1), *rest))
+    return epochs

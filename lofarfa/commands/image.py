@@ -1,0 +1,145 @@
+"""`lofarfa image`: mask, fit, image."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lofarfa.commands.chain import Step, Task, run_chain
+from lofarfa.commands.epochs import Epoch, find_epochs, safe_name, sky_key
+from lofarfa.commands.image_task import Imaged, ImageTask
+from lofarfa.commands.run import Outcome, PathLike, Paths, Run
+from lofarfa.errors import InputError
+from lofarfa.formats import tables
+from lofarfa.formats.factors import FactorFile
+from lofarfa.formats.fits_image import write_images
+from lofarfa.formats.stretch import Stretch
+from lofarfa.report.movie import MOST_FRAMES, Movie
+from lofarfa.report.summary import draw_summary
+from lofarfa.settings.image import ImageSettings
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.images import SkyImages, combine
+
+
+def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
+    """Isolate the bright sources, and image the sky with and without them. Options: `ImageSettings`."""
+    settings = ImageSettings.parse(options)
+    return run_chain({"image": settings}, inputs, output)
+
+
+def _movie_moments(stretches: Sequence[Stretch]) -> np.ndarray:
+    """(frame, 2) times spread over the first array's data, each with the frequency nearest to mid-band."""
+    own = [stretch for stretch in stretches if sky_key(stretch) == sky_key(stretches[0])]
+    middle_hz = np.median([stretch.frequencies_hz.mean() for stretch in own])
+    chosen: list[Stretch] = []
+    for stretch in sorted(own, key=lambda stretch: abs(stretch.frequencies_hz.mean() - middle_hz)):
+        if not any(
+            stretch.times_s[0] <= other.times_s[-1] and other.times_s[0] <= stretch.times_s[-1]
+            for other in chosen
+        ):
+            chosen.append(stretch)
+    moments = np.concatenate(
+        [np.column_stack([s.times_s, np.full(len(s), s.subband_frequencies_hz[0])]) for s in chosen]
+    )
+    return moments[np.argsort(moments[:, 0])][:: -(-len(moments) // MOST_FRAMES)]
+
+
+class ImageStep(Step):
+    """Adds up the units' images, and writes each epoch as soon as no later unit can reach it."""
+
+    imports = ("h5py", "astropy.io.fits")
+    settings: ImageSettings
+
+    def __init__(self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: ImageSettings) -> None:
+        super().__init__(run, folder, stretches, settings)
+        for text in settings.light_curve:
+            catalogue.find_source(text)
+        self.average_s = (
+            (None if settings.snapshots else 10.0) if settings.average is None else settings.average
+        )
+        self.epochs = {epoch.name: epoch for epoch in find_epochs(stretches, settings)}
+        self.skies = list(dict.fromkeys(epoch.key for epoch in self.epochs.values()))
+        self.sums: dict[str, SkyImages] = {}
+        self.handedness: Counter[str] = Counter()
+        self.named: set[str] = set()
+        self.written: list[dict[str, Any]] = []
+        self.factors: FactorFile | None = None
+        self.add_sources = run.table(folder / "sources.ecsv", tables.SOURCES)
+        if settings.light_curve:
+            self.add_light_curves = run.table(folder / "light_curves.ecsv", tables.LIGHT_CURVES)
+        self.movie, self.moments = Movie(), np.empty((0, 2))
+        if settings.snapshots:
+            (folder / "snapshots").mkdir(exist_ok=True)
+            self.moments = _movie_moments(stretches)
+
+    def task(self, unit: Stretch) -> Task:
+        key, first_s, last_s = sky_key(unit), unit.times_s[0], unit.times_s[-1]
+        epochs = [
+            e for e in self.epochs.values() if e.key == key and e.start_s <= last_s and first_s < e.stop_s
+        ]
+        number = self.skies.index(key)
+        prefix = f"{safe_name(unit.array.label)}_{number + 1}_" if len(self.skies) > 1 else ""
+        moments = self.moments[
+            (first_s <= self.moments[:, 0]) & (self.moments[:, 0] <= last_s) & (number == 0)
+        ]
+        return ImageTask(
+            self.settings, self.average_s, epochs, f"{self.folder}/snapshots/{prefix}", moments.tolist()
+        )
+
+    def collect(self, unit: Stretch, result: Imaged) -> None:
+        for name in [name for name in self.sums if self.epochs[name].stop_s <= unit.times_s[0]]:
+            self._write(self.epochs[name], self.sums.pop(name))
+        for name, images in result.images.items():
+            self.sums[name] = combine(self.sums.get(name), images)
+        self.handedness[unit.path.name] += result.handedness
+        self.named.update(row["source"] for row in result.sources)
+        self.add_sources(result.sources)
+        if result.light_curves:
+            self.add_light_curves(result.light_curves)
+        if result.factors:
+            self.factors = self.factors or self.run.enter_context(
+                closing(FactorFile(self.folder / "factors.h5"))
+            )
+            self.factors.append(unit.array, result.factors)
+        for frame in result.frames:
+            self.movie.add(frame)
+
+    def _write(self, epoch: Epoch, images: SkyImages) -> None:
+        folder = self.folder / epoch.name
+        folder.mkdir(exist_ok=True)
+        write_images(f"{folder}/", images, in_jansky=epoch.in_jansky, weighting=self.settings.weighting)
+        draw_summary(folder / "summary.png", images, "Jy/beam" if epoch.in_jansky else "data units per beam")
+        start, end = (frames.iso_time(time_s) for time_s in images.span_s)
+        self.written.append(
+            {
+                "folder": epoch.name or ".",
+                "array": images.array.label,
+                "start": start,
+                "end": end,
+                "size": epoch.grid.size,
+            }
+        )
+
+    def finish(self) -> None:
+        # One fit of one file among many that are right is more likely interference than a mirror.
+        doubt = -2 if self.handedness.total() > 0 else 0
+        if mirrored := [name for name, votes in self.handedness.items() if votes < doubt]:
+            raise InputError(mirror_message(mirrored[0], self.settings.conjugate))
+        for name, images in self.sums.items():
+            self._write(self.epochs[name], images)
+        if not self.written:
+            raise InputError("nothing to image: the data are all flagged, or no fit succeeded")
+        self.run.facts["images"] = self.written
+        if self.named <= {"unidentified"} and any(stretch.phase_centre is None for stretch in self.stretches):
+            self.run.notes.append(
+                "no known source was recognised: if one is up, check the station, subband, time and calibration"
+            )
+        self.movie.save(self.folder / "movie.gif")
+
+
+def mirror_message(name: str, conjugated: bool) -> str:
+    cure = "drop --conjugate" if conjugated else "its data are conjugated, so add --conjugate"
+    return f"{name} shows a mirrored sky, with the bright sources opposite their places: {cure}"

@@ -1,0 +1,121 @@
+"""What a worker does with one unit of `lofarfa image`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.commands.chain import Done
+from lofarfa.commands.epochs import Epoch, file_stamp
+from lofarfa.formats.fits_image import write_images
+from lofarfa.report.movie import Frame, movie_frame
+from lofarfa.settings.image import ImageSettings
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.averaging import average
+from lofarfa.sky.block import Block
+from lofarfa.sky.images import SkyImages
+from lofarfa.stages.image import StokesI, brightness, image, stokes_i
+from lofarfa.stages.separate import Separation, fit_row, name_sources, separate
+
+
+@dataclass
+class Imaged:
+    """A unit's products: its share of each epoch's images, table rows, stored fits and movie frames."""
+
+    images: dict[str, SkyImages]
+    sources: list[dict[str, Any]]
+    handedness: int
+    factors: dict[str, NDArray]
+    light_curves: list[dict[str, Any]]
+    frames: list[Frame] = field(default_factory=list)
+
+
+def _factor_columns(block: Block, separations: Sequence[Separation]) -> dict[str, NDArray]:
+    times, channels, hands = np.array([separation.place for separation in separations]).T
+    counts = np.array([separation.loadings.shape[1] for separation in separations])
+    loadings = np.zeros((len(counts), len(block.array), max(1, counts.max())), np.complex64)
+    for stored, separation, count in zip(loadings, separations, counts, strict=True):
+        stored[:, :count] = separation.loadings
+    return {
+        "time_mjd_s": block.times_s[times],
+        "frequency_hz": block.frequencies_hz[channels],
+        "polarisation": np.array(block.polarisations, "S2")[hands],
+        "n_factors": counts,
+        "loadings": loadings,
+        "noise": np.array([separation.fit.noise for separation in separations], np.complex64),
+    }
+
+
+def _light_curve_rows(
+    block: Block, sample: StokesI, sources: tuple[catalogue.Source, ...]
+) -> list[dict[str, Any]]:
+    time_s = block.times_s[sample.time]
+    directions = catalogue.directions(time_s, sources)
+    elevations = frames.azimuth_elevation(directions @ block.array.icrs_to_enu(time_s).T)[1]
+    where = {"time": frames.iso_time(time_s), "frequency": float(block.frequencies_hz[sample.channel])}
+    return [
+        where
+        | {"source": source.name, "elevation": round(float(elevation), 2)}
+        | ({"before": data, "sources": model, "residual": data - model} if elevation > 0 else {})
+        for source, elevation, (data, model) in zip(
+            sources, elevations, brightness(block, sample, directions).T.tolist(), strict=True
+        )
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class ImageTask:
+    """`epochs` are those that the unit reaches into.
+
+    Snapshots go to `snapshot_prefix` + their time and frequency; the movie shows `movie_times_s`.
+    """
+
+    settings: ImageSettings
+    average_s: float | None
+    epochs: Sequence[Epoch]
+    snapshot_prefix: str = ""
+    movie_moments: Sequence[tuple[float, float]] = ()
+
+    def __call__(self, incoming: Block) -> Done:
+        settings = self.settings
+        block = average(incoming.parallel_hands(), self.average_s)
+        separations = list(separate(block, settings))
+        good = [separation for separation in separations if separation.good]
+        samples = list(stokes_i(block, good))
+        followed = tuple(catalogue.find_source(text) for text in settings.light_curve)
+        result = Imaged(
+            {},
+            *name_sources(block, good),
+            _factor_columns(block, good) if good else {},
+            [row for sample in samples if followed for row in _light_curve_rows(block, sample, followed)],
+        )
+        for epoch in self.epochs:
+            if own := [
+                sample for sample in samples if epoch.start_s <= block.times_s[sample.time] < epoch.stop_s
+            ]:
+                result.images[epoch.name] = image(
+                    block, own, epoch.grid, uniform=settings.weighting == "uniform"
+                )
+                for sample in own if settings.snapshots else ():
+                    result.frames += self._snapshot(block, sample, epoch)
+        return Done(incoming, [fit_row(block, separation) for separation in separations], result)
+
+    def _snapshot(self, block: Block, sample: StokesI, epoch: Epoch) -> list[Frame]:
+        time_s, frequency_hz = block.times_s[sample.time], block.frequencies_hz[sample.channel]
+        grid = (
+            epoch.grid
+            if block.phase_centre is not None
+            else replace(epoch.grid, centre=block.array.icrs_to_enu(time_s)[2])
+        )
+        images = image(block, [sample], grid, uniform=self.settings.weighting == "uniform")
+        prefix = Path(f"{self.snapshot_prefix}{file_stamp(time_s)}_{frequency_hz / 1e6:.4f}MHz_")
+        write_images(prefix, images, in_jansky=epoch.in_jansky, weighting=self.settings.weighting)
+        shown = any(
+            images.span_s[0] <= moment_s < images.span_s[1]
+            and images.band_hz[0] <= moment_hz < images.band_hz[1]
+            for moment_s, moment_hz in self.movie_moments
+        )
+        return [movie_frame(images)] if shown else []

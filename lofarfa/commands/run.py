@@ -1,0 +1,116 @@
+"""What every verb that writes a folder shares: its output, its workers and its record, run.yaml."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lofarfa import __version__
+from lofarfa.errors import InputError
+from lofarfa.execution.journal import fingerprint
+from lofarfa.execution.output import RECORD, Output
+from lofarfa.execution.runner import Runner
+from lofarfa.formats.ecsv import Column, append_ecsv
+from lofarfa.formats.yaml_file import as_list, mapping, read_yaml, write_yaml
+from lofarfa.settings.common import RunSettings
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run wrote into `output`, what it wants known, and which inputs and units failed."""
+
+    output: Path
+    files: tuple[Path, ...]
+    notes: tuple[str, ...]
+    failures: tuple[str, ...]
+
+
+def as_paths(given: Paths) -> list[Path]:
+    return [
+        Path(path).expanduser().absolute()
+        for path in ([given] if isinstance(given, str | os.PathLike) else given)
+    ]
+
+
+class Run(ExitStack):
+    """A run under way. Write results into `folder`; they are published when the run ends well.
+
+    `notes` and `failures` are lines for the user. They and `facts` go into run.yaml.
+    """
+
+    outcome: Outcome
+
+    def __init__(self, output: Output, runner: Runner) -> None:
+        super().__init__()
+        self.output, self.runner = output, runner
+        self.folder = output.staged
+        self.notes: list[str] = []
+        self.failures: list[str] = []
+        self.facts: dict[str, Any] = {}
+
+    def table(self, path: Path, columns: Sequence[Column]) -> Callable[[Iterable[Mapping[str, Any]]], None]:
+        """Start a table afresh, since a resumed run sees all units again. The result appends rows."""
+        path.unlink(missing_ok=True)
+        append_ecsv(path, columns, [])
+        return partial(append_ecsv, path, columns)
+
+
+def _earlier_results(folder: Path) -> list[str]:
+    """What the run recorded in the folder wrote there."""
+    try:
+        listed = mapping(read_yaml(folder / RECORD).get("record"), "record").get("files")
+    except InputError:
+        return []
+    present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+    return [name for name in as_list(listed) if isinstance(name, str) and name in present]
+
+
+@contextmanager
+def start_run(
+    stages: Mapping[str, RunSettings],
+    inputs: Sequence[Path],
+    output: PathLike,
+    files: Sequence[Path] | None = None,
+) -> Iterator[Run]:
+    """Run the body with a staging folder, then publish it.
+
+    `inputs` are as the user named them, and `files` what is really read, if that differs. Bad input leaves
+    nothing behind. Any other interruption leaves the finished units for the same command to resume from.
+    """
+    settings = next(iter(stages.values()))
+    recipe = {
+        "version": __version__,
+        "inputs": [str(path) for path in inputs],
+        "stages": [{name: stage.plain()} for name, stage in stages.items()],
+    }
+    named = [getattr(stage, name) for stage in stages.values() for name in stage.path_names()]
+    read = [
+        *(inputs if files is None else files),
+        *(path for value in named for path in as_paths(value or ())),
+    ]
+    (folder,) = as_paths(output)
+    target = Output(folder, fingerprint(recipe, read), read, overwrite=settings.overwrite)
+    try:
+        with Runner(settings) as runner, Run(target, runner) as run:
+            if target.restarted:
+                run.notes.append(
+                    "settings or inputs changed since the interrupted run, so it was started afresh"
+                )
+            yield run
+        names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
+        record = {"files": names, "notes": run.notes, "failures": run.failures} | run.facts
+        write_yaml(run.folder / RECORD, recipe | {"record": record})
+        target.publish(_earlier_results(folder) if settings.overwrite else [])
+    except InputError:
+        target.discard()
+        raise
+    finally:
+        target.release()
+    files = tuple(folder / name for name in [*names, RECORD])
+    run.outcome = Outcome(folder, files, tuple(run.notes), tuple(run.failures))

@@ -1,0 +1,48 @@
+"""Finding out what the inputs hold."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from lofarfa.errors import InputError
+from lofarfa.execution.runner import Failure, Runner
+from lofarfa.formats.inputs import Input, open_input
+from lofarfa.formats.stretch import Stretch
+from lofarfa.settings.common import InputSettings
+from lofarfa.stages.ingest import table_corrections
+
+
+def files_read(inputs: Sequence[Input]) -> list[Path]:
+    """The inputs with their sidecars and tables."""
+    files = (file for path, settings in inputs for file in (path, path.with_suffix(".h"), settings.caltable))
+    return list(dict.fromkeys(file for file in files if file))
+
+
+def open_checked(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Stretch]:
+    """The input's stretches, once its table is known to go with them."""
+    stretches = open_input(path, settings, growing=growing)
+    for stretch in stretches[:1]:
+        table_corrections(stretch, stretch.times_s[:1], stretch.frequencies_hz)
+    return stretches
+
+
+def about(path: Path, message: str) -> str:
+    """The message, naming the file once."""
+    return message if path.name in message else f"{path.name}: {message}"
+
+
+def survey(
+    inputs: Sequence[Input], runner: Runner, failures: list[str], meanwhile: Sequence[str] = ()
+) -> list[Stretch]:
+    """The stretches of all inputs that open. The others are added to `failures`, unless none opens."""
+    stretches: list[Stretch] = []
+    jobs = (partial(open_checked, *item) for item in inputs)
+    results = runner.map(jobs, len(inputs), "Opening", meanwhile=meanwhile)
+    for result, (path, _) in zip(results, inputs, strict=True):
+        if isinstance(result, Failure):
+            failures.append(about(path, result.message))
+        else:
+            stretches += result
+    if not stretches:
+        raise InputError(failures[0] if failures else "the inputs hold no data")
+    return stretches

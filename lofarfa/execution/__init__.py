@@ -1,0 +1,1 @@
+"""Running work and keeping its results safe. Nothing here knows of astronomy."""

@@ -1,0 +1,60 @@
+"""LOFAR station calibration tables: an optional text header, then complex128 corrections [subband, rcu]."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.sky.stations import N_SUBBANDS
+
+_MAX_BYTES = 2**23
+_PREFIX = "CalTableHeader."
+
+
+@dataclass(frozen=True, eq=False)
+class CalTable:
+    """`corrections` (subband, rcu) are c = 1/g. `header` has keys such as "Observation.Station"."""
+
+    corrections: NDArray[np.complex128]
+    header: dict[str, str]
+
+
+def is_caltable(path: Path) -> bool:
+    """Whether a file given to --caltable is a station table; the other kind is an H5parm."""
+    return path.suffix.lower() not in (".h5", ".hdf5", ".h5parm")
+
+
+def read_caltable(path: Path) -> CalTable:
+    if not path.is_file():
+        raise InputError(f"{path}: no such CalTable")
+    status = path.stat()
+    if status.st_size > _MAX_BYTES:
+        raise InputError(f"{path.name}: {status.st_size} bytes is too large for a CalTable")
+    return _read(path, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=4)
+def _read(path: Path, _modified: int, _size: int) -> CalTable:
+    content = path.read_bytes()
+    header = {}
+    if found := re.match(rb".{0,8}?HeaderStart(.*?)HeaderStop\r?\n", content, re.DOTALL):
+        lines = (line.partition("=") for line in found[1].decode("utf-8", "replace").splitlines())
+        header = {key.strip().removeprefix(_PREFIX): value.strip() for key, equals, value in lines if equals}
+        content = content[found.end() :]
+    n_rcus, extra = divmod(len(content), N_SUBBANDS * 16)
+    if n_rcus == 0 or n_rcus % 2 or content[len(content) - extra :].strip(b"\r\n"):
+        raise InputError(
+            f"{path.name}: a CalTable of the wrong size: {len(content)} bytes of data are not "
+            f"{N_SUBBANDS} subbands of 96 or 192 RCUs; copy it again, in binary mode"
+        )
+    return CalTable(np.frombuffer(content, "<c16", N_SUBBANDS * n_rcus).reshape(N_SUBBANDS, n_rcus), header)
+
+
+def write_caltable(path: Path, table: CalTable) -> None:
+    lines = [f"{_PREFIX}{key} = {' '.join(value.split())}" for key, value in table.header.items()]
+    header = "\n".join(["HeaderStart", *lines, "HeaderStop", ""])
+    path.write_bytes(header.encode("ascii", "replace") + table.corrections.astype("<c16").tobytes())

@@ -1,0 +1,103 @@
+"""The array, the phase centres and the sign of UVW of an MS."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.formats.ms.tables import open_table
+from lofarfa.sky import frames
+from lofarfa.sky.array import AntennaArray
+
+_FIXED_FRAMES = ("J2000", "ICRS")
+_LOCAL_FRAMES = ("AZEL", "AZELNE", "AZELGEO", "AZELNEGEO")
+_SIGN_ROWS = 64
+
+
+def read_array(ms: Path, used_rows: NDArray) -> tuple[AntennaArray, NDArray[np.intp]]:
+    """The antennas that have rows and a position, and for each ANTENNA row its place among them, or −1."""
+    with open_table(ms, "ANTENNA") as table:
+        if used_rows.max() >= table.nrows():
+            raise InputError(f"{ms.name} is damaged: its rows name antennas that its ANTENNA table lacks")
+        names, positions, diameters = (table.getcol(name) for name in ("NAME", "POSITION", "DISH_DIAMETER"))
+    with open_table(ms, "OBSERVATION") as table:
+        telescope = table.getcell("TELESCOPE_NAME", 0).strip() if table.nrows() else ""
+    rows = used_rows[np.linalg.norm(positions[used_rows], axis=1) > 0]
+    places = np.full(len(positions), -1)
+    places[rows] = np.arange(len(rows))
+    used_names = tuple(names[row] for row in rows)
+    if len(set(used_names)) < len(rows):
+        used_names = tuple(f"{names[row]}#{row}" for row in rows)
+    diameter_m = float(np.nan_to_num(diameters[rows]).min(initial=np.inf))
+    return AntennaArray(telescope or ms.stem, used_names, positions[rows], diameter_m=diameter_m), places
+
+
+class Fields:
+    """The phase centres of an MS."""
+
+    def __init__(self, ms: Path, array: AntennaArray) -> None:
+        self.ms, self.array = ms, array
+        with open_table(ms, "FIELD") as table:
+            self.angles_deg = np.degrees(table.getcol("PHASE_DIR")[:, 0])
+            measure = table.getcolkeywords("PHASE_DIR").get("MEASINFO", {})
+            if "VarRefCol" in measure:
+                by_code = dict(zip(measure["TabRefCodes"], measure["TabRefTypes"], strict=True))
+                self.frames = [by_code.get(code, str(code)) for code in table.getcol(measure["VarRefCol"])]
+            else:
+                self.frames = [measure.get("Ref", "J2000")] * table.nrows()
+
+    def is_fixed(self, field: int) -> bool:
+        return self.frames[field] in _FIXED_FRAMES
+
+    def direction(self, field: int, time_s: float) -> NDArray[np.float64]:
+        """The ICRS unit vector of a field."""
+        if not 0 <= field < len(self.frames):
+            raise InputError(f"{self.ms.name} is damaged: its rows name field {field}, which it lacks")
+        frame = self.frames[field]
+        if frame in _FIXED_FRAMES:
+            return frames.direction(*self.angles_deg[field])
+        if frame in _LOCAL_FRAMES:
+            return frames.enu_direction(*self.angles_deg[field]) @ self.array.icrs_to_enu(time_s)
+        if frame == "SUN":
+            return frames.sun_direction(time_s)
+        raise InputError(
+            f"{self.ms.name} has a phase centre in {frame}: shift it to J2000 with DP3 or chgcentre"
+        )
+
+
+def antenna_uvw_m(array: AntennaArray, time_s: Any, centre: NDArray) -> NDArray[np.float64]:
+    """(..., antenna, 3) positions along u, v and w for a phase centre."""
+    return array.icrs_m(time_s) @ frames.tangent_axes(centre).swapaxes(-1, -2)
+
+
+def uvw_sign(table: Any, fields: Fields, places: NDArray) -> int:
+    """+1 if UVW is position 1 − position 2, and −1 if it is 2 − 1, which makes R the conjugate of DATA."""
+    # Steps of the golden ratio do not fall in with the period of the baselines.
+    rows = np.unique((np.arange(_SIGN_ROWS) * 0.6180339887 % 1 * table.nrows()).astype(int))
+    with table.selectrows(rows.tolist()) as sample:
+        stored, times_s, field, first, second = (
+            sample.getcol(name) for name in ("UVW", "TIME", "FIELD_ID", "ANTENNA1", "ANTENNA2")
+        )
+    first, second = places[first], places[second]
+    usable = (first != second) & (first >= 0) & (second >= 0) & (np.abs(stored).sum(axis=1) > 0)
+    if usable.any():
+        known: dict[tuple[int, float], NDArray] = {}
+        for key in zip(field[usable], times_s[usable], strict=True):
+            if key not in known:
+                known[key] = antenna_uvw_m(fields.array, key[1], fields.direction(*key))
+        expected = np.array(
+            [
+                known[field[k], times_s[k]][first[k]] - known[field[k], times_s[k]][second[k]]
+                for k in np.flatnonzero(usable)
+            ]
+        )
+        lengths = np.linalg.norm(stored[usable], axis=1)
+        for sign in (1, -1):
+            if (np.linalg.norm(stored[usable] - sign * expected, axis=1) < 0.05 * lengths).mean() > 0.7:
+                return sign
+    raise InputError(
+        f"{fields.ms.name}: UVW does not follow from the antenna positions, times and phase centre with "
+        "either sign, so the sky cannot be placed: mend whichever is wrong (chgcentre recomputes UVW)"
+    )

@@ -1,0 +1,139 @@
+"""Describing an MS as stretches."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
+from lofarfa.formats.ms.index import group_times, scan
+from lofarfa.formats.ms.rows import MSStretch
+from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, open_table
+from lofarfa.formats.stretch import Stretch
+from lofarfa.settings.common import InputSettings
+from lofarfa.sky.bandwidth import sees_whole_sky, split_window
+
+
+def ordered_polarisations(correlations: tuple[str, ...]) -> tuple[str, ...]:
+    """The stored products that a block can hold, in its order."""
+    for order in (("XX", "YY", "XY", "YX"), ("RR", "LL", "RL", "LR"), ("I",)):
+        if set(order[:2]) & set(correlations):
+            return tuple(
+                name
+                for name in (order if set(order) <= set(correlations) else order[:2])
+                if name in correlations
+            )
+    return ()
+
+
+def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float, tuple[str, ...]]]:
+    """Each data description with its frequencies, channel width and correlation products."""
+    with (
+        open_table(ms, "DATA_DESCRIPTION") as described,
+        open_table(ms, "SPECTRAL_WINDOW") as spectral,
+        open_table(ms, "POLARIZATION") as polarised,
+    ):
+        windows = []
+        for number in descriptions.tolist():
+            window = described.getcell("SPECTRAL_WINDOW_ID", number)
+            codes = polarised.getcell("CORR_TYPE", described.getcell("POLARIZATION_ID", number))
+            frequencies_hz = spectral.getcell("CHAN_FREQ", window)
+            width_hz = float(np.abs(spectral.getcell("CHAN_WIDTH", window)).mean())
+            if not (width_hz > 0 and (frequencies_hz > 0).all()):
+                raise InputError(f"{ms.name}: window {window} needs a positive CHAN_FREQ and CHAN_WIDTH")
+            windows.append(
+                (number, frequencies_hz, width_hz, tuple(CORRELATIONS.get(code, "?") for code in codes))
+            )
+    return windows
+
+
+def _data_column(table: Any, ms: Path, wanted: str | None) -> str:
+    columns = table.colnames()
+    column = wanted or ("CORRECTED_DATA" if _has_cells(table, "CORRECTED_DATA", 0) else "DATA")
+    if column not in columns:
+        others = ", ".join(name for name in columns if name.endswith("DATA")) or "none"
+        raise InputError(f"{ms.name} has no column {column}: give --data-column (it has {others})")
+    try:
+        table.getcell(column, table.nrows() - 1)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{ms.name} is incomplete: {column}'s file is missing or damaged; copy it again ({reason})"
+        ) from None
+    return column
+
+
+def _has_cells(table: Any, column: str, row: int) -> bool:
+    return (
+        column in table.colnames()
+        and table.iscelldefined(column, row)
+        and table.getcell(column, row).size > 0
+    )
+
+
+def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
+    """An MS's stretches. An all-sky array's fields are joined, since their phasing is undone."""
+    with open_table(ms) as table:
+        if not table.nrows() or "UVW" not in table.colnames():
+            raise InputError(f"{ms.name} holds no visibilities")
+        if "BDA_FACTORS" in table.keywordnames():
+            raise InputError(
+                f"{ms.name} has baseline-dependent averaging, so no covariance per time: "
+                "expand it first with DP3 (steps=[bdaexpander])"
+            )
+        column = _data_column(table, ms, settings.data_column)
+        in_jansky = np.ravel(table.getcolkeywords(column).get(UNIT_KEYWORD, "")).tolist() == ["Jy"]
+        runs, used_antennas = scan(table)
+        array, places = read_array(ms, used_antennas)
+        fields = Fields(ms, array)
+        sign = uvw_sign(table, fields, places)
+
+        stretches: list[Stretch] = []
+        for description, frequencies_hz, width_hz, correlations in _windows(ms, np.unique(runs.description)):
+            if not (polarisations := ordered_polarisations(correlations)):
+                raise InputError(f"{ms.name} has no parallel-hand correlations (XX, YY, RR, LL or I)")
+            in_window = runs.description == description
+            whole_sky = sees_whole_sky(array, float(frequencies_hz.mean()))
+            for field in [None] if whole_sky else np.unique(runs.field[in_window]).tolist():
+                chosen = np.flatnonzero(in_window if field is None else in_window & (runs.field == field))
+                row = int(runs.first_row[chosen[0]])
+                integration_s = float(table.getcell("INTERVAL", row))
+                if not (integration_s > 0 and (np.abs(runs.time_s[chosen] - 5e9) < 4e9).all()):
+                    raise InputError(f"{ms.name}: TIME must be MJD in seconds, and INTERVAL positive")
+                times_s, slot = group_times(runs.time_s[chosen], integration_s)
+                by_slot = np.column_stack([slot, runs.first_row[chosen], runs.n_rows[chosen]])[
+                    np.argsort(slot)
+                ]
+                centre = None if field is None else fields.direction(field, times_s[0])
+                if field is not None and not fields.is_fixed(field):
+                    raise InputError(
+                        f"{ms.name} tracks a moving centre: shift it to J2000 with DP3 or chgcentre"
+                    )
+                weight_column = "WEIGHT_SPECTRUM" if _has_cells(table, "WEIGHT_SPECTRUM", row) else "WEIGHT"
+                stretches += [
+                    MSStretch(
+                        path=ms,
+                        array=array,
+                        slots=np.arange(len(times_s)),
+                        times_s=times_s,
+                        integration_s=integration_s,
+                        frequencies_hz=frequencies_hz[channels],
+                        channel_width_hz=width_hz,
+                        channels_per_subband=per_subband,
+                        polarisations=polarisations,
+                        phase_centre=centre,
+                        in_jansky=in_jansky,
+                        runs=by_slot,
+                        places=places,
+                        correlations=correlations,
+                        channels=channels,
+                        n_window_channels=len(frequencies_hz),
+                        uvw_sign=sign,
+                        data_column=column,
+                        weight_column=weight_column,
+                    )
+                    for channels, per_subband in split_window(array, frequencies_hz, width_hz)
+                ]
+    return stretches

@@ -1,0 +1,185 @@
+"""Rows of an MS to covariance matrices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.formats.ms.tables import open_table
+from lofarfa.formats.stretch import Stretch
+from lofarfa.sky.frames import SPEED_OF_LIGHT
+
+_CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a stretch. `time`, `first` and `second` are (row,) places in a block; −1 is no antenna."""
+
+    table: Any
+    start: int
+    time: NDArray[np.intp]
+    first: NDArray[np.intp]
+    second: NDArray[np.intp]
+    channels: range
+    whole_window: bool
+
+    def get(self, column: str) -> NDArray:
+        return self.table.getcol(column, self.start, len(self.time))
+
+    def get_channels(self, column: str) -> NDArray:
+        """(row, channel, correlation) of the stretch's channels."""
+        if self.whole_window:
+            return self.get(column)
+        corners = [self.channels[0], -1], [self.channels[-1], -1]
+        return self.table.getcolslice(column, *corners, [], self.start, len(self.time))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MSStretch(Stretch):
+    """Part of one spectral window.
+
+    Attributes
+    ----------
+    runs : (run, 3) the slot, first row and number of rows of each run, by rising slot
+    places : for each ANTENNA row, its place in `array`, or −1
+    correlations : the products in the order in which they are stored
+    channels : which of the window's `n_window_channels` these are
+    uvw_sign : +1 for position 1 − position 2
+    """
+
+    runs: NDArray[np.int64]
+    places: NDArray[np.intp]
+    correlations: tuple[str, ...]
+    channels: range
+    n_window_channels: int
+    uvw_sign: int
+    data_column: str
+    weight_column: str
+
+    def cut(self, start: int, stop: int) -> Self:
+        part = super().cut(start, stop)
+        first, last = np.searchsorted(self.runs[:, 0], [part.slots[0], part.slots[-1] + 1])
+        return replace(part, runs=self.runs[first:last])
+
+    def row_chunks(self, table: Any) -> Iterator[Rows]:
+        """The stretch's rows of the open main table, a bounded number at a time."""
+        slot, first_row, n_rows = self.runs[np.argsort(self.runs[:, 1])].T
+        time = np.repeat(slot - self.slots[0], n_rows)
+        start = int(first_row[0])
+        if first_row[-1] + n_rows[-1] - start != len(time):
+            numbers = np.arange(len(time)) + np.repeat(first_row - (np.cumsum(n_rows) - n_rows), n_rows)
+            table, start = table.selectrows(numbers), 0
+        step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
+        for offset in range(0, len(time), step):
+            part = time[offset : offset + step]
+            first, second = (self.places[table.getcol(name, start + offset, len(part))] for name in _ANTENNAS)
+            whole = len(self.channels) == self.n_window_channels
+            yield Rows(table, start + offset, part, first, second, self.channels, whole)
+
+    def unphasing(self, rows: Rows, frequencies_hz: NDArray) -> NDArray[np.complex64] | None:
+        """(row, channel) factors exp(+2πi w) that undo the phasing of DATA; None if it is to stay phased."""
+        if self.phase_centre is not None:
+            return None
+        turns = rows.get("UVW")[:, 2:] * (frequencies_hz / SPEED_OF_LIGHT)
+        angle = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
+        factors = np.empty(angle.shape, np.complex64)
+        factors.real, factors.imag = np.cos(angle), np.sin(angle)
+        return factors
+
+    def _samples(self, rows: Rows, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
+        data, bad = rows.get_channels(self.data_column), rows.get_channels("FLAG")
+        weights = (
+            rows.get("WEIGHT")[:, None]
+            if self.weight_column == "WEIGHT"
+            else rows.get_channels(self.weight_column)
+        )
+        unusable = rows.get("FLAG_ROW") | (rows.first < 0) | (rows.second < 0)
+        if unusable.any():
+            bad[unusable] = True
+        least, most = weights.min(), weights.max()
+        if not 0 < least <= most < np.inf:
+            bad |= ~((weights > 0) & (weights < np.inf))
+        # Correlators write zeros for what they lost, and not every writer flags them.
+        bad |= data == 0
+        bad |= ~np.isfinite(data)
+        clean = not bad.any()
+        if clean and least == most:
+            values = _merge(data, products, merged)
+            return (
+                values if merged == 1 else values / np.float32(merged),
+                least * np.float32(merged),
+                np.ones(()),
+            )
+        weights = np.where(bad, np.float32(0), weights)
+        totals = _merge(weights, products, merged)
+        if not clean:
+            data[bad] = 0
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = _merge(data * weights, products, merged) * (1 / totals)
+        return (
+            values,
+            totals,
+            np.ones(()) if clean else _merge((~bad).astype(np.float32), products, merged) / merged,
+        )
+
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
+        n_antennas, n_channels = len(self.array), len(frequencies_hz)
+        shape = (len(self), n_channels, len(polarisations), n_antennas, n_antennas)
+        size = int(np.prod(shape))
+        covariance = np.full(size, np.nan, np.complex64)
+        weights: NDArray | None = None  # made only once the weights turn out to differ
+        common = None
+        filled, present = np.zeros((2, len(self), n_channels))
+        products = [self.correlations.index(name) for name in polarisations]
+        # Element [j, i] of XY is the conjugate of element [i, j] of YX.
+        planes = np.arange(n_channels * len(products)).reshape(shape[1:3]) * n_antennas**2
+        mirrored = planes[:, [polarisations.index(name[::-1]) for name in polarisations]]
+
+        with open_table(self.path) as table:
+            for rows in self.row_chunks(table):
+                values, totals, good = self._samples(rows, products, merged)
+                if (unphasing := self.unphasing(rows, frequencies_hz)) is not None:
+                    values *= unphasing[..., None]
+                known = (rows.first >= 0) & (rows.second >= 0)
+                keep = slice(None) if known.all() else known
+                time, first, second = rows.time[keep], rows.first[keep], rows.second[keep]
+                origin = time * (size // len(self))
+                there = planes.reshape(-1, 1) + (origin + first * n_antennas + second)
+                back = mirrored.reshape(-1, 1) + (origin + second * n_antennas + first)
+                if self.uvw_sign < 0:
+                    np.conjugate(values, out=values)
+                values = np.ascontiguousarray(values[keep].reshape(len(time), planes.size).T)
+                covariance[back] = values.conj()
+                covariance[there] = values
+
+                if weights is None and totals.ndim == 0 and common in (None, totals):
+                    common = totals
+                else:
+                    weights = np.full(size, common or 0, np.float32) if weights is None else weights
+                    weights[there] = weights[back] = (
+                        totals[keep].reshape(-1, planes.size).T if totals.ndim else totals
+                    )
+                shares = good[keep, :, 0].T if good.ndim else np.ones((1, len(time)))
+                filled += np.transpose([np.bincount(time, share, len(self)) for share in shares])
+                present += np.transpose([np.bincount(time, share > 0, len(self)) for share in shares])
+        if weights is None:
+            return covariance.reshape(shape), np.full((*shape[:2], 1, 1, 1), common), filled / present.clip(1)
+        return covariance.reshape(shape), weights.reshape(shape), filled / present.clip(1)
+
+
+_ANTENNAS = ("ANTENNA1", "ANTENNA2")
+
+
+def _merge(values: NDArray, products: list[int], merged: int) -> NDArray:
+    """Pick products from finite (row, channel, correlation) values and sum each `merged` channels.
+
+    One matrix product does both, far quicker than sums along a short middle axis.
+    """
+    n_rows, _, n_correlations = values.shape
+    selector = np.tile(np.eye(n_correlations, dtype=values.dtype)[:, products], (merged, 1))
+    return (values.reshape(-1, merged * n_correlations) @ selector).reshape(n_rows, -1, len(products))

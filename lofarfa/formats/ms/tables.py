@@ -1,0 +1,51 @@
+"""Opening casacore tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lofarfa.errors import InputError
+
+#: casacore's codes of the correlation products.
+CORRELATIONS = {1: "I", 5: "RR", 6: "RL", 7: "LR", 8: "LL", 9: "XX", 10: "XY", 11: "YX", 12: "YY"}
+#: The keyword of the DATA column's unit.
+UNIT_KEYWORD = "QuantumUnits"
+
+
+def is_ms(path: Path) -> bool:
+    return (path / "table.dat").is_file() or (path.suffix.lower() == ".ms" and path.is_dir())
+
+
+def casacore_tables() -> Any:
+    try:
+        from casacore import tables
+    except ImportError:
+        raise InputError("Measurement Sets need python-casacore: install it, or use station files") from None
+    return tables
+
+
+@contextmanager
+def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator[Any]:
+    """A table of an MS. Reading takes no lock, so it blocks nobody and changes no file."""
+    tables = casacore_tables()
+    try:
+        table = tables.table(
+            str(ms / subtable),
+            readonly=not write,
+            lockoptions="default" if write else "usernoread",
+            ack=False,
+        )
+        try:
+            yield table
+        finally:
+            table.close()
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())
+        if "No space left" in reason:
+            raise OSError(28, "No space left on device", str(ms)) from None
+        if "LofarStMan" in reason or "lofarstman" in reason:
+            cure = "holds raw correlator output (LofarStMan): pass it through DP3 first"
+        else:
+            cure = f"is incomplete or damaged; copy it again ({reason[:200]})"
+        raise InputError(f"{ms.name} {cure}") from None

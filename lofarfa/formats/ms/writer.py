@@ -1,0 +1,159 @@
+"""Writing blocks as a new MS, with LOFAR's conventions: UVW is position 2 − position 1."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.formats.ms.geometry import antenna_uvw_m
+from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, casacore_tables, open_table
+from lofarfa.sky import frames
+from lofarfa.sky.block import Block
+
+_TILE_VALUES = 2**14
+
+
+def tiled_column(name: str, value: Any, value_type: str, shape: tuple[int, ...]) -> tuple[dict, dict]:
+    """The description and the storage manager of an uncompressed column with cells of one shape."""
+    group = f"Tiled{name}"
+    description = casacore_tables().makearrcoldesc(
+        name,
+        value,
+        shape=list(shape),
+        valuetype=value_type,
+        datamanagertype="TiledColumnStMan",
+        datamanagergroup=group,
+    )
+    tile = np.array([*shape[::-1], max(1, _TILE_VALUES // int(np.prod(shape)))], np.int32)
+    return description, {
+        "TYPE": "TiledColumnStMan",
+        "NAME": group,
+        "SPEC": {"DEFAULTTILESHAPE": tile},
+        "COLUMNS": [name],
+    }
+
+
+def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None:
+    tables = casacore_tables()
+    columns = [
+        tiled_column("DATA", 0j, "complex", (n_channels, n_products)),
+        tiled_column("FLAG", False, "boolean", (n_channels, n_products)),
+        tiled_column("WEIGHT", 0.0, "float", (n_products,)),
+        tiled_column("SIGMA", 0.0, "float", (n_products,)),
+        tiled_column("UVW", 0.0, "double", (3,)),
+    ]
+    description = tables.maketabdesc([column for column, _ in columns])
+    description["UVW"]["keywords"] = {UNIT_KEYWORD: ["m"] * 3, "MEASINFO": {"type": "uvw", "Ref": "J2000"}}
+    if in_jansky:
+        description["DATA"]["keywords"] = {UNIT_KEYWORD: "Jy"}
+    managers = {f"*{number}": manager for number, (_, manager) in enumerate(columns, 1)}
+    tables.default_ms(str(ms), description, managers).close()
+
+
+def _fill(ms: Path, subtable: str, n_rows: int, **columns: Any) -> None:
+    """Add rows. A value is one per row if it is a list, and otherwise the same for all."""
+    with open_table(ms, subtable, write=True) as table:
+        table.addrows(n_rows)
+        for name, value in columns.items():
+            values = value if isinstance(value, list) else [value] * n_rows
+            table.putcol(name, values if isinstance(values[0], str) else np.array(values))
+
+
+def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span_s: NDArray) -> None:
+    array, count, frequencies_hz = block.array, len(block.array), block.frequencies_hz
+    widths_hz = np.full(len(frequencies_hz), block.channel_width_hz)
+    angles = np.radians([frames.ra_dec(centre)])
+    codes = {name: code for code, name in CORRELATIONS.items()}
+    receptors = sorted({feed for name in products for feed in name}, key="XYRLI".index)
+    _fill(
+        ms, "ANTENNA", count,
+        NAME=list(array.antenna_names), STATION=array.name, TYPE="GROUND-BASED", MOUNT="X-Y",
+        POSITION=list(array.itrf_m), OFFSET=np.zeros(3), DISH_DIAMETER=array.diameter_m or 1.0,
+    )  # fmt: skip
+    _fill(
+        ms, "FEED", count,
+        ANTENNA_ID=list(range(count)), SPECTRAL_WINDOW_ID=-1, BEAM_ID=-1, TIME=span_s.mean(),
+        NUM_RECEPTORS=len(receptors), BEAM_OFFSET=np.zeros((len(receptors), 2)), POSITION=np.zeros(3),
+        POL_RESPONSE=np.eye(len(receptors), dtype=np.complex64), POLARIZATION_TYPE=np.array(receptors),
+        RECEPTOR_ANGLE=np.arange(len(receptors)) * np.pi / 2,
+    )  # fmt: skip
+    _fill(
+        ms,
+        "FIELD",
+        1,
+        NAME="centre",
+        TIME=span_s[0],
+        PHASE_DIR=angles,
+        DELAY_DIR=angles,
+        REFERENCE_DIR=angles,
+    )
+    _fill(
+        ms, "SPECTRAL_WINDOW", 1,
+        NAME=f"{frequencies_hz.mean() / 1e6:.3f} MHz", NUM_CHAN=len(frequencies_hz), MEAS_FREQ_REF=5,  # TOPO
+        CHAN_FREQ=frequencies_hz, REF_FREQUENCY=frequencies_hz.mean(), CHAN_WIDTH=widths_hz,
+        EFFECTIVE_BW=widths_hz, RESOLUTION=widths_hz, TOTAL_BANDWIDTH=widths_hz.sum(), NET_SIDEBAND=1,
+    )  # fmt: skip
+    _fill(
+        ms, "POLARIZATION", 1,
+        NUM_CORR=len(products), CORR_TYPE=np.array([codes[name] for name in products]),
+        CORR_PRODUCT=np.array([[receptors.index(name[0]), receptors.index(name[-1])] for name in products]),
+    )  # fmt: skip
+    _fill(ms, "DATA_DESCRIPTION", 1, SPECTRAL_WINDOW_ID=0, POLARIZATION_ID=0)
+    _fill(ms, "OBSERVATION", 1, TELESCOPE_NAME=array.name, TIME_RANGE=span_s)
+
+
+def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> None:
+    first, second = np.triu_indices(len(block.array))
+    order = [block.polarisations.index(name) for name in products]
+    for time_s, duration_s, covariance in zip(
+        block.times_s, block.durations_s, block.covariance, strict=True
+    ):
+        positions_m = antenna_uvw_m(block.array, time_s, centre)
+        uvw_m = positions_m[second] - positions_m[first]
+        data = covariance[..., first, second][:, order].conj().transpose(2, 0, 1)
+        if block.phase_centre is None:
+            data = (
+                data
+                * np.exp(-2j * np.pi * uvw_m[:, 2:] * block.frequencies_hz / frames.SPEED_OF_LIGHT)[..., None]
+            )
+        missing = ~np.isfinite(data)
+        ones = np.ones((len(first), len(products)), np.float32)
+        columns = {
+            "DATA": np.where(missing, 0, data).astype(np.complex64, order="C"),
+            "FLAG": np.ascontiguousarray(missing),
+            "UVW": uvw_m,
+            "WEIGHT": ones,
+            "SIGMA": ones,
+            "ANTENNA1": first,
+            "ANTENNA2": second,
+        }
+        constants = {"TIME": time_s, "TIME_CENTROID": time_s, "INTERVAL": duration_s, "EXPOSURE": duration_s}
+        columns |= {
+            name: np.full(len(first), value) for name, value in (constants | {"STATE_ID": -1}).items()
+        }
+        start = table.nrows()
+        table.addrows(len(first))
+        for name, values in columns.items():
+            table.putcol(name, values, start, len(first))
+
+
+def write_ms(ms: Path, blocks: Iterable[Block], centre_time_s: float, *, in_jansky: bool = False) -> None:
+    """Write blocks of one array and window, in order of time.
+
+    Drifting data are phased to the point of the sky that is at the zenith at `centre_time_s`.
+    """
+    blocks = iter(blocks)
+    head = block = next(blocks)
+    centre = head.array.icrs_to_enu(centre_time_s)[2] if head.phase_centre is None else head.phase_centre
+    products = [name for name in CORRELATIONS.values() if name in head.polarisations]
+    _create(ms, len(head.frequencies_hz), len(products), in_jansky)
+    with open_table(ms, write=True) as table:
+        for block in chain([head], blocks):
+            _append(table, block, products, centre)
+    span_s = np.array(
+        [head.times_s[0] - head.durations_s[0] / 2, block.times_s[-1] + block.durations_s[-1] / 2]
+    )
+    _describe(ms, head, products, centre, span_s)

@@ -1,0 +1,1 @@
+"""Settings, defined once: options, help, recipes and run.yaml all come from these dataclasses."""

@@ -1,0 +1,75 @@
+"""Settings that several verbs share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lofarfa.settings.base import Settings, option
+
+MAX_FACTORS = 64
+MAX_SIZE = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """Where and how work runs."""
+
+    workers: int | None = option(
+        None, "processes to use (default: all cores)", "N", within=(1, 1024), affects_results=False
+    )
+    scheduler: str | None = option(None, "run on this Dask cluster", "ADDRESS", affects_results=False)
+    overwrite: bool = option(False, "replace existing results", affects_results=False)
+    quiet: bool = option(False, "show no progress bars", affects_results=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StationSettings(Settings):
+    """Which array recorded the data, where they do not say."""
+
+    station: str | None = option(None, "such as CS501, where the input does not say", "NAME")
+    antenna_set: str | None = option(
+        None, "LBA_INNER, LBA_OUTER, LBA_SPARSE_EVEN, LBA_SPARSE_ODD or HBA", "NAME"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSettings(StationSettings):
+    """How inputs are read."""
+
+    subband: int | None = option(None, "of a station file whose name does not say", "N", within=(1, 511))
+    mode: int | None = option(None, "RCU mode (default: 3 for LBA, 5 for HBA)", "N", within=(1, 7))
+    start: str | None = option(None, "UTC start of a station file whose name does not say", "TIME")
+    integration: float | None = option(
+        None, "length of a station file's slots (default 1)", "SECONDS", within=(1e-3, 86400)
+    )
+    caltable: Path | None = option(None, "apply this CalTable or H5parm", "FILE")
+    data_column: str | None = option(
+        None, "MS column to read (default: CORRECTED_DATA if there is one, else DATA)", "NAME"
+    )
+    conjugate: bool = option(False, "conjugate the data, to mend a mirrored sky")
+    dataset: tuple[str, ...] = option((), "use only this entry of a manifest; may be repeated", "NAME")
+    download: bool = option(False, "fetch the manifest's missing files", affects_results=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings(Settings):
+    """How covariances are fitted."""
+
+    mask: float | None = option(
+        None,
+        "mask shorter baselines (default 4, less where the array is too compact)",
+        "WAVELENGTHS",
+        within=(0, 1e6),
+    )
+    factors: int | None = option(
+        None, "number of factors (default: chosen per fit)", "N", within=(0, MAX_FACTORS)
+    )
+    order: Literal["bright", "lrt", "mdl"] = option(
+        "bright", "how the number of factors is chosen: the bright ones, a likelihood-ratio test, or MDL"
+    )
+    average: float | None = option(
+        None,
+        "time per fit (default 10; one integration for subtract and snapshots)",
+        "SECONDS",
+        within=(0, 86400),
+    )

@@ -1,0 +1,107 @@
+"""The one data type that travels through the stages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.frames import steering
+
+_FEEDS = {"X": 0, "R": 0, "I": 0, "Y": 1, "L": 1}
+
+
+def feeds(polarisations: Sequence[str]) -> NDArray[np.intp]:
+    """(polarisation, 2) the feed, 0 or 1, of the row's and of the column's antenna."""
+    return np.array([(_FEEDS[name[0]], _FEEDS[name[-1]]) for name in polarisations])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Block:
+    """Covariance matrices R[i, j] = E[x_i x_j*] of one array, over neighbouring times and channels.
+
+    Attributes
+    ----------
+    covariance : (time, channel, polarisation, antenna, antenna), NaN where missing
+    weights : broadcasts to `covariance`. The input's own, summed when averaging; of any scale
+    n_samples : (time, channel), bandwidth × the time that holds data
+    times_s, durations_s : (time,), the middle in MJD seconds, and the length
+    frequencies_hz : (channel,), each `channel_width_hz` wide
+    channels_per_subband : how many neighbouring channels are narrow enough to share one fit
+    polarisations : the parallel hands, such as XX and YY, then any cross hands XY and YX
+    phase_centre : None if the sky drifts over the array. Else the ICRS unit vector that it tracks
+    calibrated : False for a station's raw data
+    corrections : (time, channel, feed, antenna) what `corrected` has applied since the last averaging
+    left_out : the inputs that were dead or had no data
+    """
+
+    covariance: NDArray[np.complexfloating]
+    weights: NDArray[np.floating]
+    n_samples: NDArray[np.float64]
+    times_s: NDArray[np.float64]
+    durations_s: NDArray[np.float64]
+    frequencies_hz: NDArray[np.float64]
+    channel_width_hz: float
+    polarisations: tuple[str, ...]
+    array: AntennaArray
+    channels_per_subband: int = 1
+    phase_centre: NDArray[np.float64] | None = None
+    calibrated: bool = True
+    corrections: NDArray[np.complexfloating] | None = None
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def n_parallel(self) -> int:
+        return sum(name[0] == name[-1] for name in self.polarisations)
+
+    def parallel_hands(self) -> "Block":
+        """Without the cross hands."""
+        count = self.n_parallel
+        return replace(
+            self,
+            covariance=self.covariance[:, :, :count],
+            weights=self.weights[:, :, :count],
+            polarisations=self.polarisations[:count],
+        )
+
+    def at(self, times: slice | NDArray) -> "Block":
+        """Some of the times."""
+        corrections = None if self.corrections is None else self.corrections[times]
+        return replace(
+            self, corrections=corrections, **{name: getattr(self, name)[times] for name in _PER_TIME}
+        )
+
+    def steering(self, time: int, channel: int, directions: NDArray) -> NDArray[np.complex128]:
+        """(antenna, source) signatures, for perfect gains, of (source, 3) ICRS directions."""
+        if self.phase_centre is not None:
+            directions = directions - self.phase_centre
+        return steering(self.array.icrs_m(self.times_s[time]), self.frequencies_hz[channel], directions)
+
+    def corrected(self, corrections: NDArray) -> "Block":
+        """R′[i, j] = c_i R[i, j] c_j*, for corrections that broadcast to (time, channel, feed, antenna).
+
+        An input whose correction is zero or not finite becomes missing.
+        """
+        corrections = np.where(np.isfinite(corrections) & (corrections != 0), corrections, np.nan)
+        corrections = corrections.astype(self.covariance.dtype)
+        row, column = feeds(self.polarisations).T
+        covariance = self.covariance * corrections[..., row, :, None]
+        covariance *= corrections[..., column, None, :].conj()
+        corrections = np.broadcast_to(corrections, (*covariance.shape[:2], 2, len(self.array)))
+        if self.corrections is not None:
+            corrections = corrections * self.corrections
+        return replace(self, covariance=covariance, corrections=corrections, calibrated=True)
+
+
+_PER_TIME = ("covariance", "weights", "n_samples", "times_s", "durations_s")
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Blocks of the same channels, one after another in time."""
+    if len(blocks) == 1:
+        return blocks[0]
+    shape = np.broadcast_shapes(*(block.weights.shape[1:] for block in blocks))
+    blocks = [replace(b, weights=np.broadcast_to(b.weights, (len(b.times_s), *shape))) for b in blocks]
+    joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in _PER_TIME}
+    return replace(blocks[0], corrections=None, **joined)  # type: ignore[arg-type]

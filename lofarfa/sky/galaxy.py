@@ -1,0 +1,50 @@
+"""A smooth model of the diffuse radio sky, for simulations."""
+
+from functools import lru_cache
+
+import erfa
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.sky import frames
+
+_BOLTZMANN_JY_M2_PER_K = 1380.649
+
+
+def temperature_k(directions: NDArray, frequency_hz: float) -> NDArray[np.float64]:
+    """Brightness temperature toward (..., 3) ICRS directions.
+
+    A uniform background, a thick and a thin disc that brighten toward the Galactic centre, the Cygnus
+    region and the North Polar Spur. The thin disc is narrow enough to reach beyond 4λ, as the real one does.
+    """
+    longitude, latitude = np.degrees(erfa.icrs2g(*erfa.c2s(directions)))
+    longitude = (longitude + 180) % 360 - 180
+
+    def bell(offset_deg: NDArray, width_deg: float) -> NDArray:
+        return np.exp(-0.5 * (offset_deg / width_deg) ** 2)
+
+    inner = bell(longitude, 40)
+    from_loop = frames.separation_deg(frames.direction(longitude, latitude), frames.direction(-31, 17.5))
+    at_60mhz = (
+        2800
+        + (2200 + 7000 * inner) * bell(latitude, 13)
+        + (2000 + 20000 * inner) * bell(latitude, 3)
+        + 7000 * bell(longitude - 80, 5) * bell(latitude, 4)
+        + 2500 * bell(from_loop - 58, 5) * bell(latitude - 35, 25) * bell(longitude - 25, 30)
+    )
+    return at_60mhz * (frequency_hz / 60e6) ** -2.55
+
+
+@lru_cache(maxsize=2)
+def _patches(count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Directions that tile the sphere evenly (a Fibonacci lattice), and their temperatures at 60 MHz."""
+    steps = np.arange(count) + 0.5
+    directions = frames.direction(steps * 180 * (3 - 5**0.5), np.degrees(np.arcsin(1 - 2 * steps / count)))
+    return directions, temperature_k(directions, 60e6)
+
+
+def patches(frequency_hz: float, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The whole sky as (count, 3) ICRS directions with their fluxes in Jy."""
+    directions, at_60mhz = _patches(count)
+    per_kelvin = 2 * _BOLTZMANN_JY_M2_PER_K * (frequency_hz / frames.SPEED_OF_LIGHT) ** 2 * 4 * np.pi / count
+    return directions, at_60mhz * (frequency_hz / 60e6) ** -2.55 * per_kelvin

@@ -1,0 +1,110 @@
+"""DFT images of covariance matrices: I(s) = Σ W_ij R_ij a_i* a_j / Σ W_ij, over i ≠ j.
+
+A source of power P at s gives I(s) = P.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.settings.common import MAX_SIZE
+from lofarfa.sky.frames import SPEED_OF_LIGHT, steering
+from lofarfa.sky.nufft import pixel_offsets, visibilities_to_image
+
+
+@lru_cache(maxsize=8)
+def pairs(n_antennas: int) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    """Each baseline i < j as i, j and its place in a flattened matrix."""
+    first, second = np.triu_indices(n_antennas, 1)
+    return first, second, first * n_antennas + second
+
+
+def baseline_values(matrices: NDArray) -> NDArray:
+    """(..., antenna, antenna) to (..., baseline), in the order of `pairs`."""
+    return matrices.reshape(*matrices.shape[:-2], -1).take(pairs(matrices.shape[-1])[2], axis=-1)
+
+
+def baseline_uvw(positions_m: NDArray, frequency_hz: float) -> NDArray[np.float64]:
+    """(3, baseline) r_i − r_j in wavelengths, in the order of `pairs`."""
+    first, second, _ = pairs(len(positions_m))
+    scaled = np.ascontiguousarray(positions_m.T) * (frequency_hz / SPEED_OF_LIGHT)
+    return scaled.take(first, axis=1) - scaled.take(second, axis=1)
+
+
+def pixel_directions(size: int, pixel: float | None = None) -> NDArray[np.float64]:
+    """(size, size, 3) east, north and up of each pixel of `sky_image`; up is NaN below the horizon."""
+    north = pixel_offsets(size, pixel or 2 / size)
+    east, north = np.meshgrid(-north, north)
+    with np.errstate(invalid="ignore"):
+        return np.stack([east, north, np.sqrt(1 - north**2 - east**2)], axis=-1)
+
+
+def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: ArrayLike, size: int) -> NDArray:
+    """Image the whole sky, without the autocorrelations, to 1e-4 of the peak.
+
+    Parameters
+    ----------
+    covariance : (..., antenna, antenna), Hermitian, NaN where missing
+    positions_m : (antenna, 3) east, north, up. The array may be tilted or uneven.
+    frequency_hz : one frequency, or an array that broadcasts to the stack
+    size : pixels across
+
+    Returns
+    -------
+    (..., size, size), NaN below the horizon. Pixel [y, x] looks toward
+    east = (size // 2 − x) · 2 / size and north = (y − size // 2) · 2 / size, so that
+    `imshow(image, origin="lower")` has north up and east left.
+
+    Examples
+    --------
+    >>> positions = np.random.default_rng(0).uniform(-30, 30, (20, 3)) * [1, 1, 0.01]
+    >>> a = steering(positions, 60e6, pixel_directions(64)[40, 10][None])
+    >>> image = sky_image(3 * a @ a.conj().T, positions, 60e6, 64)
+    >>> divmod(int(np.nanargmax(image)), 64), round(float(np.nanmax(image)), 2)
+    ((40, 10), 3.0)
+    """
+    covariance, positions_m = np.asarray(covariance), np.asarray(positions_m, float)
+    frequencies = np.asarray(frequency_hz, float)
+    n_antennas = len(positions_m)
+    if positions_m.shape != (n_antennas, 3) or covariance.shape[-2:] != (n_antennas, n_antennas):
+        raise InputError(
+            f"covariance {covariance.shape} and positions {positions_m.shape} must be (..., p, p) and (p, 3)"
+        )
+    if not (np.isfinite(positions_m).all() and np.isfinite(frequencies).all() and (frequencies > 0).all()):
+        raise InputError("positions must be finite and frequencies positive")
+    if not 2 <= size <= MAX_SIZE:
+        raise InputError(f"an image has 2 to {MAX_SIZE} pixels across, not {size}")
+
+    stack = covariance.shape[:-2]
+    values = baseline_values(covariance)
+    present = np.isfinite(values)
+    counts = present.sum(axis=-1, keepdims=True)
+    if not present.all():
+        values = np.where(present, values, 0)
+    values = (values * (1 / np.maximum(counts, 1))).reshape(-1, values.shape[-1])
+    if frequencies.ndim == 0:
+        images = visibilities_to_image(baseline_uvw(positions_m, float(frequencies)), values, size, 2 / size)
+    else:
+        frequencies = np.broadcast_to(frequencies, stack).ravel()
+        images = np.empty((len(values), size, size), np.float32)
+        for frequency in np.unique(frequencies):
+            uvw, chosen = baseline_uvw(positions_m, frequency), frequencies == frequency
+            images[chosen] = visibilities_to_image(uvw, values[chosen], size, 2 / size)
+    images[counts.ravel() == 0] = np.nan
+    return images.reshape(*stack, size, size)
+
+
+def direct_sum(matrices: NDArray, positions_m: NDArray, frequency_hz: float, directions: NDArray) -> NDArray:
+    """aᴴ R a toward a few (source, 3) directions, for finite (..., antenna, antenna) R: (..., source)."""
+    vectors = steering(positions_m, frequency_hz, directions)
+    return (vectors.conj() * (matrices @ vectors)).real.sum(axis=-2)
+
+
+def uniform_weights(uvw: NDArray, weights: NDArray, cell: float) -> NDArray:
+    """Rescale (baseline,) weights so that each occupied uv cell, `cell` wavelengths wide, counts once."""
+    u, v = np.rint(uvw[:2] / cell).astype(np.int64)
+    _, index = np.unique(np.abs(u * (2 * np.abs(v).max() + 1) + v), return_inverse=True)  # ±(u, v) are one
+    totals = np.bincount(index, weights)[index]
+    return np.divide(weights, totals, out=np.zeros(len(weights)), where=totals > 0)

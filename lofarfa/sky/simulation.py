@@ -1,0 +1,196 @@
+"""Covariances of a known sky: R = G (sources + diffuse emission + emitters + receiver noise) Gᴴ."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.sky import catalogue, frames, galaxy
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import Block, feeds
+
+POLARISATIONS = ("XX", "YY", "XY", "YX")
+_DIFFUSE_REFRESH_S = 10.0  # the short baselines that see it turn by a thousandth of a fringe in that time
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Emitter:
+    """A transmitter or a flare. Give one of `point_enu_m`, `direction_enu` and `source`.
+
+    Attributes
+    ----------
+    power : over an antenna's mean noise, sky included; or, for a `source`, in Jy before the dipole's beam
+    span_s, band_hz : when and where it is on
+    jones : its field on the X and Y dipoles. None is unpolarised, which takes two factors.
+    """
+
+    power: float
+    point_enu_m: NDArray | None = None
+    direction_enu: NDArray | None = None
+    source: catalogue.Source | None = None
+    span_s: tuple[float, float] = (-np.inf, np.inf)
+    band_hz: tuple[float, float] = (0, np.inf)
+    jones: tuple[complex, complex] | None = (1.0, 0.8 + 0.6j)
+
+
+def dipole_beam(up: NDArray) -> NDArray[np.float64]:
+    """Power response at the sine of the elevation."""
+    return np.clip(up, 0, None) ** 1.5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scene:
+    """An array, its faults and its sky. The same seed gives the same data, however they are cut up.
+
+    `gain_spread` scales the errors of the gains. At 1, amplitudes differ by 10%, phases are arbitrary and
+    delays differ by 5 ns; at 0 the data are calibrated and in Jy. `receiver_noise` is the range of the
+    receivers' noise over the sky's power.
+    """
+
+    array: AntennaArray
+    sources: tuple[catalogue.Source, ...] = catalogue.SOURCES
+    emitters: tuple[Emitter, ...] = ()
+    diffuse: bool = True
+    gain_spread: float = 0.0
+    receiver_noise: tuple[float, float] = (0.15, 0.6)
+    sample_noise: bool = True
+    seed: int = 0
+
+    @cached_property
+    def _draws(self) -> NDArray[np.float64]:
+        """(quantity, feed, antenna) numbers between −1 and 1."""
+        return np.random.default_rng([self.seed, 0]).uniform(-1, 1, (4, 2, len(self.array)))
+
+    def gains(self, frequency_hz: float) -> NDArray[np.complex128]:
+        """(feed, antenna)."""
+        amplitude, phase, delay = self._draws[:3] * self.gain_spread
+        return np.exp(0.17 * amplitude + 1j * (np.pi * phase + 2 * np.pi * 8.7e-9 * delay * frequency_hz))
+
+    def apparent_jy(self, source: catalogue.Source, time_s: float, frequency_hz: float) -> float:
+        up = source.direction(time_s) @ self.array.icrs_to_enu(time_s)[2]
+        return source.flux_jy(frequency_hz) * float(dipole_beam(up))
+
+    def _background(self, time_s: float, frequency_hz: float) -> tuple[NDArray, float]:
+        """The diffuse sky's covariance, and its power. Without `diffuse`, it is spatially white."""
+        longest = self.array.baseline_range_m[1] * frequency_hz / frames.SPEED_OF_LIGHT
+        directions, fluxes = galaxy.patches(
+            frequency_hz, int(np.clip(4000 * np.ceil(longest**2 / 120), 8000, 40000))
+        )
+        enu = directions @ self.array.icrs_to_enu(time_s).T
+        fluxes = (fluxes * dipole_beam(enu[:, 2]))[enu[:, 2] > 0]
+        if not self.diffuse:
+            return fluxes.sum() * np.eye(len(self.array)), fluxes.sum()
+        turns = (self.array.enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32) @ enu[
+            enu[:, 2] > 0
+        ].T.astype(np.float32)
+        turns *= 2 * np.pi
+        vectors = np.empty(turns.shape, np.complex64)
+        vectors.real, vectors.imag = np.cos(turns), np.sin(turns)
+        vectors *= np.sqrt(fluxes).astype(np.float32)
+        covariance = (vectors @ vectors.conj().T).astype(complex)
+        # Baselines too long for the lattice would alias on it; the smooth sky has nothing there.
+        lengths = (
+            np.linalg.norm(self.array.enu_m[:, None] - self.array.enu_m, axis=-1)
+            * frequency_hz
+            / frames.SPEED_OF_LIGHT
+        )
+        return covariance * np.exp(-0.5 * (lengths / (0.12 * np.sqrt(len(directions)))) ** 2), fluxes.sum()
+
+    def _emission(self, emitter: Emitter, time_s: float, frequency_hz: float, noise_jy: float) -> NDArray:
+        """The (input, input) covariance of an emitter."""
+        power, enu = emitter.power * noise_jy, emitter.direction_enu
+        if emitter.source is not None:
+            enu = self.array.icrs_to_enu(time_s) @ emitter.source.direction(time_s)
+            power = emitter.power * float(dipole_beam(enu[2]))
+        if enu is not None:
+            vector = frames.steering(self.array.enu_m, frequency_hz, np.asarray(enu)[None])
+        else:
+            point_m = np.asarray(emitter.point_enu_m, float)[None]
+            spreading = 1 / np.linalg.norm(self.array.enu_m - point_m, axis=1, keepdims=True)
+            vector = (
+                frames.near_steering(self.array.enu_m, frequency_hz, point_m)
+                * spreading
+                / np.sqrt((spreading**2).mean())
+            )
+        coherence = np.eye(2) if emitter.jones is None else np.outer(emitter.jones, np.conj(emitter.jones))
+        return np.kron(power * coherence, vector @ vector.conj().T)
+
+    def _matrices(self, times_s: NDArray, frequency_hz: float, n_samples: float) -> Iterator[NDArray]:
+        """(input, input) covariances, with all X inputs before all Y."""
+        gains, refreshed = self.gains(frequency_hz).ravel(), None
+        low, high = self.receiver_noise
+        for time_s in times_s:
+            if refreshed != (tick := time_s // _DIFFUSE_REFRESH_S):
+                refreshed = tick
+                background, sky_jy = self._background((tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz)
+                receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
+            sky = background
+            if self.sources:
+                enu = catalogue.directions(time_s, self.sources) @ self.array.icrs_to_enu(time_s).T
+                powers = np.array([source.flux_jy(frequency_hz) for source in self.sources]) * dipole_beam(
+                    enu[:, 2]
+                )
+                vectors = frames.steering(self.array.enu_m, frequency_hz, enu)
+                sky = sky + (vectors * powers) @ vectors.conj().T
+            covariance = np.diag(receivers).astype(complex)
+            covariance[: len(sky), : len(sky)] += sky
+            covariance[len(sky) :, len(sky) :] += sky
+            for emitter in self.emitters:
+                if (
+                    emitter.span_s[0] <= time_s < emitter.span_s[1]
+                    and emitter.band_hz[0] <= frequency_hz < emitter.band_hz[1]
+                ):
+                    covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
+            if self.sample_noise:
+                generator = np.random.default_rng([self.seed, round(time_s * 1e3), round(frequency_hz)])
+                covariance = sample_covariance(covariance, n_samples, generator)
+            yield covariance * np.outer(gains, gains.conj())
+
+    def observe(
+        self,
+        times_s: NDArray,
+        frequencies_hz: NDArray,
+        integration_s: float = 1.0,
+        channel_width_hz: float = 195312.5,
+    ) -> Block:
+        """A block with all four correlation products."""
+        times_s, frequencies_hz = (
+            np.atleast_1d(times_s).astype(float),
+            np.atleast_1d(frequencies_hz).astype(float),
+        )
+        count, n_samples = len(self.array), integration_s * channel_width_hz
+        covariance = np.empty((len(times_s), len(frequencies_hz), 4, count, count), complex)
+        row, column = feeds(POLARISATIONS).T
+        for channel, frequency_hz in enumerate(frequencies_hz):
+            for time, matrix in enumerate(self._matrices(times_s, frequency_hz, n_samples)):
+                covariance[time, channel] = matrix.reshape(2, count, 2, count)[row, :, column]
+        return Block(
+            covariance=covariance,
+            weights=np.ones((*covariance.shape[:2], 1, 1, 1)),
+            n_samples=np.full(covariance.shape[:2], n_samples),
+            times_s=times_s,
+            durations_s=np.full(len(times_s), integration_s),
+            frequencies_hz=frequencies_hz,
+            channel_width_hz=channel_width_hz,
+            polarisations=POLARISATIONS,
+            array=self.array,
+        )
+
+
+def sample_covariance(covariance: NDArray, n_samples: float, generator: np.random.Generator) -> NDArray:
+    """What a correlator finds from that many Gaussian samples: a Wishart draw, by Bartlett's decomposition."""
+    from scipy.linalg import blas, cholesky
+
+    count = len(covariance)
+    rank = min(count, max(1, int(n_samples)))
+    triangle = np.tril(
+        generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64), -1
+    ) / np.sqrt(2)
+    triangle[np.arange(rank), np.arange(rank)] = np.sqrt(
+        generator.gamma(max(1, int(n_samples)) - np.arange(rank))
+    )
+    root = blas.ztrmm(1, cholesky(covariance, lower=True, check_finite=False), triangle, lower=1)
+    half = blas.zherk(1 / max(1, int(n_samples)), root)
+    return half + np.triu(half, 1).conj().T

@@ -1,0 +1,138 @@
+"""LOFAR stations: which antenna feeds which receiver unit (RCU), and which frequency a subband has."""
+
+import difflib
+import re
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.sky.array import AntennaArray
+
+N_SUBBANDS = 512
+ANTENNA_SETS = ("LBA_INNER", "LBA_OUTER", "LBA_SPARSE_EVEN", "LBA_SPARSE_ODD", "HBA")
+#: RCU mode -> the band's name, the frequency of subband 0 and the clock, in Hz.
+MODES = {
+    1: ("10_90", 0.0, 200e6),
+    2: ("30_90", 0.0, 200e6),
+    3: ("10_90", 0.0, 200e6),
+    4: ("30_90", 0.0, 200e6),
+    5: ("110_190", 100e6, 200e6),
+    6: ("170_230", 160e6, 160e6),
+    7: ("210_250", 200e6, 200e6),
+}
+
+
+def subband_width_hz(mode: int) -> float:
+    return MODES[mode][2] / (2 * N_SUBBANDS)
+
+
+def subband_frequency_hz(subband: Any, mode: int) -> Any:
+    """The centre of one subband, or of an array of them."""
+    return MODES[mode][1] + subband * subband_width_hz(mode)
+
+
+def subband_number(frequency_hz: Any, mode: int) -> Any:
+    """The subband, or array of them, that holds a frequency."""
+    return np.rint((frequency_hz - MODES[mode][1]) / subband_width_hz(mode)).astype(int)
+
+
+def usual_mode(frequency_hz: float) -> int:
+    """The RCU mode that a frequency is usually observed in."""
+    return 3 if frequency_hz < 100e6 else 5 if frequency_hz < 200e6 else 7
+
+
+@cache
+def _database() -> Any:
+    from lofarantpos.db import LofarAntennaDatabase
+
+    return LofarAntennaDatabase()
+
+
+def station_name(text: str) -> str:
+    """The proper name of a station given in any letter case, or by its number alone."""
+    known = sorted({field[:5] for field in _database().phase_centres})
+    wanted = re.sub(r"(?<=\d)_?[LH]BA[01]?$", "", text.strip().upper())
+    for name in known:
+        if wanted in (name, name[2:]):
+            return name
+    close = difflib.get_close_matches(wanted, known, n=1)
+    hint = f"did you mean {close[0]}?" if close else "names look like CS002 or SE607."
+    raise InputError(f"unknown station {text!r}: {hint} For another array, give --positions")
+
+
+def antenna_set_name(text: str) -> str:
+    """The proper name of an antenna set. A station correlates all its tiles in every HBA set."""
+    name = text.strip().upper().replace("-", "_")
+    if name.startswith("HBA"):
+        return "HBA"
+    if (name := name if name.startswith("LBA") else f"LBA_{name}") not in ANTENNA_SETS:
+        raise InputError(f"unknown antenna set {text!r}: use one of {', '.join(ANTENNA_SETS)}")
+    return name
+
+
+def shares_receivers(station: str) -> bool:
+    """Whether 96 low-band antennas share 96 RCUs, so that only half are in use at a time."""
+    return station[:2] in ("CS", "RS") or station == "PL611"
+
+
+def field_to_array(station: str, antenna_set: str, field_itrf_m: NDArray) -> AntennaArray:
+    """Pick an antenna set's antennas, in the order of their RCUs, from all of a field's."""
+    slots = np.arange(len(field_itrf_m))
+    outer = np.zeros(len(slots), bool)
+    if antenna_set != "HBA" and shares_receivers(station) and len(slots) == 96:
+        slots = slots[:48]
+        outer = {
+            "LBA_INNER": slots < 0,
+            "LBA_OUTER": slots >= 0,
+            "LBA_SPARSE_EVEN": slots % 2 == 1,
+            "LBA_SPARSE_ODD": slots % 2 == 0,
+        }[antenna_set]
+    elif antenna_set not in ("HBA", "LBA_INNER"):
+        raise InputError(f"{station} has no {antenna_set}: it uses all its antennas and calls that LBA_INNER")
+    numbers = slots + 48 * outer
+    rcus = 2 * slots[:, None] + (np.arange(2) ^ outer[:, None])  # outer antennas have Y on the even input
+    names = tuple(f"{station}{antenna_set[:3]}{number:03d}" for number in numbers)
+    return AntennaArray(station, names, field_itrf_m[numbers], antenna_set, rcus)
+
+
+@cache
+def station_array(station: str, antenna_set: str) -> AntennaArray:
+    """A station's array. Positions are ETRS, which is within a metre of ITRF and has the same shape."""
+    station, antenna_set = station_name(station), antenna_set_name(antenna_set)
+    return field_to_array(station, antenna_set, _database().antenna_etrs(station + antenna_set[:3]))
+
+
+def superterp_array(n_stations: int) -> AntennaArray:
+    """The LBA_OUTER fields of the innermost 2 to 12 core stations as one array, as AARTFAAC has them."""
+    numbers = (2, 3, 4, 5, 6, 7, 1, 11, 13, 17, 21, 32)[:n_stations]
+    fields = [station_array(f"CS{number:03d}", "LBA_OUTER") for number in numbers]
+    names = tuple(name for field in fields for name in field.antenna_names)
+    return AntennaArray(f"AARTFAAC-{n_stations}", names, np.concatenate([field.itrf_m for field in fields]))
+
+
+def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
+    """The array with its antenna set and RCUs, if its layout shows it to be (part of) a LOFAR station."""
+    if array.rcus is not None:
+        return array
+    try:
+        name = station_name(station or array.name)
+    except InputError:
+        return array
+    for antenna_set in ANTENNA_SETS if shares_receivers(name) else ("LBA_INNER", "HBA"):
+        known = station_array(name, antenna_set)
+        offsets = array.itrf_m[:, None] - known.itrf_m
+        # All antennas are moved alike by the drift between ETRS and ITRF, which is less than their spacing.
+        nearest = np.linalg.norm(offsets, axis=-1).argmin(axis=1)
+        drift = offsets[np.arange(len(array)), nearest]
+        if known.rcus is not None and np.abs(drift - drift.mean(axis=0)).max() < 0.1:
+            return replace(array, name=name, antenna_set=antenna_set, rcus=known.rcus[nearest])
+    return array
+
+
+def n_rcus(array: AntennaArray) -> int:
+    """How many receiver units the array's station has."""
+    return 96 if shares_receivers(array.name) else max(192, 2 * len(array))

@@ -1,0 +1,57 @@
+"""The table of verbs. Their code is named, not imported, so that starting costs nothing."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Verb:
+    """`function(inputs, output, **options)` does the job, and `settings` declares its options.
+
+    A verb that has a `step` can be chained in a recipe. Verbs without inputs or output lack that argument.
+    """
+
+    summary: str
+    function: str
+    settings: str
+    step: str = ""
+    inputs: str = "Measurement Sets, station files, folders of them, or a manifest"
+    writes: bool = True
+    has_default_output: bool = False
+    single_threaded: bool = True  # whether its processes each want one BLAS thread
+
+
+def load(name: str) -> Any:
+    """What "module:attribute" names, within this package."""
+    module, attribute = name.split(":")
+    return getattr(import_module(f"lofarfa.{module}"), attribute)
+
+
+VERBS = {
+    "image": Verb(
+        "isolate the bright sources, and image the sky with and without them",
+        "commands.image:image",
+        "settings.image:ImageSettings",
+        "commands.image:ImageStep",
+    ),
+    "convert": Verb(
+        "write station files as Measurement Sets, one per subband",
+        "commands.convert:convert",
+        "settings.image:ConvertSettings",
+    ),
+    "simulate": Verb(
+        "write Measurement Sets of a sky with known truth",
+        "commands.simulate:simulate",
+        "settings.simulate:SimulateSettings",
+        inputs="",
+    ),
+    "demo": Verb(
+        "simulate the factor-analysis paper's experiment and image it",
+        "commands.demo:demo",
+        "settings.common:RunSettings",
+        inputs="",
+        has_default_output=True,
+    ),
+    "info": Verb("say what inputs hold", "commands.info:info", "settings.common:InputSettings", writes=False),
+}
