@@ -53,5 +53,12 @@ VERBS = {
         inputs="",
         has_default_output=True,
     ),
+    "run": Verb(
+        "run a recipe, or the run.yaml of an earlier run",
+        "commands.recipe:run",
+        "settings.recipe:RecipeSettings",
+        inputs="the recipe, then any inputs that replace its own",
+        has_default_output=True,
+    ),
     "info": Verb("say what inputs hold", "commands.info:info", "settings.common:InputSettings", writes=False),
 }

@@ -61,7 +61,7 @@ def real_ms(real, tmp_path_factory):
 def peer():
     """peer("wsclean", ...) runs another program, from PATH or from a venv of peers, and returns its output.
 
-    "dp3/bin/DP3.py" and "tools/bin/python" (with LoSoTo, PySE and lofar-stingray) name programs in those venvs.
+    The venvs hold "dp3/bin/DP3.py", and "tools/bin/python" with LoSoTo, PySE and lofar-stingray.
     """
 
     def run(program, *arguments, cwd=None):
@@ -81,7 +81,7 @@ def peer():
 
 @pytest.fixture
 def refusal(capfd, tmp_path):
-    """refusal("image", path, ...) runs a command that must fail with one line and no output; gives the line."""
+    """refusal("image", path, ...) gives the one line with which a command fails, leaving no output."""
 
     def run(*arguments):
         capfd.readouterr()

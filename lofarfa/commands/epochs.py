@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from lofarfa.sky.grid import SkyGrid, choose_grid
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """The data of one `sky_key` from `start_s` until before `stop_s`. `name` is empty for a run's only one."""
+    """The data of one `sky_key` from `start_s` until before `stop_s`. A run's only one has no name."""
 
     name: str
     key: Any
@@ -82,11 +82,13 @@ def find_epochs(stretches: Sequence[Stretch], settings: ImageSettings) -> list[E
             name = file_stamp(span[0] - members[0].integration_s / 2).removesuffix(".000")
             if len(groups) > 1:
                 name += "_" + safe_name(array.label)
-            found.append((name, key, start_s, stop_s, grid, in_jansky))
+            found.append(Epoch(name, key, start_s, stop_s, grid, in_jansky))
 
+    if len(found) == 1:
+        return [replace(found[0], name="")]
     seen: Counter[str] = Counter()
-    epochs = []
-    for name, *rest in found:
-        seen[name] += 1
-        epochs.append(Epoch("" if len(found) == 1 else name + f"_{seen[name]}" * (seen[name] > 1), *rest))
-    return epochs
+    for number, epoch in enumerate(found):
+        seen[epoch.name] += 1
+        if seen[epoch.name] > 1:
+            found[number] = replace(epoch, name=f"{epoch.name}_{seen[epoch.name]}")
+    return found

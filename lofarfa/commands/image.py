@@ -10,15 +10,13 @@ import numpy as np
 
 from lofarfa.commands.chain import Step, Task, run_chain
 from lofarfa.commands.epochs import Epoch, find_epochs, safe_name, sky_key
-from lofarfa.commands.image_task import Imaged, ImageTask
+from lofarfa.commands.image_task import Imaged, ImageTask, mirror_message, write_epoch
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
 from lofarfa.errors import InputError
 from lofarfa.formats import tables
 from lofarfa.formats.factors import FactorFile
-from lofarfa.formats.fits_image import write_images
 from lofarfa.formats.stretch import Stretch
 from lofarfa.report.movie import MOST_FRAMES, Movie
-from lofarfa.report.summary import draw_summary
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.images import SkyImages, combine
@@ -27,6 +25,10 @@ from lofarfa.sky.images import SkyImages, combine
 def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     """Isolate the bright sources, and image the sky with and without them. Options: `ImageSettings`."""
     settings = ImageSettings.parse(options)
+    if settings.watch:
+        from lofarfa.commands.watch import watch
+
+        return watch(inputs, output, settings)
     return run_chain({"image": settings}, inputs, output)
 
 
@@ -110,8 +112,7 @@ class ImageStep(Step):
     def _write(self, epoch: Epoch, images: SkyImages) -> None:
         folder = self.folder / epoch.name
         folder.mkdir(exist_ok=True)
-        write_images(f"{folder}/", images, in_jansky=epoch.in_jansky, weighting=self.settings.weighting)
-        draw_summary(folder / "summary.png", images, "Jy/beam" if epoch.in_jansky else "data units per beam")
+        write_epoch(folder, epoch, images, self.settings)
         start, end = (frames.iso_time(time_s) for time_s in images.span_s)
         self.written.append(
             {
@@ -135,11 +136,6 @@ class ImageStep(Step):
         self.run.facts["images"] = self.written
         if self.named <= {"unidentified"} and any(stretch.phase_centre is None for stretch in self.stretches):
             self.run.notes.append(
-                "no known source was recognised: if one is up, check the station, subband, time and calibration"
+                "no known source was found: if one is up, check the station, subband, time and calibration"
             )
         self.movie.save(self.folder / "movie.gif")
-
-
-def mirror_message(name: str, conjugated: bool) -> str:
-    cure = "drop --conjugate" if conjugated else "its data are conjugated, so add --conjugate"
-    return f"{name} shows a mirrored sky, with the bright sources opposite their places: {cure}"

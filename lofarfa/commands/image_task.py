@@ -12,6 +12,7 @@ from lofarfa.commands.chain import Done
 from lofarfa.commands.epochs import Epoch, file_stamp
 from lofarfa.formats.fits_image import write_images
 from lofarfa.report.movie import Frame, movie_frame
+from lofarfa.report.summary import draw_summary
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import average
@@ -70,7 +71,8 @@ def _light_curve_rows(
 class ImageTask:
     """`epochs` are those that the unit reaches into.
 
-    Snapshots go to `snapshot_prefix` + their time and frequency; the movie shows `movie_times_s`.
+    Snapshots go to `snapshot_prefix` + their time and frequency; the movie shows those at the times and
+    frequencies of `movie_moments`.
     """
 
     settings: ImageSettings
@@ -119,3 +121,14 @@ class ImageTask:
             for moment_s, moment_hz in self.movie_moments
         )
         return [movie_frame(images)] if shown else []
+
+
+def write_epoch(folder: Path, epoch: Epoch, images: SkyImages, settings: ImageSettings) -> None:
+    """The three FITS images and summary.png."""
+    write_images(f"{folder}/", images, in_jansky=epoch.in_jansky, weighting=settings.weighting)
+    draw_summary(folder / "summary.png", images, "Jy/beam" if epoch.in_jansky else "data units per beam")
+
+
+def mirror_message(name: str, conjugated: bool) -> str:
+    cure = "drop --conjugate" if conjugated else "its data are conjugated, so add --conjugate"
+    return f"{name} shows a mirrored sky, with the bright sources opposite their places: {cure}"

@@ -30,11 +30,13 @@ def _describe(stretches: Sequence[Stretch]) -> str:
         if s.phase_centre is not None
     }
     band = "–".join(dict.fromkeys(f"{frequency / 1e6:.3f}" for frequency in frequencies_hz[[0, -1]]))
+    start = frames.iso_time(times_s[0] - first.integration_s / 2)
     lines = {
         "array": f"{array.label}, {len(array)} antennas, baselines of "
         + "{:.1f}–{:.1f} m".format(*array.baseline_range_m),
-        "time": f"{frames.iso_time(times_s[0] - first.integration_s / 2)} UTC, {len(times_s)} × {first.integration_s:.4g} s",
-        "frequency": f"{band} MHz, {len(frequencies_hz)} × {first.channel_width_hz / 1e3:.4g} kHz, fitted as {n_subbands} subband(s)",
+        "time": f"{start} UTC, {len(times_s)} × {first.integration_s:.4g} s",
+        "frequency": f"{band} MHz, {len(frequencies_hz)} × {first.channel_width_hz / 1e3:.4g} kHz",
+        "subbands": n_subbands,
         "products": " ".join(first.polarisations),
         "field": "; ".join(sorted(centres)) or "the whole sky",
         "up": ", ".join(
@@ -59,7 +61,7 @@ def info(inputs: Paths, **options: Any) -> str:
 def read(
     inputs: Paths, *, average: float | None = None, cross_hands: bool = False, **options: Any
 ) -> Iterator[Block]:
-    """The inputs' covariances, one whole block for each file and group of subbands. Options: `InputSettings`."""
+    """The covariances, one whole block for each file and group of subbands. Options: `InputSettings`."""
     for item in find_inputs(as_paths(inputs), InputSettings.parse(options)):
         for stretch in open_input(*item):
             yield ingest(stretch, average, cross_hands=cross_hands)

@@ -61,14 +61,33 @@ class Run(ExitStack):
         return partial(append_ecsv, path, columns)
 
 
-def _earlier_results(folder: Path) -> list[str]:
-    """What the run recorded in the folder wrote there."""
+class AlreadyDone(InputError):
+    """The output folder holds the whole results of this very job."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(f"{outcome.output} already holds these results: add --overwrite to make them again")
+        self.outcome = outcome
+
+
+def _earlier_run(folder: Path) -> tuple[list[str], str | None]:
+    """What the run recorded in the folder wrote there, and its identity if nothing failed or is gone."""
     try:
-        listed = mapping(read_yaml(folder / RECORD).get("record"), "record").get("files")
+        record = mapping(read_yaml(folder / RECORD).get("record"), "record")
     except InputError:
-        return []
+        return [], None
     present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-    return [name for name in as_list(listed) if isinstance(name, str) and name in present]
+    listed = as_list(record.get("files"))
+    names = [name for name in listed if isinstance(name, str) and name in present]
+    return names, record.get("identity") if names == listed and not record.get("failures") else None
+
+
+def describe_run(stages: Mapping[str, RunSettings], inputs: Sequence[Path]) -> dict[str, Any]:
+    """The recipe that repeats a run."""
+    return {
+        "version": __version__,
+        "inputs": [str(path) for path in inputs],
+        "stages": [{name: stage.plain()} for name, stage in stages.items()],
+    }
 
 
 @contextmanager
@@ -83,34 +102,28 @@ def start_run(
     `inputs` are as the user named them, and `files` what is really read, if that differs. Bad input leaves
     nothing behind. Any other interruption leaves the finished units for the same command to resume from.
     """
-    settings = next(iter(stages.values()))
-    recipe = {
-        "version": __version__,
-        "inputs": [str(path) for path in inputs],
-        "stages": [{name: stage.plain()} for name, stage in stages.items()],
-    }
+    settings, recipe, (folder,) = next(iter(stages.values())), describe_run(stages, inputs), as_paths(output)
     named = [getattr(stage, name) for stage in stages.values() for name in stage.path_names()]
-    read = [
-        *(inputs if files is None else files),
-        *(path for value in named for path in as_paths(value or ())),
-    ]
-    (folder,) = as_paths(output)
-    target = Output(folder, fingerprint(recipe, read), read, overwrite=settings.overwrite)
+    read = [*(inputs if files is None else files), *(p for value in named for p in as_paths(value or ()))]
+    identity = fingerprint(recipe, read)
+    earlier, earlier_identity = _earlier_run(folder)
+    if earlier_identity == identity and not settings.overwrite:
+        kept = tuple(folder / name for name in [*earlier, RECORD])
+        raise AlreadyDone(Outcome(folder, kept, ("nothing to do: the results are up to date",), ()))
+    target = Output(folder, identity, read, overwrite=settings.overwrite)
     try:
         with Runner(settings) as runner, Run(target, runner) as run:
             if target.restarted:
-                run.notes.append(
-                    "settings or inputs changed since the interrupted run, so it was started afresh"
-                )
+                run.notes.append("settings or inputs changed since the interrupted run, so it started afresh")
             yield run
         names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
-        record = {"files": names, "notes": run.notes, "failures": run.failures} | run.facts
-        write_yaml(run.folder / RECORD, recipe | {"record": record})
-        target.publish(_earlier_results(folder) if settings.overwrite else [])
+        record = {"files": names, "notes": run.notes, "failures": run.failures, "identity": identity}
+        write_yaml(run.folder / RECORD, recipe | {"record": record | run.facts})
+        target.publish(earlier)
     except InputError:
         target.discard()
         raise
     finally:
         target.release()
-    files = tuple(folder / name for name in [*names, RECORD])
-    run.outcome = Outcome(folder, files, tuple(run.notes), tuple(run.failures))
+    written = tuple(folder / name for name in [*names, RECORD])
+    run.outcome = Outcome(folder, written, tuple(run.notes), tuple(run.failures))

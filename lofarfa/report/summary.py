@@ -15,7 +15,7 @@ _TITLES = {"before": "Data", "sources": "Bright sources", "residual": "Residual"
 def source_labels(grid: SkyGrid, time_s: float) -> dict[str, list[float]]:
     """The column and row of each catalogue source on the grid."""
     places = grid.to_pixels(catalogue.directions(time_s))
-    inside = ((places >= 0) & (places < grid.size)).all(axis=1)
+    inside = np.all((places >= 0) & (places < grid.size), axis=1).tolist()
     return {
         source.name: place.tolist()
         for source, place, shown in zip(catalogue.SOURCES, places, inside, strict=True)

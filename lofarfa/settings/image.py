@@ -30,6 +30,7 @@ class ImageSettings(FitSettings, InputSettings, RunSettings):
     snapshots: bool = option(False, "also write the three images of each fit, and a movie")
     light_curve: tuple[str, ...] = option((), "a name, or J2000 RA,DEC in degrees; may be repeated", "SOURCE")
     watch: bool = option(False, "follow growing inputs and keep the newest images current, until interrupted")
+    idle: float | None = option(None, "end --watch after this long without data", "SECONDS", within=(0, 1e9))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -104,4 +104,4 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     shape = np.broadcast_shapes(*(block.weights.shape[1:] for block in blocks))
     blocks = [replace(b, weights=np.broadcast_to(b.weights, (len(b.times_s), *shape))) for b in blocks]
     joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in _PER_TIME}
-    return replace(blocks[0], corrections=None, **joined)  # type: ignore[arg-type]
+    return replace(blocks[0], corrections=None, **joined)

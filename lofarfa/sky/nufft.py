@@ -119,7 +119,7 @@ class _PlaneTransform:
         reach_u, reach_v = (np.abs(cells).max(axis=1, initial=0) / 2).astype(int) * 2 + 2
         self.shape = (int(reach_u) + 2 * _MARGIN, min(length, 2 * int(reach_v + _MARGIN)))
         self.dtype = np.dtype(np.complex64 if max(self.shape) <= _SINGLE_PRECISION_CELLS else np.complex128)
-        real = np.finfo(self.dtype).dtype
+        real = self.dtype.char.lower()
         self.points = (
             ((cells[0] + _MARGIN) * (2 * np.pi / self.shape[0]) - np.pi).astype(real),
             (cells[1] * (2 * np.pi / self.shape[1])).astype(real),
@@ -127,7 +127,7 @@ class _PlaneTransform:
         self.correction = _kernel_correction(size, length, self.dtype)
         self.plans: dict[int, Any] = {}
 
-    def __call__(self, samples: NDArray) -> NDArray[np.float32]:
+    def __call__(self, samples: NDArray) -> NDArray:
         """(plane, baseline) to (plane, size, size). Columns are still to be multiplied by `correction`."""
         count, size, length, half = len(samples), self.size, self.length, self.length // 2
         if count not in self.plans:
@@ -135,7 +135,7 @@ class _PlaneTransform:
         n_u, n_v = self.shape
         spread = self.plans[count].execute(samples.astype(self.dtype, copy=False)).reshape(count, n_u, n_v)
 
-        padded = np.zeros((count, n_u, length), np.complex64)
+        padded: NDArray = np.zeros((count, n_u, length), np.complex64)
         padded[..., : n_v // 2] = spread[..., n_v // 2 :]
         padded[..., length - n_v // 2 :] = spread[..., : n_v // 2]
         columns = np.fft.fft(padded, norm="forward", out=padded)
@@ -180,7 +180,7 @@ def _kernel_correction(size: int, length: int, dtype: np.dtype) -> NDArray[np.fl
     """One over the kernel's Fourier transform at each pixel, measured by spreading single samples."""
     width, probes = 4 * _MARGIN, 8
     offsets = (np.arange(probes) + 0.5) / probes
-    points = (offsets * 2 * np.pi / width).astype(np.finfo(dtype).dtype)
+    points = (offsets * 2 * np.pi / width).astype(dtype.char.lower())
     spread = _spreader((width, width), probes, dtype, (points, points)).execute(np.eye(probes, dtype=dtype))
     profiles = spread.real.sum(axis=2, dtype=np.float64)
     distance = np.arange(width) - width // 2 - offsets[:, None]

@@ -180,7 +180,7 @@ class Scene:
 
 
 def sample_covariance(covariance: NDArray, n_samples: float, generator: np.random.Generator) -> NDArray:
-    """What a correlator finds from that many Gaussian samples: a Wishart draw, by Bartlett's decomposition."""
+    """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett."""
     from scipy.linalg import blas, cholesky
 
     count = len(covariance)

@@ -90,7 +90,7 @@ def _image_batch(block: Block, samples: Sequence[StokesI], grid: SkyGrid, unifor
 
     # The beam barely changes within a block, so each channel's middle time stands for the others.
     psf = np.zeros(len(probes := grid.beam_probes()))
-    for channel in np.unique(channels):
+    for channel in np.unique(channels).tolist():
         chosen = np.flatnonzero(channels == channel)
         coverage = _hermitian(weights[chosen].sum(axis=0), len(block.array))
         psf += direct_sum(

@@ -37,7 +37,7 @@ def separate(block: Block, settings: FitSettings) -> Iterator[Separation]:
     """Fit each parallel-hand matrix that holds data. The block is already averaged."""
     masks: dict[tuple[int, bytes], tuple[NDArray, float]] = {}
     for place in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
-        time, channel, hand = place
+        time, channel, hand = (int(index) for index in place)
         covariance = block.covariance[place]
         present = np.isfinite(covariance)
         if present.sum() == present.trace():
@@ -45,7 +45,11 @@ def separate(block: Block, settings: FitSettings) -> Iterator[Separation]:
         key = (channel, present.tobytes())
         if key not in masks:
             masks[key] = choose_mask(
-                block.array.enu_m, block.frequencies_hz[channel], settings.mask, settings.factors, present
+                block.array.enu_m,
+                float(block.frequencies_hz[channel]),
+                settings.mask,
+                settings.factors,
+                present,
             )
         mask, wavelengths = masks[key]
         fit = fit_factors(

@@ -22,7 +22,8 @@ class Runs:
 
 def scan(table: Any) -> tuple[Runs, NDArray[np.intp]]:
     """The table's runs, and the ANTENNA rows that they use."""
-    pieces, antennas = [], set()
+    pieces = []
+    antennas: set[int] = set()
     for start in range(0, table.nrows(), _SCAN_ROWS):
         keys = [table.getcol(name, start, _SCAN_ROWS) for name in ("TIME", "DATA_DESC_ID", "FIELD_ID")]
         changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
