@@ -35,6 +35,13 @@ VERBS = {
         "settings.image:ImageSettings",
         "commands.image:ImageStep",
     ),
+    "unmix": Verb(
+        "separate man-made signals in voltage samples, even more of them than antennas",
+        "commands.unmix:unmix",
+        "settings.unmix:UnmixSettings",
+        inputs="a .npy or HDF5 file of voltage samples",
+        single_threaded=False,
+    ),
     "convert": Verb(
         "write station files as Measurement Sets, one per subband",
         "commands.convert:convert",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.commands.convert import write_each
 from lofarfa.commands.run import Outcome, PathLike, Run, start_run
+from lofarfa.commands.simulate_voltages import write_simulated_voltages
 from lofarfa.errors import InputError
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.formats.xst import write_station_file
@@ -137,5 +138,10 @@ def simulate(output: PathLike, **options: Any) -> Outcome:
     """Write an observation of a sky with known truth. Options: `SimulateSettings`."""
     settings = SimulateSettings.parse(options)
     with start_run({"simulate": settings}, [], output) as run:
-        write_observation(run, run.folder, settings)
+        if settings.voltages:
+            write_simulated_voltages(run, simulated_array(settings), settings)
+        elif settings.interferer or settings.antennas:
+            raise InputError("--interferer and --antennas describe voltage samples: add --voltages")
+        else:
+            write_observation(run, run.folder, settings)
     return run.outcome

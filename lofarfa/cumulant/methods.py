@@ -9,6 +9,7 @@ from lofarfa.cumulant.samples import Samples, blocks_of, checked, mean_of
 from lofarfa.cumulant.separation import Separation, separate, spectrum_of
 
 FEWEST_COMPONENTS = 12
+SPARE_COMPONENTS = 6  # For the brightest of the Gaussian sources.
 MOST_COMPONENTS = 48  # Unless the caller asks for more.
 
 
@@ -28,7 +29,7 @@ def foobi(
     whiten : bool
         Level the powers first, so that strong sources do not drown weak ones.
     n_components : int, optional
-        Principal components to decompose. By default twice the number of sources, from 12 to 48.
+        Principal components to decompose. By default six more than there are sources, from 12 to 48.
 
     Raises
     ------
@@ -79,14 +80,14 @@ def _from_samples(
     covariance = np.asarray(sum(block @ block.conj().T for block in centred)) / n_samples
     available = principal_components(covariance, whiten)
     most = min(len(available), n_components or MOST_COMPONENTS)
-    size = n_components or max(FEWEST_COMPONENTS, 2 * (n_sources or 0))
+    size = n_components or max(FEWEST_COMPONENTS, (n_sources or 0) + SPARE_COMPONENTS)
     while True:
         kept = available.leading(min(size, most))
         blocks = (kept.forward @ (block - mean) for block in blocks_of(samples))
         cumulant = of_centred_blocks(blocks, n_samples)
         spectrum = spectrum_of(cumulant, n_sources)
         # Many sources crowded into few components look Gaussian, so finding none also earns a wider look.
-        wanted = 2 * (spectrum.n_detected or FEWEST_COMPONENTS)
+        wanted = spectrum.n_detected + SPARE_COMPONENTS if spectrum.n_detected else 2 * FEWEST_COMPONENTS
         if n_sources or len(kept) >= min(wanted, most):
             break
         size = max(wanted, size + size // 2)

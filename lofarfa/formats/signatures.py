@@ -8,7 +8,7 @@ import numpy as np
 from lofarfa.errors import InputError
 
 FORMAT = "lofarfa signatures 1"
-_ARRAYS = ("mixing", "kurtoses", "errors", "positions_m")
+_ARRAYS = ("mixing", "kurtoses", "errors", "positions_m", "input_rows")
 _SCALARS = ("frequency_hz", "n_polarisations", "station", "antenna_set")
 
 
@@ -20,8 +20,8 @@ class Signatures:
     ----------
     mixing : (rows, sources) complex
         Unit columns a, with voltages x = A s + n, so that a source adds a aᴴ to E[x xᴴ]. They include
-        the receivers' gains. Rows follow the voltage file: antennas in order, and with two
-        polarisations X and Y of each antenna in turn, as a station numbers its receivers.
+        the receivers' gains. Rows are the antennas in order, and with two polarisations X and Y of
+        each antenna in turn.
     kurtoses : (sources,)
     errors : (sources,)
         Estimated relative error of each column.
@@ -33,6 +33,9 @@ class Signatures:
         Rows per antenna, 1 or 2.
     station, antenna_set : str
         Empty where unknown.
+    input_rows : (rows,)
+        The voltage file's row for each of `mixing`. Only a station's outer antennas, which have Y on the
+        even receiver, make the two orders differ.
     """
 
     mixing: np.ndarray
@@ -44,6 +47,7 @@ class Signatures:
     n_polarisations: int = 1
     station: str = ""
     antenna_set: str = ""
+    input_rows: np.ndarray | None = None
 
     @property
     def reliable(self) -> bool:

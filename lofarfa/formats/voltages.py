@@ -186,7 +186,7 @@ def _layout(stored: Any) -> tuple[Any, tuple[int, ...], bool]:
     rows = sorted(set(others) - set(iq), key=lambda axis: (-shape[axis], axis))
     if not rows or 0 in shape or [shape[axis] for axis in rows[1:]] not in ([], [2]):
         raise InputError(
-            f"shape {shape} is not that of one channel of an array; save (antennas, samples), "
+            f"shape {shape} is not that of one channel's voltages; save (antennas, samples), "
             "with further axes of length two only for polarisation and I/Q"
         )
     if shape[time] < 2 * shape[rows[0]]:

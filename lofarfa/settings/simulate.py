@@ -5,10 +5,11 @@ from typing import Literal
 
 from lofarfa.settings.base import option
 from lofarfa.settings.common import RunSettings
+from lofarfa.settings.unmix import VoltageSimulationSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulateSettings(RunSettings):
+class SimulateSettings(VoltageSimulationSettings, RunSettings):
     """What is simulated. The defaults are the factor-analysis paper's experiment."""
 
     station: str = option(

@@ -102,7 +102,8 @@ def test_more_components_are_taken_for_more_sources():
     random = np.random.default_rng(0)
     mixing = random_mixing(24, 9, random)
     result = foobi(qam_mixture(mixing, 10_000, 20, random))
-    assert (result.n_sources, result.n_components) == (9, 18)
+    assert result.n_sources == 9
+    assert 15 <= result.n_components < 24
     assert mixing_error(mixing, result.mixing) < 0.05
 
 
