@@ -57,6 +57,24 @@ def power(values: NDArray) -> NDArray:
     return (values * values.conj()).real
 
 
+def exceeds(matrix: NDArray, least: float) -> bool:
+    """Whether all eigenvalues of a Hermitian matrix are above `least`."""
+    return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]
+
+
+def lifted(matrix: NDArray, least: float) -> NDArray:
+    """A Hermitian matrix, with as little added to its diagonal as leaves no eigenvalue below `least`."""
+    if exceeds(matrix, least):
+        return matrix
+    return _shifted(matrix, least - kernels(matrix.dtype).least_eigenvalue(matrix))
+
+
+def _shifted(matrix: NDArray, shift: float) -> NDArray:
+    result = matrix.copy(order="F")
+    result.ravel("F")[:: len(matrix) + 1] += shift
+    return result
+
+
 def one_thread() -> Any:
     """A context in which BLAS uses one thread. More only slow down matrices of an array's size."""
     return _thread_pools().limit(limits=1)

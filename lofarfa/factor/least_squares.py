@@ -42,6 +42,7 @@ class LowRank:
         self.covariance, self.weight, self.scale = covariance, weight, scale
         self.has_diagonal, self.precision = has_diagonal, precision
         self.blas = kernels(covariance.dtype)
+        self.partners = weight.sum(axis=0)
         self.steps = 0
         self._select = weight.astype(covariance.dtype)
         self._ceiling: NDArray | None = None
@@ -124,7 +125,7 @@ class LowRank:
         self._ceiling = (
             self.covariance.diagonal().real if self.has_diagonal else 4 * np.abs(self.covariance).max(axis=0)
         )
-        return any(self.refine(1e-4 / self.weight.sum(), 60) for _ in range(30))
+        return any(self.refine(1e-4 / self.partners.sum(), 60) for _ in range(30))
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         loadings = x.reshape((len(self.scale), -1), order="F")

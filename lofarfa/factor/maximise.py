@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import kernels, power
+from lofarfa.factor.kernels import exceeds, kernels, lifted, power
 from lofarfa.factor.least_squares import LowRank
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
 from lofarfa.factor.objective import Discrepancy, join
@@ -38,24 +38,6 @@ class Estimate(NamedTuple):
     converged: bool
 
 
-def lifted(noise: NDArray, least: float = MARGIN) -> NDArray:
-    """Ψ, with as little added to its diagonal as makes its least eigenvalue `least`."""
-    blas = kernels(noise.dtype)
-    if _exceeds(noise, least):
-        return noise
-    return _shifted(noise, least - blas.least_eigenvalue(noise))
-
-
-def _shifted(matrix: NDArray, shift: float) -> NDArray:
-    result = matrix.copy(order="F")
-    result.ravel("F")[:: len(matrix) + 1] += shift
-    return result
-
-
-def _exceeds(matrix: NDArray, least: float) -> bool:
-    return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]
-
-
 def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
     """Climb to within `tolerance` per sample of the likelihood's maximum.
 
@@ -74,7 +56,7 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
         objective = Discrepancy(covariance.astype(single), start.weight)
         x, steps, converged = solver.descend(objective, x.astype(single), tolerance, solver.steps_per_round)
         loadings, noise = _parts(objective, x.astype(covariance.dtype))
-        if not _exceeds(noise, 1e-4):
+        if not exceeds(noise, 1e-4):
             x, converged = first, False
         elif not converged:
             x = join(loadings, noise)
@@ -82,7 +64,7 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
         objective = Discrepancy(covariance, start.weight)
         x, more, converged = _constrained(objective, x, solver, tolerance)
         loadings, noise = _parts(objective, x)
-        noise, steps = lifted(noise), steps + more
+        noise, steps = lifted(noise, MARGIN), steps + more
     return Estimate(loadings, noise, _cost(covariance, loadings, noise), steps, converged)
 
 

@@ -56,7 +56,7 @@ def _search(objective: Objective, start: _Point, direction: NDArray, length: flo
         change = value - start.value
         if abs(change) < objective.resolution:  # slopes stay accurate where values do not
             change = 0.5 * length * (slope + dot(gradient, direction).real)
-        if change < 1e-4 * length * slope:
+        if -inf < change < 1e-4 * length * slope:
             return _Point(x, value, gradient, length)
         parabola = -0.5 * length * slope / (change - length * slope) if length * slope < change < inf else 0.3
         length *= min(max(parabola, 0.1), 0.6)

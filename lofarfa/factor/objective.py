@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels, power
+from lofarfa.factor.kernels import ADJOINT, kernels, lifted, power
 from lofarfa.factor.minimise import Operator
 
 _STRONG = 3.0  # a factor with ‖a‖² above this, in units of the noise, is treated apart when preconditioning
@@ -41,7 +41,7 @@ class Discrepancy:
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         loadings, noise = self.split(x)
-        woodbury = self.classical and loadings.size and noise.diagonal().real.min() > 0.01
+        woodbury = self.classical and loadings.size and self._well_conditioned(loadings, noise)
         gradient = np.empty_like(x)
         value = (self._diagonal if woodbury else self._dense)(loadings, noise, *self.split(gradient))
         if self.multiplier is not None and value < inf:
@@ -49,6 +49,11 @@ class Discrepancy:
             value += float(power(force).sum()) / (2 * self.stiffness)
             self.split(gradient)[1][...] -= self.mask * force
         return value, gradient
+
+    def _well_conditioned(self, loadings: NDArray, noise: NDArray) -> bool:
+        """Whether the Woodbury identity keeps its accuracy."""
+        least = float(noise.diagonal().real.min())
+        return least > 0.01 and self.blas.nrm2(loadings.ravel("F")) ** 2 * self.blas.eps < 1e-4 * least
 
     def _dense(self, loadings: NDArray, noise: NDArray, by_loadings: NDArray, by_noise: NDArray) -> float:
         blas = self.blas
@@ -139,10 +144,12 @@ class Discrepancy:
         kept = np.minimum(_STRONG / total, 1)
         capped = loadings * np.sqrt(kept)
         metric = blas.plus_outer(noise, capped)
-        while (factor := blas.potrf(metric, 1, 0))[1]:
-            metric += 0.1 * np.eye(self.p, dtype=metric.dtype)
+        factor, failed = blas.potrf(metric, 1, 0)
+        if failed:
+            metric = lifted(metric, 0.1)
+            factor = blas.potrf(metric, 1, 0)[0]
         if m:
-            white = blas.trsm(1.0, factor[0], capped, lower=1)
+            white = blas.trsm(1.0, factor, capped, lower=1)
             core = gemm(1.0, white, white, trans_a=ADJOINT)
             filled = core.diagonal().real
             seen = (share.T.dot(self.weight).T / total + 0.01).astype(total.dtype)

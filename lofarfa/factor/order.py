@@ -1,6 +1,7 @@
 """Rules for the number of factors."""
 
 from math import log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,10 @@ from lofarfa.factor.least_squares import LowRank
 from lofarfa.factor.maximise import Estimate, Solver, maximise
 
 ORDERS = ("bright", "lrt", "mdl")
-_CONTRAST = 8.0  # per antenna, in units of the residual's variance; noise gives 4, a confused sky up to 7
+_CONTRAST = 6.8  # per antenna, in units of the residual's variance; noise gives 4, a confused sky up to 6.5
 _SHARE = 0.15  # of the sky's energy on the unmasked baselines; patches of the Galaxy give up to 0.13
 _IF_EVEN = 0.75  # lowers the bar for a factor with the even amplitudes of a point source
-_AFTER_A_MISS = 1.6  # raises it for a factor that would bring dimmer-looking ones with it
+_AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking ones with it
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
 _FALSE_ALARM = 0.01
 _MOST_TESTED = 32
@@ -32,30 +33,23 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
     Sources of like power hide each other, so the search goes on past a dim factor for as long as
     the residual is lopsided towards positive eigenvalues, as sources make it and noise does not.
     """
-    p, entries = len(fit.scale), int(fit.weight.sum())
-    real = fit.covariance.dtype.kind == "f"
+    p, entries = len(fit.scale), int(fit.partners.sum())
+    real, few = fit.covariance.dtype.kind == "f", p < _FEW_ANTENNAS
     best, misses, last_ratio = fit.copy(), 0, 0.0
     while (m := fit.loadings.shape[1]) < limit and not fit.exact:
         candidate, energy = fit.candidate(), fit.energy
-        # A real matrix holds each of its numbers twice, as a complex one does, but has half as many.
+        # In units of one entry's variance, the energy is twice the degrees of freedom for real data.
         left = freedom(p, entries, m + 1, real) * (2 if real else 1)
-        noise = left / n_samples if n_samples and fit.has_diagonal else 0.0
+        variance = 1 / n_samples if n_samples and fit.has_diagonal else 0.0
+        judge = _Judge(energy, p - m, left, variance, real, misses > 0)
         ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
-        least = max(_CONTRAST * (p - m) / left, -log(1 - _SHARE)) * (_AFTER_A_MISS if misses else 1)
-        if p >= _FEW_ANTENNAS and least > log(ratio) > _IF_EVEN * least and _is_even(candidate.column):
-            least *= _IF_EVEN
-        bright = log(ratio) > least
+        score = judge.score(ratio)
+        bright = score > 1 or (score > _IF_EVEN and not few and _is_even(candidate.column))
         hidden = candidate.lopsidedness > 1.5 and (misses < 1 or ratio > 0.97 * last_ratio)
-        faint = _only_noise_is_left(energy, ratio, p - m, left, noise)
-        if not (bright or faint or hidden or (p < _FEW_ANTENNAS and misses < 4)):
+        if not (bright or hidden or (few and misses < 4)):
             break
         refined = fit.add(candidate)
-        if (
-            bright
-            or fit.exact
-            or log(refined) > least
-            or _only_noise_is_left(energy, refined, p - m, left, noise)
-        ):
+        if bright or fit.exact or judge.score(refined) > 1 or (few and judge.leaves_only_noise(refined)):
             best, misses = fit.copy(), 0
         else:
             misses += 1
@@ -63,21 +57,41 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
     return best
 
 
+class _Judge(NamedTuple):
+    """Weighs one more factor by the ratio by which it divides the residual's energy."""
+
+    energy: float  # before the factor
+    size: int  # the factor's free entries
+    left: int  # degrees of freedom after it
+    variance: float  # of one entry, from sample noise; 0 if unknown
+    real: bool
+    after_a_miss: bool
+
+    def score(self, ratio: float) -> float:
+        """Above 1 for a bright factor. The bar is lower where the residual is sample noise, not sky."""
+        noise = min(self.variance * self.left * ratio / self.energy, 1)
+        contrast = noise * self._noise_edge() + (1 - noise) * max(_CONTRAST, self._noise_edge())
+        bar = contrast * self.size / self.left
+        if self.size < _FEW_ANTENNAS:  # the residual's variance is itself uncertain
+            bar += (12 if self.real else 6) / self.left
+        bar = max(bar, -log(1 - _SHARE) * (1 - noise))
+        return log(ratio) / (bar * (_AFTER_A_MISS if self.after_a_miss else 1))
+
+    def leaves_only_noise(self, ratio: float) -> bool:
+        """Whether the factor beats the sample noise, and nothing after it does."""
+        after, noise = self.energy / ratio, self.variance * self.left
+        significant = self.energy - after > self.variance * self.size * self._noise_edge()
+        return significant and self.left >= self.size and after < noise * (1 + 4 * sqrt(2 / self.left))
+
+    def _noise_edge(self) -> float:
+        """A contrast that noise all but never reaches: far out in the Tracy–Widom tail."""
+        return (2 + (4.5 if self.real else 2.7) * self.size ** (-2 / 3)) ** 2
+
+
 def _is_even(column: NDArray) -> bool:
     """Whether all antennas see a factor alike, as they do a point source. Noise scores 0.5 here."""
     share = power(column)
     return bool(share.sum() ** 2 > 0.8 * len(share) * share.dot(share))
-
-
-def _only_noise_is_left(energy: float, ratio: float, size: int, left: int, noise: float) -> bool:
-    """Whether a factor beats the sample noise, and is most of all that does.
-
-    The factor has `size` free entries and divides the residual's `energy` by `ratio`. After it come `left`
-    degrees of freedom, whose energy from sample noise is `noise` (0 if unknown).
-    """
-    gain, sky = energy - energy / ratio, energy / ratio - noise
-    significant = gain > noise / left * (2 * sqrt(size) + 2.5) ** 2
-    return noise > 0 and significant and sky < max(gain, 2 * noise * sqrt(2 / left))
 
 
 def choose_by_likelihood(
@@ -91,7 +105,7 @@ def choose_by_likelihood(
     """
     from scipy.special import chdtri
 
-    p, entries = len(fit.scale), int(fit.weight.sum())
+    p, entries = len(fit.scale), int(fit.partners.sum())
     real = fit.covariance.dtype.kind == "f"
     tried = []
     for m in range(min(limit, _MOST_TESTED) + 1):

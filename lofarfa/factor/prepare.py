@@ -75,7 +75,7 @@ def diagonal_misleads(fit: LowRank) -> bool:
 
     On a sound array the cross-correlations follow the autocorrelations, within a factor of about 1.5.
     """
-    partners = fit.weight.sum(axis=0)
+    partners = fit.partners
     if fit.exact or len(partners) < 16 or not partners.all():
         return False
     for matrix in (fit.residual, fit.covariance):

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.identify import max_factors
+from lofarfa.factor.kernels import lifted
 from lofarfa.factor.least_squares import LowRank
 from lofarfa.factor.likelihood import canonical_rotation, per_sample
-from lofarfa.factor.maximise import MARGIN, SOLVERS, Estimate, lifted, maximise
+from lofarfa.factor.maximise import MARGIN, SOLVERS, Estimate, maximise
 from lofarfa.factor.order import choose_by_likelihood, grow, grow_bright
 from lofarfa.factor.prepare import RUINED, Hopeless, diagonal_misleads, prepare, without_diagonal
 from lofarfa.factor.result import FactorFit
@@ -38,7 +39,7 @@ def fit_one(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings:
 
 def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Settings) -> FactorFit:
     fit, used, fallback = prepare(matrix, fitted, settings.n_factors, n_samples)
-    real, partners = matrix.dtype.kind != "c", fit.weight.sum(axis=0)
+    real, partners = matrix.dtype.kind != "c", fit.partners
     limit = max_factors(partners, real=real)
     if limit < (settings.n_factors or 0) or (settings.n_factors is None and not limit and len(matrix) > 3):
         raise Hopeless(UNIDENTIFIED)
