@@ -3,6 +3,8 @@
 Matrices are in Fortran order, which these routines take without a copy.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -75,14 +77,22 @@ def _shifted(matrix: NDArray, shift: float) -> NDArray:
     return result
 
 
-def one_thread() -> Any:
-    """A context in which BLAS uses one thread. More only slow down matrices of an array's size."""
-    return _thread_pools().limit(limits=1)
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep BLAS to one thread. More only slow down matrices of an array's size."""
+    threaded = [(pool, count) for pool in _thread_pools() if (count := pool.get_num_threads()) != 1]
+    for pool, _ in threaded:
+        pool.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for pool, count in threaded:
+            pool.set_num_threads(count)
 
 
 @cache
-def _thread_pools() -> Any:
+def _thread_pools() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     kernels(np.dtype(complex))  # the controller sees only libraries that are already loaded
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -78,7 +78,8 @@ class LowRank:
         p = len(residual)
         basis = np.empty((p, min(_LANCZOS_STEPS, p)), residual.dtype, order="F")
         # A start from the data turns with the antennas' phases, so that they cannot affect the result.
-        vector = residual[:, power(residual).sum(axis=0).argmax()]
+        parts = residual.T.view(float)
+        vector = residual[:, np.vecdot(parts, parts).argmax()]
         norm, previous, diagonal, beside = blas.nrm2(vector), vector, [], []
         for step in range(basis.shape[1]):
             current = np.multiply(vector, 1 / norm, out=basis[:, step])
@@ -116,7 +117,7 @@ class LowRank:
         start = self.blas.orthogonal(self.loadings).ravel("F")
         descent = quasi_newton(self, start, 0.01 * self._floor, max_steps, relative)
         self.steps += descent.steps
-        if not descent.converged:
+        if not np.may_share_memory(descent.x, self.loadings):  # not the point evaluated last
             self.evaluate(descent.x)
         return descent.converged or self.exact
 
@@ -152,6 +153,11 @@ class LowRank:
 
         return apply
 
+    def _residual_level(self) -> NDArray:
+        """(p,) the size of each antenna's residuals. One that is fitted exactly counts as small, not 0."""
+        level = balance(self.residual, self.weight, 0.05) ** 2
+        return np.maximum(level, 0.05 * np.median(level))
+
     def _rebalance(self) -> bool:
         """Weigh antennas by their noise again, if strong factors have made that differ from their power."""
         if self.has_diagonal:
@@ -159,11 +165,15 @@ class LowRank:
             if noise.min() > 0.6 and noise.max() < 1.7:
                 return False
             # Until the fit is complete the difference may be too small, or negative.
-            change = np.sqrt(np.maximum(noise, 2 * balance(self.residual, self.weight) ** 2))
+            noise = np.maximum(np.abs(noise), 2 * self._residual_level())
+            # A factor that takes over one antenna must not give it all the weight.
+            share = noise / self.covariance.diagonal().real
+            noise *= np.maximum(1e-2 * np.median(share) / share, 1)
+        elif self.energy > 1e-4 * self._floor / self.precision**2:
+            return False
         else:
-            if self.energy > 1e-4 * self._floor / self.precision**2:
-                return False
-            change = balance(self.residual, self.weight)
+            noise = self._residual_level()
+        change = np.sqrt(noise)
         self.scale = self.scale * change
         self.covariance = self.covariance / np.outer(change, change).T
         self._floor = 100 * self.precision**2 * float((power(self.covariance) * self.weight).sum())
@@ -171,7 +181,7 @@ class LowRank:
         return True
 
 
-def balance(matrix: NDArray, weight: NDArray) -> NDArray:
+def balance(matrix: NDArray, weight: NDArray, tolerance: float = 1e-8) -> NDArray:
     """(p,) amplitudes b with which every row of matrix / (b bᵀ) has a mean modulus of 1 where weighted."""
     size = np.abs(matrix) * weight
     partners = np.maximum(weight.sum(axis=0), 1)
@@ -180,7 +190,7 @@ def balance(matrix: NDArray, weight: NDArray) -> NDArray:
     for _ in range(100):
         change = size.dot(1 / amplitude) / (partners * amplitude) + empty
         amplitude *= change ** (2 / 3)
-        if np.abs(change - 1).max() < 1e-8:
+        if np.abs(change - 1).max() < tolerance:
             break
     if empty.any() and not empty.all():
         amplitude[empty] = np.median(amplitude[~empty])

@@ -48,24 +48,32 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
     loadings = blas.orthogonal(start.loadings)
     noise = blas.plus_outer(covariance, loadings, -1.0)
     noise -= start.residual
-    x = first = join(loadings, lifted(noise, 0.1))
-    steps, converged = 0, False
-    objective = None
+    x, steps, converged = join(loadings, noise), 0, False
     if tolerance > 1e-10 and covariance.trace().real < 3 * len(covariance):
         single = np.complex64 if covariance.dtype.kind == "c" else np.float32
         objective = Discrepancy(covariance.astype(single), start.weight)
-        x, steps, converged = solver.descend(objective, x.astype(single), tolerance, solver.steps_per_round)
-        loadings, noise = _parts(objective, x.astype(covariance.dtype))
-        if not exceeds(noise, 1e-4):
-            x, converged = first, False
-        elif not converged:
-            x = join(loadings, noise)
+        quick, steps, converged = solver.descend(
+            objective, _inside(objective, x.astype(single)), tolerance, solver.steps_per_round
+        )
+        loadings, noise = _parts(objective, quick)
+        if exceeds(noise, 1e-3):
+            loadings, noise = loadings.astype(covariance.dtype), noise.astype(covariance.dtype)
+            x = x if converged else join(loadings, noise)
+        else:
+            converged = False
     if not converged:
         objective = Discrepancy(covariance, start.weight)
-        x, more, converged = _constrained(objective, x, solver, tolerance)
+        x, more, converged = _constrained(objective, _inside(objective, x), solver, tolerance)
         loadings, noise = _parts(objective, x)
         noise, steps = lifted(noise, MARGIN), steps + more
     return Estimate(loadings, noise, _cost(covariance, loadings, noise), steps, converged)
+
+
+def _inside(objective: Discrepancy, x: NDArray) -> NDArray:
+    """Move a start, in place, well inside the constraint."""
+    noise = objective.split(x)[1]
+    noise[...] = lifted(noise, 0.1)
+    return x
 
 
 def _parts(objective: Discrepancy, x: NDArray) -> tuple[NDArray, NDArray]:
@@ -82,7 +90,9 @@ def _constrained(objective: Discrepancy, x: NDArray, solver: Solver, tolerance: 
     for _ in range(solver.rounds):
         loadings, noise = _parts(objective, x)
         x = join(blas.orthogonal(loadings), noise)
-        x, more, converged = solver.descend(objective, x, tolerance / 20, solver.steps_per_round)
+        # Slow progress means a long flat valley, along which the forecast sees too little.
+        strict = tolerance / (20 + 2 * min(steps, 200))
+        x, more, converged = solver.descend(objective, x, strict, 2 * solver.steps_per_round)
         steps += more
         noise = objective.split(x)[1]
         force = objective.force(noise)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.kernels import kernels
 
 Operator = Callable[[NDArray], NDArray]
-_MEMORY = 12
+_MEMORY = 20
 
 
 class Objective(Protocol):
@@ -72,6 +72,7 @@ def quasi_newton(
     here = _Point(x, *objective.evaluate(x), 1.0)
     precondition = objective.preconditioner(x)
     history: list[tuple[NDArray, NDArray, float]] = []
+    last_forecast = inf
     for step in range(max_steps):
         direction, weights = -here.gradient, []
         for moved, turned, curvature in reversed(history):
@@ -84,6 +85,10 @@ def quasi_newton(
         forecast = -0.5 * dot(here.gradient, direction).real * (1 + (step / 4) ** 2)
         if forecast <= tolerance + relative * here.value:
             return Descent(here.x, step, True)
+        # While each step takes off most of what is left, the last needs no evaluation.
+        rate, last_forecast = max(forecast / last_forecast, 0.1), forecast
+        if step > 0 and rate < 0.3 and forecast * rate < tolerance:
+            return Descent(here.x + direction, step + 1, True)
         there = _search(objective, here, direction)
         if there is None:
             return Descent(here.x, step + 1, False)

@@ -17,7 +17,7 @@ from lofarfa.factor.result import FactorFit
 
 UNIDENTIFIED = "too few baselines"
 _SHORTFALL = 0.15  # of the log-likelihood from its maximum, as forecast
-_ASSUMED_SAMPLES = 1e7  # for the stopping rule alone, when the number is not given
+_ASSUMED_SAMPLES = 3e6  # for the stopping rule alone, when the number is not given
 
 
 @dataclass(frozen=True)
