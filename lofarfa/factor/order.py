@@ -13,7 +13,8 @@ from lofarfa.factor.maximise import Estimate, Solver, maximise
 
 ORDERS = ("bright", "lrt", "mdl")
 _CONTRAST = 6.8  # per antenna, in units of the residual's variance; noise gives 4, a confused sky up to 6.5
-_SHARE = 0.15  # of the sky's energy on the unmasked baselines; patches of the Galaxy give up to 0.13
+_SHARE = 0.14  # of the sky's energy on the unmasked baselines; patches of the Galaxy give up to 0.12
+_AMPLE_SHARE = 0.24  # enough without that contrast, which the few baselines of a compact array cannot give
 _IF_EVEN = 0.75  # lowers the bar for a factor with the even amplitudes of a point source
 _AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking ones with it
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
@@ -44,12 +45,20 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
         judge = _Judge(energy, p - m, left, variance, real, misses > 0)
         ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
         score = judge.score(ratio)
+        doubtful = _IF_EVEN < score < 3 and not few and entries < p * (p - 1)
+        compactness = _compactness(fit, candidate.column) if doubtful else 1.0
+        score *= compactness
         bright = score > 1 or (score > _IF_EVEN and not few and _is_even(candidate.column))
         hidden = candidate.lopsidedness > 1.5 and (misses < 1 or ratio > 0.97 * last_ratio)
         if not (bright or hidden or (few and misses < 4)):
             break
         refined = fit.add(candidate)
-        if bright or fit.exact or judge.score(refined) > 1 or (few and judge.leaves_only_noise(refined)):
+        if (
+            bright
+            or fit.exact
+            or compactness * judge.score(refined) > 1
+            or (few and judge.leaves_only_noise(refined))
+        ):
             best, misses = fit.copy(), 0
         else:
             misses += 1
@@ -70,8 +79,8 @@ class _Judge(NamedTuple):
     def score(self, ratio: float) -> float:
         """Above 1 for a bright factor. The bar is lower where the residual is sample noise, not sky."""
         noise = min(self.variance * self.left * ratio / self.energy, 1)
-        contrast = noise * self._noise_edge() + (1 - noise) * max(_CONTRAST, self._noise_edge())
-        bar = contrast * self.size / self.left
+        of_noise, of_sky = self._noise_edge() * self.size / self.left, _CONTRAST * self.size / self.left
+        bar = of_noise + (1 - noise) * max(min(of_sky, -log(1 - _AMPLE_SHARE)) - of_noise, 0)
         if self.size < _FEW_ANTENNAS:  # the residual's variance is itself uncertain
             bar += (12 if self.real else 6) / self.left
         bar = max(bar, -log(1 - _SHARE) * (1 - noise))
@@ -86,6 +95,22 @@ class _Judge(NamedTuple):
     def _noise_edge(self) -> float:
         """A contrast that noise all but never reaches: far out in the Tracy–Widom tail."""
         return (2 + (4.5 if self.real else 2.7) * self.size ** (-2 / 3)) ** 2
+
+
+def _compactness(fit: LowRank, column: NDArray) -> float:
+    """1 for a factor that is as strong on long baselines as on short ones; less for diffuse emission.
+
+    The mask shows which baselines are long: those whose antennas share the fewest masked neighbours.
+    """
+    masked = (1 - fit.weight).astype(np.float32)
+    masked /= np.sqrt(len(masked) - fit.partners, dtype=np.float32)
+    overlap, fitted = masked.T.dot(masked), fit.weight > 0
+    values = overlap[fitted]
+    far = fitted & (overlap <= np.partition(values, len(values) // 2)[len(values) // 2])
+    share = power(column)
+    strength = np.vdot(column, (far * fit.residual).dot(column)).real / share.dot(far.dot(share))
+    of_a_point = 0.75 + 0.25 * len(values) / fitted.size  # a first estimate favours the short ones a little
+    return float(min(max(strength, 0) / (0.82 * of_a_point), 1) ** 4)
 
 
 def _is_even(column: NDArray) -> bool:
