@@ -96,7 +96,7 @@ def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[s
         )
     if integration_s % 1:
         raise InputError("station files have slots of whole seconds: change --integration")
-    setup = f"{array.name}_{array.antenna_set}_mode{mode}_int{integration_s:.0f}"
+    setup = f"{array.name}_{array.antenna_set}{'_tiles' * (mode >= 5)}_mode{mode}_int{integration_s:.0f}"
     if settings.format == "xst":
         stamp = f"{frames.to_datetime(start_s):%Y%m%d_%H%M%S}"
         return {

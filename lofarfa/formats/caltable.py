@@ -12,12 +12,13 @@ from lofarfa.errors import InputError
 from lofarfa.sky.stations import N_SUBBANDS
 
 _MAX_BYTES = 2**23
+_MOST_CORRECTION = 1e9
 _PREFIX = "CalTableHeader."
 
 
 @dataclass(frozen=True, eq=False)
 class CalTable:
-    """`corrections` (subband, rcu) are c = 1/g. `header` has keys such as "Observation.Station"."""
+    """`corrections` (subband, rcu) are c = 1/g, or 0 if unusable. A `header` key is "Observation.Station"."""
 
     corrections: NDArray[np.complex128]
     header: dict[str, str]
@@ -51,7 +52,12 @@ def _read(path: Path, _modified: int, _size: int) -> CalTable:
             f"{path.name}: a CalTable of the wrong size: {len(content)} bytes of data are not "
             f"{N_SUBBANDS} subbands of 96 or 192 RCUs; copy it again, in binary mode"
         )
-    return CalTable(np.frombuffer(content, "<c16", N_SUBBANDS * n_rcus).reshape(N_SUBBANDS, n_rcus), header)
+    corrections = np.frombuffer(content, "<c16", N_SUBBANDS * n_rcus).reshape(N_SUBBANDS, n_rcus)
+    size = np.maximum(np.abs(corrections.real), np.abs(corrections.imag))
+    plausible = (size > 1 / _MOST_CORRECTION) & (size < _MOST_CORRECTION)
+    if plausible.sum() <= 0.5 * (size > 0).sum():
+        raise InputError(f"{path.name} holds no plausible corrections: it is damaged, or is no CalTable")
+    return CalTable(corrections if plausible.all() else np.where(plausible, corrections, 0), header)
 
 
 def write_caltable(path: Path, table: CalTable) -> None:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from lofarfa.errors import InputError
+from lofarfa.formats.lofar2 import is_lofar2, open_hdf5, open_lofar2
 from lofarfa.formats.manifest import read_manifest
 from lofarfa.formats.ms.reader import open_ms
 from lofarfa.formats.ms.tables import is_ms
 from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.uv import is_uvfits, is_uvh5, open_uv
 from lofarfa.formats.xst import is_station_file, open_station_file
 from lofarfa.formats.yaml_file import is_yaml
 from lofarfa.settings.common import InputSettings
@@ -16,13 +18,30 @@ from lofarfa.settings.common import InputSettings
 Input = tuple[Path, InputSettings]
 
 
+def _kind(path: Path) -> str | None:
+    """Which reader a file is for. HDF5 and FITS hold many things, so those are known by their content."""
+    if is_ms(path):
+        return "ms"
+    if not path.is_file():
+        return None
+    if path.suffix.lower() == ".uvh5" or is_uvfits(path):
+        return "uv"
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        try:
+            with open_hdf5(path) as file:
+                return "lofar2" if is_lofar2(file) else "uv" if is_uvh5(file) else None
+        except InputError:  # its reader will report the damage
+            return "lofar2" if "xst" in path.name.lower() else None
+    return "station" if is_station_file(path) else None
+
+
 def data_in(folder: Path) -> list[Path]:
-    """The MSs and station files in a folder and its subfolders, but not results or hidden files."""
+    """The visibilities in a folder and its subfolders, but not results or hidden files."""
     found = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if is_ms(path) or (path.is_file() and is_station_file(path)):
+        if _kind(path):
             found.append(path)
         elif path.is_dir() and not path.is_symlink() and not (path / "run.yaml").exists():
             found += data_in(path)
@@ -41,7 +60,8 @@ def find_inputs(paths: Iterable[Path], settings: InputSettings) -> list[Input]:
         files = data_in(path) if path.is_dir() and not is_ms(path) else [path]
         if not files:
             raise InputError(
-                f"{path} holds no Measurement Sets and no station files (*_xst*.dat, *_acc*.dat)"
+                f"{path} holds no Measurement Set, station file (*_xst*.dat, *_acc*.dat), "
+                "LOFAR2 XST, UVFITS or uvh5 file: check the folder"
             )
         for file in files:
             inputs.setdefault(file.resolve(), (file.absolute(), own))
@@ -51,14 +71,20 @@ def find_inputs(paths: Iterable[Path], settings: InputSettings) -> list[Input]:
 
 
 def open_input(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Stretch]:
-    """Describe one MS or station file, without reading its visibilities."""
-    if is_ms(path):
-        stretches = open_ms(path, settings)
+    """Describe one input file, without reading its visibilities."""
+    kind = _kind(path)
+    if kind in ("ms", "uv"):
+        if settings.positions:
+            raise InputError(f"{path.name} holds its own antenna positions: drop --positions")
+        stretches = open_ms(path, settings) if kind == "ms" else open_uv(path)
+    elif kind == "lofar2":
+        stretches = open_lofar2(path, settings)
     elif path.suffix.lower() == ".dat" and not path.name.lower().startswith("caltable"):
         stretches = open_station_file(path, settings, growing=growing)
+    elif {".gz", ".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes}:
+        raise InputError(f"{path.name} is an archive: unpack it")
     else:
-        packed = {".gz", ".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes}
         raise InputError(
-            f"{path.name} is " + ("an archive: unpack it" if packed else "no MS, XST or ACC file")
+            f"{path.name} is damaged or holds no visibilities: give an MS, XST, ACC, UVFITS or uvh5 file"
         )
     return [replace(s, caltable=settings.caltable, conjugate=settings.conjugate) for s in stretches]

@@ -1,49 +1,210 @@
-"""A user's table of antenna positions."""
+"""A user's table of antenna positions: ITRF, geodetic, or east, north and up from a site."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
+import erfa
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.sky.array import AntennaArray
+from lofarfa.formats.text_table import Row, number, read_text, splittings
+from lofarfa.sky import frames
+from lofarfa.sky.array import MAX_ANTENNAS, AntennaArray
 
-_NAMES = (("east", "north", "up"), ("e", "n", "u"), ("x", "y", "z"))
-_MAX_BYTES = 2**22
+_WHAT = "a table of positions"
 _GEOCENTRIC_M = 6e6
+_UP = "up|u|z|height|h|altitude|alt|elevation|elev"
+#: The names of each frame's three columns. A table that has several is read in the first of these.
+_FRAMES = {
+    "itrf": tuple(f"(itrf|etrs|ecef){axis}|{axis}(itrf|etrs|ecef)" for axis in "xyz"),
+    "local": ("east|e", "north|n", _UP),
+    "xyz": ("x", "y", "z"),
+    "geodetic": ("longitude|long|lon|lng", "latitude|lat", _UP),
+}
+_METRES = {"": 1, "m": 1, "metre": 1, "meter": 1, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft": 0.3048}
+_DEGREES = {"": 1, "deg": 1, "degree": 1, "°": 1, "rad": 180 / np.pi}
+_LABEL = "name|antenna(name|id)?|ant|id|label"
 
 
-def read_positions(path: Path) -> NDArray[np.float64]:
-    """(antenna, 3) east, north and up in metres, from .npy, or from a text, CSV or ECSV table."""
-    if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is missing, or too large for a table of positions; check --positions")
-    try:
-        values = np.lib.format.open_memmap(path, mode="r") if path.suffix == ".npy" else _columns(path)
-        return as_enu(np.asarray(values).astype(float, casting="same_kind"))
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(
-            f"{path.name} is not a table of positions; give a row of east, north and up in metres per antenna"
-        ) from error
+@dataclass(frozen=True, eq=False)
+class PositionTable:
+    """(antenna, 3) `xyz_m` are ITRF if `is_geocentric`, else east, north and up. `site` may be empty."""
+
+    xyz_m: NDArray[np.float64]
+    names: tuple[str, ...] = ()
+    site: str = ""
+
+    @property
+    def is_geocentric(self) -> bool:
+        return _is_geocentric(self.xyz_m)
+
+    def itrf_m(self, site: str | None) -> NDArray[np.float64]:
+        if self.is_geocentric:
+            return self.xyz_m
+        if not (site := site or self.site):
+            raise InputError("positions east, north and up need their origin: give --site, as 52.91N,6.87E")
+        longitude, latitude, height = parse_site(site)
+        axes = frames.tangent_axes(frames.direction(longitude, latitude))
+        return _geocentric(np.array([longitude, latitude, height])) + self.xyz_m @ axes
+
+
+def parse_site(text: str) -> tuple[float, float, float]:
+    """Longitude, latitude and height of "52.91N,6.87E,50". The letters leave no doubt of order or sign."""
+    angle = r"(\d+(?:\.\d*)?) ?°? ?([NSEW])[,; ]*"
+    found = re.fullmatch(rf"{angle}{angle}(?:(-?\d{{1,4}}(?:\.\d*)?) ?M?)?", text.strip().upper())
+    if found:
+        said = {found[2]: float(found[1]), found[4]: float(found[3])}
+        latitude = said.get("N", -said.get("S", np.nan))
+        longitude = said.get("E", -said.get("W", np.nan))
+        if abs(latitude) <= 90 and abs(longitude) <= 360:
+            return longitude, latitude, float(found[5] or 0)
+    raise InputError(f"{text!r} is not a site: give degrees with letters, and any height, as 52.91N,6.87E,50")
+
+
+def _geocentric(geodetic: NDArray) -> NDArray[np.float64]:
+    return erfa.gd2gc(erfa.WGS84, *np.radians(geodetic.T[:2]), geodetic.T[2])
+
+
+def _is_geocentric(xyz_m: NDArray) -> bool:
+    """A map's northing is as large as the Earth's radius too, but comes with a small height."""
+    return bool(np.linalg.norm(xyz_m, axis=1).min() > _GEOCENTRIC_M and np.abs(xyz_m[:, 2]).min() > 1e4)
+
+
+def _three_columns(values: NDArray) -> NDArray[np.float64]:
+    if values.ndim != 2 or values.shape[1] not in (2, 3) or not len(values) or not np.isfinite(values).all():
+        raise InputError(f"positions of shape {values.shape} are not finite rows of east, north and up")
+    return np.pad(values, ((0, 0), (0, 3 - values.shape[1])))
 
 
 def as_enu(positions_m: NDArray) -> NDArray[np.float64]:
     """Positions on a plane get a height of zero, and geocentric (ITRF) ones become local."""
-    if positions_m.ndim != 2 or positions_m.shape[1] not in (2, 3) or not np.isfinite(positions_m).all():
-        raise InputError(f"positions of shape {positions_m.shape} are not finite rows of east, north and up")
-    positions_m = np.pad(positions_m, ((0, 0), (0, 3 - positions_m.shape[1])))
-    if np.linalg.norm(positions_m, axis=1).min() > _GEOCENTRIC_M and np.abs(positions_m[:, 2]).min() > 1e4:
+    positions_m = _three_columns(positions_m)
+    if _is_geocentric(positions_m):
         return AntennaArray("the table", ("",) * len(positions_m), positions_m).enu_m
     return positions_m
 
 
-def _columns(path: Path) -> NDArray:
-    """The columns named as coordinates, or else all that hold numbers."""
-    from astropy.io import ascii as text_tables
+def read_positions(path: Path) -> NDArray[np.float64]:
+    """(antenna, 3) east, north and up in metres, for uses that need no place on the Earth."""
+    return as_enu(read_position_table(path).xyz_m)
 
-    table = text_tables.read(path, encoding="utf-8-sig", fast_reader=False)
-    numeric = {c.name.lower().removesuffix("_m"): c for c in table.itercols() if c.dtype.kind in "iuf"}
-    names = next((names for names in _NAMES if set(names[:2]) <= set(numeric)), tuple(numeric))
-    columns = [numeric[name] for name in names if name in numeric]
-    return np.transpose(
-        [np.ma.filled(c.astype(float), np.nan) * (c.unit.to("m") if c.unit else 1) for c in columns]
-    )
+
+def read_position_table(path: Path) -> PositionTable:
+    """From .npy, or from text, CSV or ECSV. Rows are in the order of the inputs."""
+    names: list[str]
+    is_binary = path.suffix.lower() == ".npy"
+    text = "" if is_binary else read_text(path, _WHAT)
+    try:
+        if is_binary:
+            values = np.lib.format.open_memmap(path, mode="r")[: MAX_ANTENNAS + 1]
+            frame, values, names = "xyz", np.asarray(values).astype(float, casting="same_kind"), []
+        else:
+            frame, values, names = _parse(_ecsv_as_csv(text) if text.startswith("# %ECSV") else text)
+        xyz_m = _checked(frame, _three_columns(values))
+    except (ValueError, TypeError, IndexError, OSError) as error:
+        raise InputError(f"{path.name} is not {_WHAT}: {' '.join(str(error).split())[:300]}") from None
+    site = re.search(r"^[# -]*(?:meta: )?[{\"]?site *[:=] *'?([^\n}'\"]*[^\n}'\",;\t ])", text, re.I | re.M)
+    is_named = len(set(names)) == len(xyz_m) and all(names)
+    return PositionTable(xyz_m, tuple(names) if is_named else (), site[1] if site else "")
+
+
+def _checked(frame: str, values: NDArray) -> NDArray[np.float64]:
+    if len(values) > MAX_ANTENNAS:
+        raise ValueError(f"lofarfa takes at most {MAX_ANTENNAS} antennas")
+    if len(np.unique(values, axis=0)) < len(values):
+        raise ValueError("two rows have the same position; give one row per antenna, with all its decimals")
+    if frame == "geodetic":
+        if (np.abs(values[:, :2]) > [360, 90]).any():
+            raise ValueError("longitude and latitude must be in degrees")
+        return _geocentric(values)
+    if not _is_geocentric(values):
+        extent = np.ptp(values, axis=0)
+        if frame == "itrf" or np.abs(values).max() > 1e5:
+            raise ValueError("these are neither ITRF metres nor metres from a site nearby")
+        if frame == "xyz" and extent[2] > 0.2 * extent[:2].max():
+            raise ValueError("x, y and z are neither ITRF nor level; if local, name them east, north and up")
+    return values
+
+
+def _ecsv_as_csv(text: str) -> str:
+    """The same table with each unit in its column's name."""
+    from astropy.table import Table
+
+    table = Table.read(text.splitlines(), format="ascii.ecsv")
+    header = [f"{column.name}({column.unit or ''})" for column in table.itercols()]
+    return "\n".join("\t".join(map(str, row)) for row in [header, *table.iterrows()])
+
+
+def _find(header: list[str], names: str, units: dict[str, float]) -> tuple[int, float] | None:
+    """The column that has one of the names, and the scale of the unit that follows it."""
+    for column, cell in enumerate(header):
+        words = re.findall(r"[^\W_]+|°", cell.lower())
+        for split in range(len(words), 0, -1):
+            if re.fullmatch(names, "".join(words[:split])):
+                unit = "".join(words[split:]).removeprefix("in").removesuffix("s")
+                if unit in units:
+                    return column, units[unit]
+    return None
+
+
+def _columns(header: list[str]) -> tuple[str, list[tuple[int, float]]] | None:
+    for frame, names in _FRAMES.items():
+        angles = _DEGREES if frame == "geodetic" else _METRES
+        found = [_find(header, *pair) for pair in zip(names, (angles, angles, _METRES), strict=True)]
+        if found[0] and found[1]:
+            if not found[2] and any(re.match(rf"({names[2]})[\W_]", cell.lower()) for cell in header):
+                raise ValueError("the heights are in an unknown unit; use metres")
+            return frame, [column for column in found if column]
+    return None
+
+
+def _values(rows: list[Row], columns: list[tuple[int, float]], separator: str) -> NDArray[np.float64]:
+    values = []
+    for line, cells in rows:
+        texts = [cells[column] if column < len(cells) else "" for column, _ in columns]
+        values.append([number(text, separator) for text in texts])
+        if None in values[-1]:
+            bad = texts[values[-1].index(None)]
+            raise ValueError(f"line {line} has {bad[:30]!r} for a coordinate; write a plain number there")
+    return np.array(values, float).reshape(-1, len(columns)) * [scale for _, scale in columns]
+
+
+def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
+    """The frame, coordinates and names, under the first row that names coordinates."""
+    for separator, rows in splittings(text):
+        for index, (_, header) in enumerate(rows[:100]):
+            header = header[1:] if header[0] == "#" and separator == " " else header
+            if not (found := _columns(header)):
+                continue
+            body = [row for row in rows[index + 1 :] if not row[1][0].startswith("#") and row[1] != header]
+            if not body or len(body[0][1]) < len(found[1]) or any(body[0][1][len(header) :]):
+                continue  # a title that mentions coordinates, or the wrong separator
+            while len(body) > 1 and not any(body[-1][1][1:]) and not re.search(r"\d$", body[-1][1][0]):
+                body.pop()  # a note under the table
+            if ragged := [line for line, cells in body if any(cells[len(header) :])]:
+                raise ValueError(
+                    f"line {ragged[0]} has more cells than the header; quote text with separators"
+                )
+            if order := _find(header, "input", {"": 1}):
+                body = [body[k] for k in np.argsort(_values(body, [order], separator)[:, 0], kind="stable")]
+            label = _find(header, _LABEL, {"": 1})
+            names = ["".join(cells[label[0] : label[0] + 1]) for _, cells in body] if label else []
+            return found[0], _values(body, found[1], separator), names
+    return _parse_bare(text)
+
+
+def _parse_bare(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
+    """With no header, each row is two or three numbers, perhaps after a name."""
+    for separator, rows in splittings(text):
+        cells = [row for _, row in rows if not row[0].startswith("#")]
+        first = int(bool(cells) and all(number(row[0], separator) is None for row in cells))
+        values = [[number(cell, separator) for cell in row[first:]] for row in cells]
+        if {len(row) for row in values} in ({2}, {3}) and not any(None in row for row in values):
+            xyz = np.array(values, float)
+            is_numbered = not first and len(xyz) > 2 and (np.diff(xyz[:, 0]) == 1).all()
+            if is_numbered or np.ptp(xyz[:, :2], axis=0).max() < 0.1:  # the latter may be degrees
+                break
+            return "xyz", xyz, [row[0] for row in cells] if first else []
+    raise ValueError("head its columns x,y,z (ITRF), or east,north,up, or longitude,latitude,height")

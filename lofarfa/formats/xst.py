@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.station_setup import Setup, find_setup
+from lofarfa.formats.station_setup import Setup, find_setup, is_sweep
 from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
@@ -18,18 +18,23 @@ from lofarfa.sky.block import Block, feeds
 DTYPE = np.dtype("<c16")
 
 
+def stored_rcus(array: AntennaArray) -> int:
+    """The side of a stored matrix. PL611 has only 48 tiles for its 192 RCUs."""
+    return 192 if (array.name, array.antenna_set) == ("PL611", "HBA") else 2 * len(array)
+
+
 def rcu_index(array: AntennaArray, polarisations: tuple[str, ...]) -> NDArray[np.intp]:
     """(polarisation, antenna, antenna) where each element is in a flattened [rcu, rcu] matrix."""
     assert array.rcus is not None
     row, column = array.rcus.T[feeds(polarisations).T]
-    return row[:, :, None] * array.rcus.size + column[:, None, :]
+    return row[:, :, None] * stored_rcus(array) + column[:, None, :]
 
 
 def write_station_file(path: Path, blocks: Iterable[Block]) -> None:
     """Write the times of blocks that have one channel and all four products. What is missing becomes zero."""
     with path.open("wb") as file:
         for block in blocks:
-            stored = np.zeros((len(block.times_s), 4 * len(block.array) ** 2), DTYPE)
+            stored = np.zeros((len(block.times_s), stored_rcus(block.array) ** 2), DTYPE)
             stored[:, rcu_index(block.array, block.polarisations)] = np.nan_to_num(block.covariance[:, 0])
             file.write(stored.data)
 
@@ -40,7 +45,7 @@ class StationStretch(Stretch):
 
     @property
     def n_rcus(self) -> int:
-        return 2 * len(self.array)
+        return stored_rcus(self.array)
 
     def read_stored(self) -> NDArray:
         """(time, rcu, rcu), as the station wrote them."""
@@ -53,30 +58,44 @@ class StationStretch(Stretch):
         return stored.reshape(len(self), self.n_rcus, self.n_rcus)
 
     def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        covariance = (
-            self.read_stored().reshape(len(self), 1, -1).take(rcu_index(self.array, polarisations), axis=-1)
-        )
-        # No correlator gives exactly zero or these magnitudes: such values were never filled in, or are garbled.
-        size = np.abs(covariance.real) + np.abs(covariance.imag)
-        bad = ~((size > 1e-30) & (size < 1e30))
-        covariance[bad] = np.nan
-        return covariance, np.full((len(self), 1, 1, 1, 1), self.integration_s), ~bad.all(axis=(2, 3, 4))
+        stored = self.read_stored()
+        stored[~_is_mirrored(stored)] = np.nan
+        return pick_products(stored, rcu_index(self.array, polarisations), self.integration_s)
+
+
+def pick_products(stored: NDArray, index: NDArray, integration_s: float) -> tuple[NDArray, NDArray, NDArray]:
+    """What `Stretch._read` gives, from (time, input, input) matrices and a flat index into one."""
+    covariance = stored.reshape(len(stored), 1, -1).take(index, axis=-1)
+    # No correlator gives exactly zero or these magnitudes: they were never filled in, or are garbled.
+    size = np.maximum(np.abs(covariance.real), np.abs(covariance.imag))
+    bad = ~((size > 1e-30) & (size < 1e30))
+    covariance[bad] = np.nan
+    return covariance, np.full((len(stored), 1, 1, 1, 1), integration_s), ~bad.all(axis=(2, 3, 4))
 
 
 def is_station_file(path: Path) -> bool:
     name = path.name.lower()
-    return name.endswith(".dat") and ("xst" in name or "_acc" in name)
+    return name.endswith(".dat") and ("xst" in name or is_sweep(path)) and not name.startswith("caltable")
+
+
+def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
+    """Where (time, rcu, rcu) values are the conjugates of those across the diagonal, as they must be."""
+    mirror = stored.conj().swapaxes(-1, -2)
+    if (equal := stored == mirror).all():  # a station writes them exactly; other programs round
+        return equal
+    with np.errstate(all="ignore"):
+        scale = np.sqrt(np.abs(np.diagonal(stored, axis1=-2, axis2=-1)))
+        size = np.fmax(np.minimum(np.abs(stored), np.abs(mirror)), 0.01 * scale[..., None] * scale[:, None])
+        return np.abs(stored - mirror) <= 1e-4 * size
 
 
 def _refuse_wrong_station(stretch: StationStretch) -> None:
     """A file cut into matrices of the wrong size is not Hermitian, which its size alone cannot show."""
-    with np.errstate(all="ignore"):
-        for slot in sorted({0, len(stretch) // 2, len(stretch) - 1}):
-            matrix = stretch.cut(slot, slot + 1).read_stored()[0]
-            filled = (matrix != 0) | (matrix.T != 0)
-            mirrored = np.abs(matrix - matrix.conj().T) <= 1e-4 * np.abs(matrix)
-            if (mirrored & filled).sum() > 0.9 * filled.sum():
-                return
+    for slot in np.unique(np.linspace(0, len(stretch) - 1, 9).astype(int)):
+        stored = stretch.cut(slot, slot + 1).read_stored()
+        filled = (stored != 0) | (stored.swapaxes(1, 2) != 0)
+        if (_is_mirrored(stored) & filled).sum() > 0.9 * filled.sum():
+            return
     raise InputError(
         f"{stretch.path.name} does not hold covariances of the {stretch.n_rcus} RCUs of station "
         f"{stretch.array.name}: it is empty or damaged, or --station is wrong"
@@ -84,13 +103,15 @@ def _refuse_wrong_station(stretch: StationStretch) -> None:
 
 
 def _whole_file(path: Path, setup: Setup, growing: bool) -> StationStretch:
-    n_rcus, size = 2 * len(setup.array), path.stat().st_size
+    n_rcus, size = stored_rcus(setup.array), path.stat().st_size
     n_slots, extra = divmod(size, n_rcus**2 * DTYPE.itemsize)
     if (extra or not n_slots) and not growing:
         other = 288 - n_rcus
         fits_other = size and n_rcus in (96, 192) and size % (other**2 * DTYPE.itemsize) == 0
         cause = (
-            f"wrong station? It would fit one with {other} RCUs" if fits_other else "the file is truncated"
+            f"it fits a station with {other} RCUs, so check --station"
+            if fits_other
+            else "the file is truncated, so copy it again"
         )
         raise InputError(
             f"{path.name}: {size} bytes are not whole slots of {setup.array.name}'s {n_rcus} RCUs: {cause}"
@@ -118,11 +139,10 @@ def open_station_file(path: Path, settings: InputSettings, *, growing: bool = Fa
     If `growing`, the station is still writing, and a slot that is not yet whole is left for later.
     """
     setup = find_setup(path, settings)
-    is_sweep = "_acc" in path.name.lower()
-    if not is_sweep and setup.subband is None:
+    if not is_sweep(path) and setup.subband is None:
         raise InputError(f"{path.name} does not say which subband it holds: give --subband")
     whole = _whole_file(path, setup, growing)
-    if not is_sweep:
+    if not is_sweep(path):
         return [whole] if len(whole) else []
     if len(whole) != stations.N_SUBBANDS:
         if growing:
@@ -131,9 +151,7 @@ def open_station_file(path: Path, settings: InputSettings, *, growing: bool = Fa
             f"{path.name} holds {len(whole)} of a sweep's {stations.N_SUBBANDS} subbands for "
             f"{setup.array.name}: it is truncated, or --station is wrong"
         )
-    # The name gives the end of the sweep. Subband 0 of the low band has no frequency to work at.
-    sweep_s = 0 if settings.start else stations.N_SUBBANDS * setup.integration_s
-    whole = replace(whole, times_s=whole.times_s - sweep_s)
+    # Subband 0 of the low band has no frequency to work at.
     return [
         replace(whole.cut(number, number + 1), frequencies_hz=np.array([frequency]))
         for number in range(stations.N_SUBBANDS)

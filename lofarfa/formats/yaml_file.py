@@ -1,5 +1,6 @@
 """YAML, as recipes, manifests and run.yaml use it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,27 @@ from lofarfa.errors import InputError
 from lofarfa.settings.base import setting_name
 
 _MAX_BYTES = 2**25
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves as text what YAML 1.1 would change: 0501 (octal), 20201111_130707, 13:07:07 and dates."""
+
+    def construct_number(self, node: Any) -> Any:
+        if node.tag.endswith("float") and not re.search("[_:]", node.value):
+            return self.construct_yaml_float(node)
+        return int(node.value) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", node.value) else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value.lower() in seen:
+                raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
+            seen.add(key.value.lower())
+        return super().construct_mapping(node, deep)
+
+
+for _kind in ("int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_number)
 
 
 def is_yaml(path: Path) -> bool:
@@ -22,8 +44,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path.name} is larger than {_MAX_BYTES // 2**20} MB: it is no recipe or manifest")
     try:
-        content = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        content = yaml.load(path.read_bytes(), _Loader)
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path.name} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
     return mapping(content, path.name)
 

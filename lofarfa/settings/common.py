@@ -30,6 +30,13 @@ class StationSettings(Settings):
     antenna_set: str | None = option(
         None, "LBA_INNER, LBA_OUTER, LBA_SPARSE_EVEN, LBA_SPARSE_ODD or HBA", "NAME"
     )
+    dipoles: str | None = option(
+        None,
+        "what was on in HBA tiles: 'tiles' for all, 'generic', or each tile's dipole, as 0,5,3,...",
+        "WHICH",
+    )
+    positions: Path | None = option(None, "an AntennaField.conf, or a table of antenna positions", "FILE")
+    site: str | None = option(None, "origin of east, north, up in --positions, as 52.91N,6.87E", "PLACE")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,21 +52,28 @@ def _database() -> Any:
     return LofarAntennaDatabase()
 
 
-def station_name(text: str) -> str:
-    """The proper name of a station given in any letter case, or by its number alone."""
-    known = sorted({field[:5] for field in _database().phase_centres})
+def _names() -> list[str]:
+    return sorted({field[:5] for field in _database().phase_centres})
+
+
+def known_station(text: str) -> str | None:
+    """The proper name of a station given in any letter case or by its number alone; None if there is none."""
     wanted = re.sub(r"(?<=\d)_?[LH]BA[01]?$", "", text.strip().upper())
-    for name in known:
-        if wanted in (name, name[2:]):
-            return name
-    close = difflib.get_close_matches(wanted, known, n=1)
+    return next((name for name in _names() if wanted == name or wanted.zfill(4) == "0" + name[2:]), None)
+
+
+def station_name(text: str) -> str:
+    """As `known_station`, but an unknown one is refused."""
+    if name := known_station(text):
+        return name
+    close = difflib.get_close_matches(text.strip().upper(), _names(), n=1)
     hint = f"did you mean {close[0]}?" if close else "names look like CS002 or SE607."
     raise InputError(f"unknown station {text!r}: {hint} For another array, give --positions")
 
 
 def antenna_set_name(text: str) -> str:
     """The proper name of an antenna set. A station correlates all its tiles in every HBA set."""
-    name = text.strip().upper().replace("-", "_")
+    name = re.sub("[- ]", "_", text.strip().upper())
     if name.startswith("HBA"):
         return "HBA"
     if (name := name if name.startswith("LBA") else f"LBA_{name}") not in ANTENNA_SETS:
@@ -75,15 +82,23 @@ def antenna_set_name(text: str) -> str:
 
 
 def shares_receivers(station: str) -> bool:
-    """Whether 96 low-band antennas share 96 RCUs, so that only half are in use at a time."""
-    return station[:2] in ("CS", "RS") or station == "PL611"
+    """Whether 96 low-band antennas share 96 RCUs, half at a time, as at the Dutch stations."""
+    return re.fullmatch(r"[CR]S\d{3}", station) is not None
 
 
 def field_to_array(station: str, antenna_set: str, field_itrf_m: NDArray) -> AntennaArray:
-    """Pick an antenna set's antennas, in the order of their RCUs, from all of a field's."""
-    slots = np.arange(len(field_itrf_m))
+    """Pick an antenna set's antennas, in the order of their RCUs, from all of a field's.
+
+    A field of 48 is taken to be the set itself. Where every antenna has its own receivers, all the
+    low-band sets are the whole field, which such a station calls LBA_INNER.
+    """
+    slots = numbers = np.arange(len(field_itrf_m))
     outer = np.zeros(len(slots), bool)
-    if antenna_set != "HBA" and shares_receivers(station) and len(slots) == 96:
+    if antenna_set.startswith("LBA") and not shares_receivers(station):
+        antenna_set = "LBA_INNER"
+    elif antenna_set.startswith("LBA"):
+        if len(slots) not in (48, 96):
+            raise InputError(f"{station} needs 96 positions, or the 48 of {antenna_set}, not {len(slots)}")
         slots = slots[:48]
         outer = {
             "LBA_INNER": slots < 0,
@@ -91,12 +106,10 @@ def field_to_array(station: str, antenna_set: str, field_itrf_m: NDArray) -> Ant
             "LBA_SPARSE_EVEN": slots % 2 == 1,
             "LBA_SPARSE_ODD": slots % 2 == 0,
         }[antenna_set]
-    elif antenna_set not in ("HBA", "LBA_INNER"):
-        raise InputError(f"{station} has no {antenna_set}: it uses all its antennas and calls that LBA_INNER")
-    numbers = slots + 48 * outer
+        numbers = slots + 48 * outer
     rcus = 2 * slots[:, None] + (np.arange(2) ^ outer[:, None])  # outer antennas have Y on the even input
     names = tuple(f"{station}{antenna_set[:3]}{number:03d}" for number in numbers)
-    return AntennaArray(station, names, field_itrf_m[numbers], antenna_set, rcus)
+    return AntennaArray(station, names, field_itrf_m[numbers % len(field_itrf_m)], antenna_set, rcus)
 
 
 @cache
@@ -104,6 +117,14 @@ def station_array(station: str, antenna_set: str) -> AntennaArray:
     """A station's array. Positions are ETRS, which is within a metre of ITRF and has the same shape."""
     station, antenna_set = station_name(station), antenna_set_name(antenna_set)
     return field_to_array(station, antenna_set, _database().antenna_etrs(station + antenna_set[:3]))
+
+
+def dipole_offsets_m(station: str, field: str) -> NDArray[np.float64] | None:
+    """(tile, 16, 3) from each tile's centre to its dipoles, if the field (HBA, HBA0 or HBA1) is known."""
+    if station + field not in _database().phase_centres:
+        return None
+    dipoles_m = _database().hba_dipole_etrs(station + field).reshape(-1, 16, 3)
+    return dipoles_m - dipoles_m.mean(axis=1, keepdims=True)
 
 
 def superterp_array(n_stations: int) -> AntennaArray:
@@ -118,9 +139,7 @@ def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
     """The array with its antenna set and RCUs, if its layout shows it to be (part of) a LOFAR station."""
     if array.rcus is not None:
         return array
-    try:
-        name = station_name(station or array.name)
-    except InputError:
+    if not (name := known_station(station or array.name)):
         return array
     for antenna_set in ANTENNA_SETS if shares_receivers(name) else ("LBA_INNER", "HBA"):
         known = station_array(name, antenna_set)
@@ -135,4 +154,6 @@ def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
 
 def n_rcus(array: AntennaArray) -> int:
     """How many receiver units the array's station has."""
-    return 96 if shares_receivers(array.name) else max(192, 2 * len(array))
+    if not known_station(array.name):
+        return 2 * len(array)
+    return 96 if shares_receivers(array.name) else 192

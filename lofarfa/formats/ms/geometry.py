@@ -72,32 +72,36 @@ def antenna_uvw_m(array: AntennaArray, time_s: Any, centre: NDArray) -> NDArray[
     return array.icrs_m(time_s) @ frames.tangent_axes(centre).swapaxes(-1, -2)
 
 
+def sample_rows(n_rows: int) -> NDArray[np.intp]:
+    """A few rows, in steps of the golden ratio, which do not fall in with the period of the baselines."""
+    return np.unique((np.arange(_SIGN_ROWS) * 0.6180339887 % 1 * n_rows).astype(int))
+
+
+def matching_sign(path: Path, stored_m: NDArray, expected_m: NDArray) -> int:
+    """The sign that makes (row, 3) expected UVW into the stored. Rows where either is zero do not count."""
+    usable = stored_m.any(axis=1) & expected_m.any(axis=1)
+    stored_m, expected_m = stored_m[usable], expected_m[usable]
+    lengths = np.linalg.norm(stored_m, axis=1)
+    for sign in (1, -1):
+        if (np.linalg.norm(stored_m - sign * expected_m, axis=1) < 0.05 * lengths).sum() > 0.7 * len(lengths):
+            return sign
+    raise InputError(
+        f"{path.name}: UVW does not follow from the antenna positions, times and phase centre with "
+        "either sign, so the sky cannot be placed: mend whichever is wrong (chgcentre recomputes UVW)"
+    )
+
+
 def uvw_sign(table: Any, fields: Fields, places: NDArray) -> int:
     """+1 if UVW is position 1 − position 2, and −1 if it is 2 − 1, which makes R the conjugate of DATA."""
-    # Steps of the golden ratio do not fall in with the period of the baselines.
-    rows = np.unique((np.arange(_SIGN_ROWS) * 0.6180339887 % 1 * table.nrows()).astype(int))
-    with table.selectrows(rows.tolist()) as sample:
+    with table.selectrows(sample_rows(table.nrows()).tolist()) as sample:
         stored, times_s, field, first, second = (
             sample.getcol(name) for name in ("UVW", "TIME", "FIELD_ID", "ANTENNA1", "ANTENNA2")
         )
     first, second = places[first], places[second]
-    usable = (first != second) & (first >= 0) & (second >= 0) & (np.abs(stored).sum(axis=1) > 0)
-    if usable.any():
-        known: dict[tuple[int, float], NDArray] = {}
-        for key in zip(field[usable], times_s[usable], strict=True):
-            if key not in known:
-                known[key] = antenna_uvw_m(fields.array, key[1], fields.direction(*key))
-        expected = np.array(
-            [
-                known[field[k], times_s[k]][first[k]] - known[field[k], times_s[k]][second[k]]
-                for k in np.flatnonzero(usable)
-            ]
-        )
-        lengths = np.linalg.norm(stored[usable], axis=1)
-        for sign in (1, -1):
-            if (np.linalg.norm(stored[usable] - sign * expected, axis=1) < 0.05 * lengths).mean() > 0.7:
-                return sign
-    raise InputError(
-        f"{fields.ms.name}: UVW does not follow from the antenna positions, times and phase centre with "
-        "either sign, so the sky cannot be placed: mend whichever is wrong (chgcentre recomputes UVW)"
-    )
+    expected = np.zeros_like(stored)
+    known: dict[tuple[int, float], NDArray] = {}
+    for row in np.flatnonzero((first >= 0) & (second >= 0)):
+        if (key := (field[row], times_s[row])) not in known:
+            known[key] = antenna_uvw_m(fields.array, key[1], fields.direction(*key))
+        expected[row] = known[key][first[row]] - known[key][second[row]]
+    return matching_sign(fields.ms, stored, expected)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
+from lofarfa.formats.ms.geometry import Fields, read_array, sample_rows, uvw_sign
 from lofarfa.formats.ms.index import group_times, scan
 from lofarfa.formats.ms.rows import MSStretch
 from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, open_table
@@ -15,8 +15,11 @@ from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
 
+_BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
+_EXPANDER = "DP3 (steps=[bdaexpander])"
 
-def ordered_polarisations(correlations: tuple[str, ...]) -> tuple[str, ...]:
+
+def ordered_polarisations(path: Path, correlations: tuple[str, ...]) -> tuple[str, ...]:
     """The stored products that a block can hold, in its order."""
     for order in (("XX", "YY", "XY", "YX"), ("RR", "LL", "RL", "LR"), ("I",)):
         if set(order[:2]) & set(correlations):
@@ -25,7 +28,14 @@ def ordered_polarisations(correlations: tuple[str, ...]) -> tuple[str, ...]:
                 for name in (order if set(order) <= set(correlations) else order[:2])
                 if name in correlations
             )
-    return ()
+    raise InputError(f"{path.name} has no parallel-hand correlations: it needs XX, YY, RR, LL or I")
+
+
+def refuse_overlaps(path: Path, times_s: NDArray, intervals_s: NDArray, cure: str) -> None:
+    """Integrations of several lengths that overlap in time come from baseline-dependent averaging."""
+    longest_s = intervals_s.max()
+    if len(times_s) > 1 and longest_s > 1.5 * intervals_s.min() and np.diff(times_s).max() < 0.9 * longest_s:
+        raise InputError(_BDA.format(path.name, cure))
 
 
 def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float, tuple[str, ...]]]:
@@ -52,9 +62,12 @@ def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float,
 def _data_column(table: Any, ms: Path, wanted: str | None) -> str:
     columns = table.colnames()
     column = wanted or ("CORRECTED_DATA" if _has_cells(table, "CORRECTED_DATA", 0) else "DATA")
-    if column not in columns:
+    column = column if column in columns else column.upper()
+    if column not in columns or table.coldatatype(column) not in ("complex", "dcomplex"):
         others = ", ".join(name for name in columns if name.endswith("DATA")) or "none"
-        raise InputError(f"{ms.name} has no column {column}: give --data-column (it has {others})")
+        raise InputError(
+            f"{ms.name} has no column {column} of visibilities: give --data-column (it has {others})"
+        )
     try:
         table.getcell(column, table.nrows() - 1)
     except RuntimeError as error:
@@ -79,30 +92,31 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
         if not table.nrows() or "UVW" not in table.colnames():
             raise InputError(f"{ms.name} holds no visibilities")
         if "BDA_FACTORS" in table.keywordnames():
-            raise InputError(
-                f"{ms.name} has baseline-dependent averaging, so no covariance per time: "
-                "expand it first with DP3 (steps=[bdaexpander])"
-            )
+            raise InputError(_BDA.format(ms.name, _EXPANDER))
         column = _data_column(table, ms, settings.data_column)
         in_jansky = np.ravel(table.getcolkeywords(column).get(UNIT_KEYWORD, "")).tolist() == ["Jy"]
         runs, used_antennas = scan(table)
+        if not (np.abs(runs.time_s - 5e9) < 4e9).all():
+            raise InputError(f"{ms.name}: TIME must be MJD in seconds: mend it with taql")
         array, places = read_array(ms, used_antennas)
         fields = Fields(ms, array)
         sign = uvw_sign(table, fields, places)
 
         stretches: list[Stretch] = []
         for description, frequencies_hz, width_hz, correlations in _windows(ms, np.unique(runs.description)):
-            if not (polarisations := ordered_polarisations(correlations)):
-                raise InputError(f"{ms.name} has no parallel-hand correlations (XX, YY, RR, LL or I)")
+            polarisations = ordered_polarisations(ms, correlations)
             in_window = runs.description == description
             whole_sky = sees_whole_sky(array, float(frequencies_hz.mean()))
             for field in [None] if whole_sky else np.unique(runs.field[in_window]).tolist():
                 chosen = np.flatnonzero(in_window if field is None else in_window & (runs.field == field))
                 row = int(runs.first_row[chosen[0]])
-                integration_s = float(table.getcell("INTERVAL", row))
-                if not (integration_s > 0 and (np.abs(runs.time_s[chosen] - 5e9) < 4e9).all()):
-                    raise InputError(f"{ms.name}: TIME must be MJD in seconds, and INTERVAL positive")
+                sampled = runs.first_row[chosen[sample_rows(len(chosen))]].tolist()
+                intervals_s = np.sort([table.getcell("INTERVAL", number) for number in sampled])
+                integration_s = float(intervals_s[len(sampled) // 2])
+                if not 0 < integration_s < np.inf:
+                    raise InputError(f"{ms.name}: INTERVAL must be positive: mend it with taql")
                 times_s, slot = group_times(runs.time_s[chosen], integration_s)
+                refuse_overlaps(ms, times_s, intervals_s, _EXPANDER)
                 by_slot = np.column_stack([slot, runs.first_row[chosen], runs.n_rows[chosen]])[
                     np.argsort(slot)
                 ]

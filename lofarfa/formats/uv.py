@@ -1,0 +1,253 @@
+"""UVFITS and uvh5. pyuvdata interprets the metadata; visibilities are then read a few rows at a time.
+
+pyuvdata's own partial reads parse every row's metadata again, which would make the time quadratic.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.formats.lofar2 import open_hdf5
+from lofarfa.formats.ms.geometry import antenna_uvw_m, matching_sign, sample_rows
+from lofarfa.formats.ms.index import group_times
+from lofarfa.formats.ms.reader import ordered_polarisations, refuse_overlaps
+from lofarfa.formats.stretch import Stretch
+from lofarfa.sky import frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.bandwidth import sees_whole_sky, split_window
+
+_PRODUCTS = {1: "I", -1: "RR", -2: "LL", -3: "RL", -4: "LR", -5: "XX", -6: "YY", -7: "XY", -8: "YX"}
+_ROW = np.dtype([("slot", "i4"), ("number", "i8"), ("first", "i2"), ("second", "i2"), ("w_m", "f8")])
+_MAX_UVFITS_BYTES = 2**33  # pyuvdata loads all of a UVFITS file to get at its metadata
+_CHUNK_VALUES = 2**19
+_JD_OF_MJD_ZERO = 2400000.5
+
+
+def is_uvh5(file: Any) -> bool:
+    return "Data/visdata" in file
+
+
+def is_uvfits(path: Path) -> bool:
+    if path.suffix.lower() != ".fits":
+        return path.suffix.lower() in (".uvfits", ".uvf")
+    with path.open("rb") as file:
+        return b"GROUPS  =                    T" in file.read(2880)
+
+
+def _uvfits_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray]:
+    from astropy.io import fits
+
+    with fits.open(path, memmap=True) as file:
+        stored = file[0].data.data
+        stored = stored.reshape(len(stored), -1, *stored.shape[-2:])[rows, channels].astype(np.float32)
+    return stored[..., 0] - 1j * stored[..., 1], stored[..., 2]  # pyuvdata's sign is not that of AIPS
+
+
+def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray]:
+    index = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+    with open_hdf5(path) as file:
+        # Older files have an axis of length one for the window.
+        data, flags, weights = (
+            stored[(index, 0, channels) if stored.ndim == 4 else (index, channels)]
+            for stored in (file[f"Data/{name}"] for name in ("visdata", "flags", "nsamples"))
+        )
+    return data["r"] + 1j * data["i"] if data.dtype.names else data, np.where(flags, 0, weights)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UVStretch(Stretch):
+    """Part of one spectral window. Fields mean what they do in `MSStretch`.
+
+    Attributes
+    ----------
+    rows : (row,) by rising slot: the number in the file, the places in `array`, and the w to undo
+    """
+
+    rows: NDArray
+    correlations: tuple[str, ...]
+    channels: range
+    uvw_sign: int
+    is_fits: bool
+
+    def cut(self, start: int, stop: int) -> Self:
+        part = super().cut(start, stop)
+        first, last = np.searchsorted(self.rows["slot"], [part.slots[0], part.slots[-1] + 1])
+        return replace(part, rows=self.rows[first:last])
+
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        n_channels, n_antennas = len(self.channels) // merged, len(self.array)
+        shape = (len(self), n_channels, len(polarisations), n_antennas, n_antennas)
+        covariance, weights = np.full(shape, np.nan, np.complex64), np.zeros(shape, np.float32)
+        filled, present = np.zeros((2, *shape[:2]))
+        products = [self.correlations.index(name) for name in polarisations]
+        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
+        wavenumbers = 2 * np.pi / frames.SPEED_OF_LIGHT * self.frequencies_hz.reshape(-1, merged).mean(axis=1)
+        samples = _uvfits_samples if self.is_fits else _uvh5_samples
+        in_file = self.rows[np.argsort(self.rows["number"])]
+        step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
+        for rows in np.split(in_file, range(step, len(in_file), step)):
+            data, weight = (
+                values[..., products].reshape(len(rows), n_channels, merged, -1)
+                for values in samples(
+                    self.path, rows["number"], slice(self.channels[0], self.channels[-1] + 1)
+                )
+            )
+            good = (weight > 0) & (weight < np.inf) & np.isfinite(data) & (data != 0)
+            weight = np.where(good, weight, 0)
+            totals = weight.sum(axis=2)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                values = (np.where(good, data, 0) * weight).sum(axis=2) / totals
+            values *= np.exp(1j * np.outer(rows["w_m"], wavenumbers))[..., None]
+            values = values.conj() if self.uvw_sign < 0 else values
+            time, first, second = rows["slot"] - self.slots[0], rows["first"], rows["second"]
+            covariance[time, :, :, second, first] = values[..., mirrored].conj()
+            covariance[time, :, :, first, second] = values
+            weights[time, :, :, second, first] = totals[..., mirrored]
+            weights[time, :, :, first, second] = totals
+            np.add.at(filled, time, good[..., 0].mean(axis=2))
+            np.add.at(present, time, good[..., 0].any(axis=2))
+        return covariance, weights, filled / present.clip(1)
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Keep Astropy from fetching its tables of the Earth's rotation and of observatories."""
+    from astropy.utils import data, iers
+
+    with (
+        data.conf.set_temp("allow_internet", False),
+        iers.conf.set_temp("auto_download", False),
+        iers.conf.set_temp("auto_max_age", None),
+        iers.conf.set_temp("iers_degraded_accuracy", "ignore"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
+
+
+def _metadata(path: Path, is_fits: bool) -> Any:
+    if is_fits and path.stat().st_size > _MAX_UVFITS_BYTES:
+        raise InputError(
+            f"{path.name} is larger than {_MAX_UVFITS_BYTES // 2**30} GB: split it, or convert it to an MS"
+        )
+    with _offline():
+        try:
+            from pyuvdata import UVData
+        except ImportError:
+            raise InputError(f"{path.name} needs pyuvdata: pip install 'lofarfa[uv]'") from None
+        try:
+            kind = "uvfits" if is_fits else "uvh5"
+            return UVData.from_file(
+                str(path), file_type=kind, read_data=False, run_check=False, fix_old_proj=False
+            )
+        except MemoryError:
+            raise
+        except Exception as error:  # pyuvdata passes on whatever a damaged file causes
+            reason = " ".join(str(error).split())[:200]
+            raise InputError(f"{path.name} is damaged, or pyuvdata cannot read it: {reason}") from None
+
+
+def _array(path: Path, uv: Any) -> tuple[AntennaArray, NDArray, NDArray]:
+    """The antennas that have rows, and each row's two places among them."""
+    telescope = uv.telescope
+    numbers = np.union1d(uv.ant_1_array, uv.ant_2_array)
+    known = {int(number): row for row, number in enumerate(telescope.antenna_numbers)}
+    if not set(numbers.tolist()) <= set(known):
+        raise InputError(f"{path.name} is damaged: its rows name antennas that it does not list")
+    rows = [known[number] for number in numbers.tolist()]
+    centre_m = np.array([axis.to_value("m") for axis in telescope.location.geocentric])
+    diameters_m = telescope.antenna_diameters
+    array = AntennaArray(
+        str(telescope.name or path.stem),
+        tuple(str(telescope.antenna_names[row]) for row in rows),
+        centre_m + telescope.antenna_positions[rows],
+        diameter_m=0.0 if diameters_m is None else float(np.nan_to_num(diameters_m[rows]).min()),
+    )
+    return array, np.searchsorted(numbers, uv.ant_1_array), np.searchsorted(numbers, uv.ant_2_array)
+
+
+def _uvw_sign(
+    path: Path, uv: Any, array: AntennaArray, times_s: NDArray, ends: tuple[NDArray, NDArray]
+) -> int:
+    """The apparent phase centre serves for every kind: fixed, drifting, moving or none."""
+    rows = sample_rows(uv.Nblts)
+    hour_angle_deg = np.degrees(uv.lst_array[rows] - uv.phase_center_app_ra[rows])
+    on_earth = frames.direction(
+        uv.telescope.location.lon.deg - hour_angle_deg, np.degrees(uv.phase_center_app_dec[rows])
+    )
+    centres = np.einsum("ri,rij->rj", on_earth, frames.icrs_to_itrf(times_s[rows]))
+    uvw_m = antenna_uvw_m(array, times_s[rows], centres)
+    first, second = (uvw_m[np.arange(len(rows)), end[rows]] for end in ends)
+    return matching_sign(path, uv.uvw_array[rows], first - second)
+
+
+def _fixed_centre(path: Path, field: dict[str, Any]) -> NDArray[np.float64]:
+    is_j2000 = field["cat_frame"] == "icrs" or (field["cat_frame"] == "fk5" and field["cat_epoch"] == 2000)
+    if field["cat_type"] != "sidereal" or not is_j2000:
+        raise InputError(f"{path.name} does not track a J2000 position: phase it to one with UVData.phase")
+    return frames.direction(np.degrees(field["cat_lon"]), np.degrees(field["cat_lat"]))
+
+
+def open_uv(path: Path) -> list[Stretch]:
+    """The stretches of a UVFITS or uvh5 file. An all-sky array's fields are joined, as in an MS."""
+    is_fits = is_uvfits(path)
+    uv = _metadata(path, is_fits)
+    if uv.flex_spw_polarization_array is not None:
+        raise InputError(f"{path.name} has a polarisation per window: undo that with UVData.remove_flex_pol")
+    correlations = tuple(_PRODUCTS.get(int(code), "?") for code in uv.polarization_array)
+    polarisations = ordered_polarisations(path, correlations)
+    if uv.integration_time is None or not (uv.integration_time > 0).all() or not (uv.freq_array > 0).all():
+        raise InputError(
+            f"{path.name} lacks a positive integration time or frequency: set them with pyuvdata"
+        )
+    array, first, second = _array(path, uv)
+    row_times_s = (uv.time_array - _JD_OF_MJD_ZERO) * 86400
+    sign = _uvw_sign(path, uv, array, row_times_s, (first, second))
+    fields = uv.phase_center_catalog
+    unphased = [number for number, field in fields.items() if field["cat_type"] == "unprojected"]
+    whole_sky = sees_whole_sky(array, float(uv.freq_array.mean())) or len(unphased) == len(fields)
+    w_m = np.where(np.isin(uv.phase_center_id_array, unphased), 0, uv.uvw_array[:, 2]) * whole_sky
+
+    stretches: list[Stretch] = []
+    for field in [None] if whole_sky else np.unique(uv.phase_center_id_array).tolist():
+        numbers = np.flatnonzero((uv.phase_center_id_array == field) | whole_sky)
+        intervals_s = uv.integration_time[numbers]
+        integration_s = float(np.median(intervals_s))
+        times_s, slot = group_times(row_times_s[numbers], integration_s)
+        refuse_overlaps(path, times_s, intervals_s, "UVData.upsample_in_time")
+        rows = np.empty(len(numbers), _ROW)
+        rows["slot"], rows["number"] = slot, numbers
+        rows["first"], rows["second"], rows["w_m"] = first[numbers], second[numbers], w_m[numbers]
+        rows = rows[np.argsort(slot, kind="stable")]
+        changes = np.flatnonzero(np.diff(uv.flex_spw_id_array)) + 1
+        for window in np.split(np.arange(uv.Nfreqs), changes):
+            width_hz = float(np.abs(uv.channel_width[window]).mean())
+            for part, per_subband in split_window(array, uv.freq_array[window], width_hz):
+                channels = range(window[0] + part.start, window[0] + part.stop)
+                stretches.append(
+                    UVStretch(
+                        path=path,
+                        array=array,
+                        slots=np.arange(len(times_s)),
+                        times_s=times_s,
+                        integration_s=integration_s,
+                        frequencies_hz=uv.freq_array[channels].astype(float),
+                        channel_width_hz=width_hz,
+                        channels_per_subband=per_subband,
+                        polarisations=polarisations,
+                        phase_centre=None if field is None else _fixed_centre(path, fields[field]),
+                        in_jansky=str(uv.vis_units).lower() == "jy",
+                        rows=rows,
+                        correlations=correlations,
+                        channels=channels,
+                        uvw_sign=sign,
+                        is_fits=is_fits,
+                    )
+                )
+    return stretches
