@@ -68,6 +68,11 @@ def _write(run: Run, separation: Separation, setup: VoltageSetup, settings: Unmi
             )
         ]
         draw_signatures(run.folder / "summary.png", _caption(signatures), titles, bearings)
+    if settings.sources is None and separation.n_sources >= separation.n_components:
+        run.notes.append(
+            f"the {separation.n_sources} sources found fill the array, so much weaker ones may be missed; "
+            "give --sources if you know their number"
+        )
     run.failures += [f"unreliable: {problem}" for problem in separation.problems]
     run.facts["separation"] = {
         name: getattr(separation, name)

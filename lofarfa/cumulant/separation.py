@@ -17,7 +17,7 @@ from lofarfa.cumulant.spectrum import (
     leading_eigenpairs,
     noise_level,
 )
-from lofarfa.cumulant.verdict import GAUSSIAN, find_problems
+from lofarfa.cumulant.verdict import GAUSSIAN, MAX_IMPURITY, distorts, find_problems
 from lofarfa.errors import InputError
 
 
@@ -125,6 +125,13 @@ def _variances(
     return np.mean(np.square(shifts), axis=0) if shifts else np.full(count, np.nan)
 
 
+def _noise(cumulant: Quadricovariance, values: np.ndarray, vectors: np.ndarray, count: int) -> float:
+    """The largest eigenvalue of noise beyond `count` sources: measured, or else the largest that is left."""
+    if len(cumulant.noise):
+        return noise_level(cumulant.noise, vectors[:, :count])
+    return float(np.abs(values[count:]).max(initial=0))
+
+
 def separate(
     cumulant: Quadricovariance,
     spectrum: Spectrum,
@@ -137,6 +144,12 @@ def separate(
     count = _source_count(cumulant, spectrum, asked, method)
     values, vectors = _sources_first(spectrum.values, spectrum.vectors, method)
     terms = rank_one_terms(values[:count], vectors[:, :count], cumulant.coordinates, method)
+    # Pulses that overlap by chance add small eigenvalues that are not sources: their terms are not rank one.
+    pure = int(np.sum(terms.impurity <= MAX_IMPURITY))
+    doubtful = not asked and len(cumulant.noise) and 0 < pure < count
+    if doubtful and not distorts(values[pure], values[pure - 1], _noise(cumulant, values, vectors, pure)):
+        count = pure
+        terms = rank_one_terms(values[:count], vectors[:, :count], cumulant.coordinates, method)
     kurtoses, residual = fit_kurtoses(cumulant.matrix, terms.columns, cumulant.coordinates)
     mixing = components.backward @ terms.columns
     variances = _variances(cumulant, mixing, components, method)
@@ -145,10 +158,7 @@ def separate(
         mixing = mixing + missing
         variances += np.mean(np.linalg.norm(draws, axis=1) ** 2, axis=0) / np.linalg.norm(mixing, axis=0) ** 2
     errors = np.sqrt(np.minimum(variances, 1))
-    if len(cumulant.noise):
-        noise = noise_level(cumulant.noise, vectors[:, :count])
-    else:
-        noise = np.abs(values[count:]).max(initial=0)
+    noise = _noise(cumulant, values, vectors, count)
 
     norms = np.linalg.norm(mixing, axis=0)
     mixing = mixing / (norms * np.sign(mixing[np.abs(mixing).argmax(axis=0), np.arange(count)]))
@@ -160,5 +170,5 @@ def separate(
         residual=residual,
         converged=terms.rotation.converged,
         n_components=len(components),
-        problems=find_problems(terms, values, spectrum.n_detected, noise, errors),
+        problems=find_problems(terms, values, spectrum.n_detected, noise, errors, counted=not asked),
     )

@@ -4,6 +4,8 @@ import numpy as np
 
 NEGLIGIBLE = 1e-11  # Of the largest eigenvalue: what rounding leaves of a zero.
 DISTORTING = 0.15  # Of the weakest source's eigenvalue: a source above this must not be left out.
+_MOST_BURSTS = 4
+_BURST_MARGIN = 6
 _DENSE_SIZE = 150
 _SPARE_VECTORS = 10
 
@@ -62,6 +64,9 @@ def count_significant(values: np.ndarray, vectors: np.ndarray, noise: np.ndarray
     measured again outside the sources found so far, until no more appear. An eigenvalue so near the last
     source's that leaving it out would distort the signatures needs only 1.5 times the noise. Both margins
     grow as the space that is left shrinks, because the noise is then known less well.
+
+    A burst that falls in one half differs between them by its whole size, and would pass for noise. So an
+    eigenvalue also counts if it towers over the noise that is left without it and its neighbours.
     """
     magnitudes = np.abs(values)
     rank = int(np.sum(magnitudes > NEGLIGIBLE * magnitudes[0]))
@@ -72,6 +77,11 @@ def count_significant(values: np.ndarray, vectors: np.ndarray, noise: np.ndarray
         near = magnitudes > DISTORTING * magnitudes[count - 1] if count else False
         margin = np.where(near, 1.5, 2) + 16 / (len(values) - count) ** 2
         above = int(np.sum((magnitudes > margin * noise_level(noise, vectors[:, :count]))[:rank]))
+        if above <= count and (ahead := count + min(_MOST_BURSTS, (len(values) - count) // 4)) > count:
+            level = (_BURST_MARGIN + 100 / (len(values) - ahead) ** 2) * noise_level(
+                noise, vectors[:, :ahead]
+            )
+            above = int(np.sum(magnitudes[:rank] > level))
         if above <= count:
             break
         count = above

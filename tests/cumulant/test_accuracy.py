@@ -134,3 +134,14 @@ def test_a_stream_separates_like_an_array():
     expected = foobi(samples, 6)
     np.testing.assert_allclose(result.mixing, expected.mixing, atol=1e-6)
     np.testing.assert_allclose(result.errors, expected.errors, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_steady", [0, 2])
+def test_a_single_burst_is_a_source(n_steady):
+    random = np.random.default_rng(0)
+    mixing = random_mixing(6, 1 + n_steady, random)
+    sources = np.exp(2j * np.pi * random.random((1 + n_steady, 50_000)))
+    sources[0] *= 10 * (np.abs(np.arange(50_000) - 4800) < 100)
+    result = foobi(mixing @ sources + 0.1 * random.standard_normal((6, 100_000)).view(complex))
+    assert (result.n_sources, result.reliable) == (1 + n_steady, True)
+    assert mixing_error(mixing, result.mixing) < 0.02

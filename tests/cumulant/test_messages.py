@@ -82,6 +82,7 @@ def regular_array(n_sources):
         (lambda: foobi(NOISE, 2), "Gaussian"),
         (lambda: foobi2(NOISE, 3), "Gaussian"),
         (lambda: foobi(mixture(4, 2), 4), "of the 4 sources cannot be told from noise"),
+        (lambda: foobi(cases.scene(8, -10, 3, seed=1).samples), "more may hide"),
         (lambda: foobi(mixture(4, 5), 3), "at least 5 sources"),
         (lambda: foobi(NOISE * np.linspace(0.2, 2, NOISE.shape[1]), 1), "steady gains"),
         (lambda: foobi_from_cumulant(regular_array(7)), "regular arrays"),

@@ -95,6 +95,15 @@ def test_an_unreliable_separation_is_marked_everywhere(tmp_path):
     assert not any(Table.read(outcome.output / "signatures.ecsv")["reliable"])
 
 
+@pytest.mark.parametrize("n_antennas", [8, 48])
+def test_directions_on_the_horizon(n_antennas):
+    enu_m = ARRAY.enu_m[:n_antennas]
+    for direction in frames.enu_direction(np.arange(0, 360, 45), 1):
+        bearing = find_bearing(frames.steering(enu_m, 45e6, direction[None]), enu_m, 45e6)
+        assert frames.separation_deg(bearing.enu, direction) < 1.1
+        assert bearing.match == pytest.approx(1, abs=1e-3)
+
+
 def test_grating_lobes_make_a_direction_ambiguous():
     tiles_m = lofarfa.station_array("SE607", "HBA").enu_m
     assert find_bearing(frames.steering(tiles_m, 150e6, DIRECTIONS[:1]), tiles_m, 150e6).status == "ambiguous"
