@@ -1,11 +1,6 @@
 """Factor analysis of a stack of covariance matrices."""
 
-import os
-import sys
-import warnings
-from collections.abc import Callable
 from numbers import Integral
-from time import perf_counter
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,12 +10,12 @@ from lofarfa.factor.identify import max_factors, unmasked
 from lofarfa.factor.kernels import one_thread
 from lofarfa.factor.maximise import SOLVERS
 from lofarfa.factor.order import ORDERS
+from lofarfa.factor.parallel import map_fits
 from lofarfa.factor.prepare import NOT_HERMITIAN
 from lofarfa.factor.result import FactorFit
 from lofarfa.factor.single import Settings, fit_one
 
 MAX_ANTENNAS = 4096
-_WORTH_SHARING_S = 0.15  # work that repays starting processes
 
 
 def fit_factors(
@@ -79,10 +74,28 @@ def fit_factors(
         return fit_one(matrices[index], fitted[index], float(counts[index]) or None, settings)
 
     with one_thread():
-        fits = _map(fit, indices, workers)
+        fits = map_fits(fit, indices, workers)
     if all(one.status == NOT_HERMITIAN for one in fits):
         raise InputError(f"the {p} × {p} covariance is not Hermitian; fill both triangles, or one with NaN")
     return FactorFit.stack(fits, shape) if shape else fits[0]
+
+
+def fit_least_squares(
+    covariance: ArrayLike,
+    n_factors: int | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    n_samples: ArrayLike | None = None,
+    workers: int | None = None,
+) -> FactorFit:
+    """Minimise Σ |R̂ − AAᴴ|²_ij / (ψ_i ψ_j) over the measured, unmasked baselines.
+
+    ψ is each antenna's noise power: from the autocorrelations if they are sound, else from the size of
+    its cross-correlations. The arguments are those of `fit_factors`.
+    """
+    return fit_factors(
+        covariance, n_factors, mask=mask, n_samples=n_samples, solver="least-squares", workers=workers
+    )
 
 
 def _checked_matrices(covariance: ArrayLike) -> NDArray:
@@ -151,52 +164,3 @@ def _refuse_unidentified(
                 f"{len(alive)} antennas with {fitted[index].sum() // 2} unmasked baselines identify at most "
                 f"{most} factors, not {wanted}; ask for fewer{' or mask fewer baselines' * masked}"
             )
-
-
-_shared: Callable[[tuple[int, ...]], FactorFit]
-
-
-def _adopt(fit: Callable[[tuple[int, ...]], FactorFit]) -> None:
-    global _shared
-    _shared = fit
-
-
-def _call_shared(index: tuple[int, ...]) -> FactorFit:
-    return _shared(index)
-
-
-def _map(
-    fit: Callable[[tuple[int, ...]], FactorFit], indices: list[tuple[int, ...]], workers: int | None
-) -> list[FactorFit]:
-    """Fit here until it is clear that the rest is worth sharing out."""
-    fits: list[FactorFit] = []
-    began = perf_counter()
-    for done, index in enumerate(indices):
-        spent, left = perf_counter() - began, len(indices) - done
-        if (
-            workers != 1
-            and left > 1
-            and spent > _WORTH_SHARING_S / 10
-            and spent * left > _WORTH_SHARING_S * done
-        ):
-            return fits + _map_parallel(fit, indices[done:], workers)
-        fits.append(fit(index))
-    return fits
-
-
-def _map_parallel(
-    fit: Callable[[tuple[int, ...]], FactorFit], indices: list[tuple[int, ...]], workers: int | None
-) -> list[FactorFit]:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-
-    linux = sys.platform == "linux"
-    workers = min(workers or (len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1), len(indices))
-    # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
-    if workers == 1 or not linux or multiprocessing.current_process().daemon:
-        with ThreadPoolExecutor(workers) as threads:
-            return list(threads.map(fit, indices))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)  # BLAS's idle threads set it off
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (fit,)) as pool:
-            return list(pool.map(_call_shared, indices, chunksize=max(len(indices) // (8 * workers), 1)))

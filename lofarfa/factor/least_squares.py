@@ -47,7 +47,7 @@ class LowRank:
         self._select = weight.astype(covariance.dtype)
         self._ceiling: NDArray | None = None
         self.set(covariance[:, :0])
-        self._floor = 100 * precision**2 * self.energy
+        self._total = self.energy
 
     def copy(self) -> "LowRank":
         """The fit as it stands. Arrays are shared, as none is ever changed in place."""
@@ -64,13 +64,18 @@ class LowRank:
         self.energy = self.blas.dotc(flat, flat).real
 
     @property
+    def _floor(self) -> float:
+        """The energy of the rounding errors, in the data or in the arithmetic."""
+        return max(0.1 * self.precision**2, 100 * self.blas.eps**2) * self._total
+
+    @property
     def exact(self) -> bool:
         """Whether nothing but rounding error is left."""
         return self.energy <= self._floor
 
     @property
     def resolution(self) -> float:
-        return 1e3 * self.blas.eps * sqrt(self.energy * self._floor) / self.precision
+        return 100 * self.blas.eps * sqrt(self.energy * self._total)
 
     def candidate(self) -> Candidate:
         """The residual's leading eigenvector, by the Lanczos method, at its best amplitude."""
@@ -102,15 +107,15 @@ class LowRank:
         """Take one more factor, and refine all enough to see the next. Returns the energy's ratio."""
         before = self.energy
         self.set(np.concatenate((self.loadings.T, candidate.column[None])).T)
-        self.refine(0.02, 40)
+        self._refine(0.02, 40)
         ratio = before / max(self.energy, self._floor)
         for _ in range(2):
-            if self.exact or not self._rebalance():
+            if not self._rebalance():
                 break
-            self.refine(0.02, 40)
+            self._refine(0.02, 40)
         return ratio
 
-    def refine(self, relative: float, max_steps: int) -> bool:
+    def _refine(self, relative: float, max_steps: int) -> bool:
         """Descend until the fall still to come is below this part of the energy. True if it is."""
         if not self.loadings.shape[1]:
             return True
@@ -123,10 +128,12 @@ class LowRank:
 
     def polish(self) -> bool:
         """Converge. No antenna's factors may outgrow its power, which surplus ones would."""
-        self._ceiling = (
-            self.covariance.diagonal().real if self.has_diagonal else 4 * np.abs(self.covariance).max(axis=0)
-        )
-        return any(self.refine(1e-4 / self.partners.sum(), 60) for _ in range(30))
+        if self.has_diagonal:
+            self._ceiling = self.covariance.diagonal().real
+        else:
+            so_far = power(self.loadings).sum(axis=1)
+            self._ceiling = np.maximum(4 * np.abs(self.covariance).max(axis=0), 2 * so_far)
+        return any(self._refine(1e-4 / self.partners.sum(), 60) for _ in range(30))
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         loadings = x.reshape((len(self.scale), -1), order="F")
@@ -164,19 +171,21 @@ class LowRank:
             noise = self.covariance.diagonal().real - power(self.loadings).sum(axis=1)
             if noise.min() > 0.6 and noise.max() < 1.7:
                 return False
+            if self.exact and (noise < 10 * self.precision * self.covariance.diagonal().real).any():
+                return False  # there is no noise to weigh by
             # Until the fit is complete the difference may be too small, or negative.
             noise = np.maximum(np.abs(noise), 2 * self._residual_level())
             # A factor that takes over one antenna must not give it all the weight.
             share = noise / self.covariance.diagonal().real
             noise *= np.maximum(1e-2 * np.median(share) / share, 1)
-        elif self.energy > 1e-4 * self._floor / self.precision**2:
+        elif self.exact or self.energy > 0.01 * self._total:
             return False
         else:
             noise = self._residual_level()
         change = np.sqrt(noise)
         self.scale = self.scale * change
         self.covariance = self.covariance / np.outer(change, change).T
-        self._floor = 100 * self.precision**2 * float((power(self.covariance) * self.weight).sum())
+        self._total = float((power(self.covariance) * self.weight).sum())
         self.set(np.asfortranarray(self.loadings / change[:, None]))
         return True
 

@@ -22,8 +22,8 @@ class Solver(NamedTuple):
 
 
 SOLVERS = {
-    "quasi-newton": Solver(quasi_newton, 25, 200),
-    "scoring": Solver(scoring, 20, 100),
+    "quasi-newton": Solver(quasi_newton, 25, 60),
+    "scoring": Solver(scoring, 20, 60),
     "steepest-ascent": Solver(steepest_descent, 500, 200),
 }
 
@@ -94,6 +94,8 @@ def _constrained(objective: Discrepancy, x: NDArray, solver: Solver, tolerance: 
         strict = tolerance / (20 + 2 * min(steps, 200))
         x, more, converged = solver.descend(objective, x, strict, 2 * solver.steps_per_round)
         steps += more
+        if more == 1 and not converged:  # not one step downhill is to be had
+            break
         noise = objective.split(x)[1]
         force = objective.force(noise)
         # How far Ψ is from the boundary that holds it, and what stepping onto that would cost.

@@ -1,6 +1,6 @@
 """Rules for the number of factors."""
 
-from math import log, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ _IF_EVEN = 0.75  # lowers the bar for a factor with the even amplitudes of a poi
 _AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking ones with it
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
 _FALSE_ALARM = 0.01
-_MOST_TESTED = 32
+_MOST_TESTED = 20
 
 
 def grow(fit: LowRank, n_factors: int) -> None:
@@ -36,13 +36,15 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
     """
     p, entries = len(fit.scale), int(fit.partners.sum())
     real, few = fit.covariance.dtype.kind == "f", p < _FEW_ANTENNAS
+    if n_samples:  # as many factors as samples would fit anything
+        limit = min(limit, int(n_samples + 1) // 2)
     best, misses, last_ratio = fit.copy(), 0, 0.0
     while (m := fit.loadings.shape[1]) < limit and not fit.exact:
         candidate, energy = fit.candidate(), fit.energy
         # In units of one entry's variance, the energy is twice the degrees of freedom for real data.
         left = freedom(p, entries, m + 1, real) * (2 if real else 1)
         variance = 1 / n_samples if n_samples and fit.has_diagonal else 0.0
-        judge = _Judge(energy, p - m, left, variance, real, misses > 0)
+        judge = _Judge(energy, p - m, left, variance, n_samples or inf, real, misses > 0)
         ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
         score = judge.score(ratio)
         doubtful = _IF_EVEN < score < 3 and not few and entries < p * (p - 1)
@@ -73,6 +75,7 @@ class _Judge(NamedTuple):
     size: int  # the factor's free entries
     left: int  # degrees of freedom after it
     variance: float  # of one entry, from sample noise; 0 if unknown
+    n_samples: float
     real: bool
     after_a_miss: bool
 
@@ -93,8 +96,9 @@ class _Judge(NamedTuple):
         return significant and self.left >= self.size and after < noise * (1 + 4 * sqrt(2 / self.left))
 
     def _noise_edge(self) -> float:
-        """A contrast that noise all but never reaches: far out in the Tracy–Widom tail."""
-        return (2 + (4.5 if self.real else 2.7) * self.size ** (-2 / 3)) ** 2
+        """A contrast that noise all but never reaches: the Marchenko–Pastur edge, and its tail."""
+        tail = (4.5 if self.real else 2.7) * self.size ** (-2 / 3)
+        return (2 + sqrt(self.size / self.n_samples) + tail) ** 2
 
 
 def _compactness(fit: LowRank, column: NDArray) -> float:

@@ -51,7 +51,7 @@ def prepare(matrix: NDArray, fitted: NDArray, n_factors: int | None, n_samples: 
         else:
             root, failed = start.blas.potrf(start.covariance, 1, 0)
             few = n_samples is not None and n_samples < len(matrix)
-            if not (failed or few or root.diagonal().real.min() ** 2 < 10 * precision):
+            if not (failed or few or root.diagonal().real.min() ** 2 < max(2 * precision, 1e-11)):
                 return Problem(start, used, "")
             fallback = "fewer samples than antennas"
             possible = start.blas.least_eigenvalue(start.covariance) > -1e-5 * len(matrix)
@@ -71,7 +71,7 @@ def without_diagonal(matrix: NDArray, weight: NDArray, scale: NDArray, precision
 
 
 def diagonal_misleads(fit: LowRank) -> bool:
-    """Whether the antennas' powers, as the autocorrelations give them, fit neither the factors nor the rest.
+    """Whether the autocorrelations are out of step with both the cross-correlations and their residual.
 
     On a sound array the cross-correlations follow the autocorrelations, within a factor of about 1.5.
     """

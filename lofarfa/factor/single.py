@@ -61,10 +61,7 @@ def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Se
         if doubt and fit.has_diagonal and not real and diagonal_misleads(fit):
             fit = without_diagonal(fit.covariance, fit.weight, fit.scale, fit.precision)
             fit, fallback, likelihood = _grown(fit, settings.n_factors, limit, n_samples), RUINED, False
-        if likelihood:
-            estimate = maximise(fit, SOLVERS[settings.solver], tolerance)
-        else:
-            estimate = _least_squares(fit)
+        estimate = maximise(fit, SOLVERS[settings.solver], tolerance) if likelihood else _least_squares(fit)
 
     found = estimate.loadings.shape[1]
     order = found if settings.n_factors is None else settings.n_factors

@@ -1,5 +1,6 @@
 """Masks of the short baselines, on which diffuse emission counts as noise."""
 
+from bisect import bisect_left
 from math import floor
 
 import numpy as np
@@ -10,8 +11,7 @@ from lofarfa.factor.identify import max_factors
 
 DEFAULT_WAVELENGTHS = 4.0
 _LIGHT_M_PER_S = 299_792_458.0
-_LEAST_UNMASKED = 0.4  # of all baselines
-_LEAST_PARTNERS = 0.1  # of all antennas, for every antenna
+_LEAST_UNMASKED = 1 / 3  # of all baselines
 _ROOM_FOR_FACTORS = 4  # where the order is not given
 
 
@@ -54,7 +54,8 @@ def choose_mask(
     positions_m : (p, 3)
     frequency_hz : float
     wavelengths : float, optional
-        By default 4, shortened in quarters of a wavelength until the fit is well determined.
+        By default 4, shortened in quarters of a wavelength until a third of the baselines are left.
+        If some antenna is then short of partners, each keeps its five longest baselines unmasked.
     n_factors : int, optional
         The order to be fitted, if it is fixed.
     present : (p, p) bool, optional
@@ -80,17 +81,23 @@ def choose_mask(
                 f"{allowed} factors, not {wanted}; use at most {_longest(measured, wanted):g} wavelengths"
             )
         return mask, float(wavelengths)
+    if not most:
+        return _shorter(lengths, DEFAULT_WAVELENGTHS), DEFAULT_WAVELENGTHS
     wanted = min(_ROOM_FOR_FACTORS, (most + 1) // 2) if n_factors is None else min(n_factors, most)
-    length, total = DEFAULT_WAVELENGTHS, (measured >= 0).sum()
-    while length > 0 and most:
-        partners = (measured >= length).sum(axis=1)
-        ample = partners.sum() >= _LEAST_UNMASKED * total and partners.min() >= _LEAST_PARTNERS * total / len(
-            partners
-        )
-        if ample and max_factors(partners) >= wanted:
+    # The antennas in the middle of a compact field would otherwise force a much shorter mask on all.
+    rank = min(max(wanted, _ROOM_FOR_FACTORS) + 1, len(measured) - 1)
+    spared = (measured >= np.sort(measured, axis=1)[:, -rank, None]) & (measured >= 0)
+    spared |= spared.T
+    length, least = DEFAULT_WAVELENGTHS, _LEAST_UNMASKED * (measured >= 0).sum()
+    while length > 0:
+        long = measured >= length
+        if long.sum() >= least and max_factors((long | spared).sum(axis=1)) >= wanted:
             break
         length -= 0.25
-    return _shorter(lengths, length), length
+    mask = _shorter(lengths, length)
+    if (measured >= length).sum(axis=1).min() < rank:
+        mask[np.ix_(alive, alive)] &= ~spared
+    return mask, length
 
 
 def _lengths(positions_m: ArrayLike, frequency_hz: ArrayLike) -> NDArray:
@@ -112,8 +119,6 @@ def _shorter(lengths: NDArray, wavelengths: float) -> NDArray:
 
 def _longest(measured: NDArray, n_factors: int) -> float:
     """The longest mask that identifies so many factors, rounded down to a hundredth of a wavelength."""
-    from bisect import bisect_left
-
     cuts = np.unique(measured[measured >= 0])
     first_bad = bisect_left(
         cuts, True, key=lambda cut: max_factors((measured >= cut).sum(axis=1)) < n_factors

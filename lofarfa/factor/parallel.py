@@ -1,0 +1,55 @@
+"""Sharing the fits of a large stack between cores."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from time import perf_counter
+
+from lofarfa.factor.result import FactorFit
+
+Fit = Callable[[tuple[int, ...]], FactorFit]  # of the matrix at an index
+_WORTH_SHARING_S = 0.15  # work that repays starting processes
+_shared: Fit
+
+
+def _adopt(fit: Fit) -> None:
+    global _shared
+    _shared = fit
+
+
+def _call_shared(index: tuple[int, ...]) -> FactorFit:
+    return _shared(index)
+
+
+def map_fits(fit: Fit, indices: list[tuple[int, ...]], workers: int | None) -> list[FactorFit]:
+    """Fit here until it is clear that the rest is worth sharing out."""
+    fits: list[FactorFit] = []
+    began = perf_counter()
+    for done, index in enumerate(indices):
+        spent, left = perf_counter() - began, len(indices) - done
+        if (
+            workers != 1
+            and left > 1
+            and spent > _WORTH_SHARING_S / 10
+            and spent * left > _WORTH_SHARING_S * done
+        ):
+            return fits + _map_parallel(fit, indices[done:], workers)
+        fits.append(fit(index))
+    return fits
+
+
+def _map_parallel(fit: Fit, indices: list[tuple[int, ...]], workers: int | None) -> list[FactorFit]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+    linux = sys.platform == "linux"
+    workers = min(workers or (len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1), len(indices))
+    # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
+    if workers == 1 or not linux or multiprocessing.current_process().daemon:
+        with ThreadPoolExecutor(workers) as threads:
+            return list(threads.map(fit, indices))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)  # BLAS's idle threads set it off
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (fit,)) as pool:
+            return list(pool.map(_call_shared, indices, chunksize=max(len(indices) // (8 * workers), 1)))
