@@ -1,0 +1,104 @@
+"""What `subtract` and `locate` share: the search for interference, and the list of what it finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.commands.chain import Step
+from lofarfa.commands.run import Run
+from lofarfa.errors import InputError
+from lofarfa.formats.signatures import read_signatures
+from lofarfa.formats.stretch import Stretch
+from lofarfa.settings.subtract import SearchSettings
+from lofarfa.sky import catalogue
+from lofarfa.sky.block import Block
+from lofarfa.sky.interference.linking import Linker
+from lofarfa.stages.ingest import ingest
+from lofarfa.stages.policy import Policy
+from lofarfa.stages.subtract import Subtraction, subtract, uncorrected
+from lofarfa.stages.surroundings import Observation, Surroundings
+
+LEAST_ANTENNAS = 5
+
+
+def _signatures(path: Path, stretches: Sequence[Stretch]) -> tuple[NDArray, float | None]:
+    """(feed, antenna, n), and their frequency. Those of one polarisation are tried on each feed."""
+    given = read_signatures(path)
+    if not given.reliable:
+        raise InputError(
+            f"{path.name} is unreliable ({given.problems[0]}): unmix more samples, or drop --signatures"
+        )
+    n_antennas, n_sources = len(given.mixing) // given.n_polarisations, given.mixing.shape[1]
+    if n_sources >= n_antennas:
+        raise InputError(
+            f"{path.name} holds {n_sources} signatures for {n_antennas} antennas, which would take the sky with "
+            "them: subtract needs fewer interferers than antennas"
+        )
+    for array in {stretch.array.key: stretch.array for stretch in stretches}.values():
+        other_set = given.antenna_set and array.antenna_set and given.antenna_set != array.antenna_set
+        if (
+            n_antennas != len(array)
+            or other_set
+            or (given.station.upper() or array.name.upper()) != array.name.upper()
+        ):
+            made_for = " ".join(f"{n_antennas} antennas {given.station} {given.antenna_set}".split())
+            raise InputError(
+                f"{path.name} is for {made_for}, not the {len(array)} of {array.label}: unmix their own voltages"
+            )
+    probe = Policy(signatures_hz=given.frequency_hz)
+    if not any(probe.covers(stretch.frequencies_hz, stretch.channel_width_hz) for stretch in stretches):
+        raise InputError(
+            f"{path.name} holds for {given.frequency_hz:.0f} Hz, and no input has that frequency"
+        )
+    mixing = given.mixing.reshape(n_antennas, given.n_polarisations, n_sources).swapaxes(0, 1)
+    if given.n_polarisations == 1:
+        mixing = np.concatenate([mixing * [[[1]], [[0]]], mixing * [[[0]], [[1]]]], axis=2)
+    return mixing, given.frequency_hz
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The search of one unit, on a worker."""
+
+    unit: Stretch
+    policy: Policy
+    settings: SearchSettings
+    surroundings: Surroundings
+
+    def __call__(self, block: Block) -> Subtraction:
+        """The change is in the units of the data as they were read."""
+        corrections = block.corrections if block.calibrated else None
+        if corrections is not None and not np.isfinite(corrections).all():
+            # Inputs that calibration gave up on are missing from the block, but not from the file.
+            raw = ingest(replace(self.unit, caltable=None), cross_hands=True, channels=True)
+            raw = replace(raw, corrections=None)
+        else:
+            raw = replace(uncorrected(block), calibrated=self.unit.calibrated)
+        return subtract(raw, self.policy, self.settings, self.surroundings, corrections)
+
+
+class SearchStep(Step):
+    cross_hands = channels = True
+
+    def __init__(
+        self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: SearchSettings
+    ) -> None:
+        super().__init__(run, folder, stretches, settings)
+        for stretch in stretches:
+            if len(stretch.array) < LEAST_ANTENNAS:
+                raise InputError(
+                    f"{stretch.path.name} has {len(stretch.array)} antennas, and it takes {LEAST_ANTENNAS} to tell "
+                    "an interferer from the sky: flag it instead"
+                )
+        protect = tuple(catalogue.find_source(text) for text in settings.protect)
+        self.policy = Policy(protect=protect, average_s=settings.average)
+        if settings.signatures:
+            signatures, frequency_hz = _signatures(settings.signatures, stretches)
+            self.policy = replace(self.policy, signatures=signatures, signatures_hz=frequency_hz)
+        self.observation, self.linker = Observation(stretches), Linker()
+
+    def search(self, unit: Stretch) -> Search:
+        return Search(unit, self.policy, self.settings, self.observation.surroundings(unit))

@@ -1,0 +1,186 @@
+"""`lofarfa subtract`: cleaned data, and a record of what was removed."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lofarfa.commands.chain import Task, run_chain
+from lofarfa.commands.run import Outcome, PathLike, Paths, Run
+from lofarfa.commands.search import SearchStep
+from lofarfa.commands.subtract_task import Noted, Subtracted, SubtractTask, write_column, write_copy
+from lofarfa.commands.survey import about
+from lofarfa.errors import InputError
+from lofarfa.execution.journal import fingerprint
+from lofarfa.execution.runner import Failure
+from lofarfa.formats.emitters import DETECTIONS, detection_rows
+from lofarfa.formats.ms.rows import MSStretch
+from lofarfa.formats.ms.update import check_new_column
+from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.xst import StationStretch
+from lofarfa.report.occupancy import Moment, Occupancy, draw_cleaning
+from lofarfa.settings.subtract import SubtractSettings
+from lofarfa.sky import catalogue
+
+_PRODUCTS = ("emitters.ecsv", "kept.ecsv", "summary.png", "fits.ecsv", "run.yaml")
+
+
+def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
+    """Remove interference or named sources, and keep the sky. Options: `SubtractSettings`."""
+    return run_chain({"subtract": SubtractSettings.parse(options)}, inputs, output)
+
+
+def copy_names(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Each input's own name. Those that share one keep the folders that tell them apart."""
+    counts = Counter(path.name.lower() for path in paths)
+    alike = [path for path in paths if counts[path.name.lower()] > 1]
+    root = Path(os.path.commonpath([os.path.normpath(path.parent) for path in alike] or ["."]))
+    return {path: Path(os.path.relpath(path, root) if path in alike else path.name) for path in paths}
+
+
+def _named(texts: Sequence[str]) -> tuple[catalogue.Source, ...]:
+    """The sources of `--remove`, where names may also be joined by commas."""
+    words = [word for text in texts for word in (text.split(",") if text.strip()[:1].isalpha() else [text])]
+    return tuple(
+        dict.fromkeys(catalogue.find_source(word) for word in words if word.strip().lower() != "all")
+    )
+
+
+class SubtractStep(SearchStep):
+    settings: SubtractSettings
+
+    def __init__(
+        self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: SubtractSettings
+    ) -> None:
+        super().__init__(run, folder, stretches, settings)
+        everything, named = (
+            any(text.strip().lower() == "all" for text in settings.remove),
+            _named(settings.remove),
+        )
+        if both := set(named) & set(self.policy.protect):
+            raise InputError(f"{both.pop().name} is given to both --remove and --protect: drop one")
+        if not (settings.interference or settings.remove or settings.signatures):
+            raise InputError("--no-interference leaves nothing to do: add --remove or --signatures")
+        self.policy = replace(
+            self.policy,
+            interference=settings.interference,
+            everything=everything,
+            remove=named,
+            project=settings.method == "project",
+        )
+        inputs = {stretch.path: stretch for stretch in stretches}
+        self.job = fingerprint((settings.plain(), str(run.output.folder)), [])
+        for path, stretch in inputs.items():
+            self._check(path, stretch)
+        self.names = copy_names(list(inputs))
+        if folder == run.folder:
+            copies = [] if settings.column else [name.parts[0] for name in self.names.values()]
+            run.output.claim([*_PRODUCTS, *copies])
+        else:
+            run.output.claim([folder.name])
+        self.work = run.output.work / "changes"
+        self.work.mkdir(exist_ok=True)
+        self.noted: dict[Path, list[Noted]] = {path: [] for path in inputs}
+        self.numbers = {path: number for number, path in enumerate(inputs)}
+        self.add_removed = run.table(folder / "emitters.ecsv", DETECTIONS)
+        self.add_kept = run.table(folder / "kept.ecsv", DETECTIONS)
+        self.occupancy = Occupancy([s.times_s for s in stretches], [s.frequencies_hz for s in stretches])
+        self.worst: Moment | None = None
+        self.counts: Counter[str] = Counter()
+        self.removed: set[str] = set()
+
+    def _check(self, path: Path, stretch: Stretch) -> None:
+        if not isinstance(stretch, MSStretch | StationStretch):
+            raise InputError(
+                f"subtract writes only MS, XST and ACC files: pass {path.name} through `lofarfa convert` first"
+            )
+        if name := self.settings.column:
+            if not isinstance(stretch, MSStretch):
+                raise InputError(f"{path.name} is no MS, and has no columns: drop --column to get a copy")
+            check_new_column(path, name, stretch.data_column, self.job, overwrite=self.settings.overwrite)
+
+    def _note(self, unit: Stretch) -> Path:
+        place = (
+            unit.times_s[0],
+            unit.frequencies_hz[0],
+            unit.polarisations,
+            getattr(unit, "runs", unit.slots)[0],
+        )
+        return self.work / f"{self.numbers[unit.path]}_{fingerprint(place, [])[:24]}.npz"
+
+    def task(self, unit: Stretch) -> Task:
+        return SubtractTask(self.search(unit), self._note(unit))
+
+    def _chart(self, unit: Stretch, flagged: np.ndarray) -> None:
+        place = self.occupancy.place(unit.times_s[:, None], unit.frequencies_hz)
+        self.occupancy.seen[place] = True
+        np.logical_or.at(self.occupancy.flagged, place, flagged)
+        self.counts.update(cells=flagged.size, flagged=int(flagged.sum()))
+
+    def collect(self, unit: Stretch, result: Subtracted) -> None:
+        self.noted[unit.path].append((unit, self._note(unit)))
+        self._chart(unit, result.flagged)
+        for removed, add in ((True, self.add_removed), (False, self.add_kept)):
+            if own := [seen for seen in result.detections if seen.removed == removed]:
+                add(
+                    rows := detection_rows(own, self.linker.link(unit.array, own), str(self.names[unit.path]))
+                )
+                self.counts["removed" if removed else "kept"] += len(rows)
+        for seen in result.detections:
+            inside = (
+                np.abs(unit.frequencies_hz - seen.frequency_hz)
+                <= max(seen.bandwidth_hz, unit.channel_width_hz) / 2
+            )
+            place = self.occupancy.place(seen.time_s, unit.frequencies_hz[inside])
+            if seen.removed:
+                self.removed.add(seen.kind)
+                np.maximum.at(self.occupancy.removed, place, seen.over_noise)
+            else:
+                self.occupancy.kept[place] = True
+        if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
+            self.worst = result.worst
+
+    def failed(self, unit: Stretch) -> None:
+        self.noted[unit.path].append((unit, None))
+        self._chart(unit, np.ones((len(unit), len(unit.frequencies_hz)), bool))
+
+    def _write_back(self) -> None:
+        """An input of which no unit succeeded is not written at all."""
+        paths = [path for path, noted in self.noted.items() if any(note for _, note in noted)]
+        jobs = (
+            partial(write_column, self.noted[path], self.settings.column, self.job)
+            if self.settings.column
+            else partial(
+                write_copy, self.noted[path], self.folder / self.names[path], self.work / f"copy{number}"
+            )
+            for path in paths
+            for number in [self.numbers[path]]
+        )
+        results = list(self.run.runner.map(jobs, len(paths), "Writing"))
+        failures = [
+            about(path, r.message) for r, path in zip(results, paths, strict=True) if isinstance(r, Failure)
+        ]
+        if failures and len(failures) == len(paths):
+            raise InputError(failures[0])
+        self.run.failures += failures
+
+    def finish(self) -> None:
+        self._write_back()
+        counts, notes = self.counts, self.run.notes
+        title = f"{counts['removed']} detections removed, {counts['kept']} bursts kept"
+        notes.append(f"{title}: see emitters.ecsv and kept.ecsv")
+        if counts["flagged"]:
+            notes.append(
+                f"{counts['flagged']} of {counts['cells']} matrices could not be cleaned, and are flagged"
+            )
+        if missed := [source.name for source in self.policy.remove if source.name not in self.removed]:
+            notes.append(
+                f"not removed, being below the horizon, unseen, or for the reason in fits.ecsv: {', '.join(missed)}"
+            )
+        self.run.facts["subtracted"] = {key: counts[key] for key in ("removed", "kept", "flagged")}
+        draw_cleaning(self.folder / "summary.png", self.occupancy, self.worst, title)

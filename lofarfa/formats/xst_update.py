@@ -1,0 +1,28 @@
+"""A copy of an XST or ACC file with some slots changed, and all else bit for bit."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from lofarfa.formats.xst import DTYPE, StationStretch, rcu_index
+from lofarfa.sky.change import Change
+
+
+def write_changed_copy(source: Path, target: Path, changes: Iterable[tuple[StationStretch, Change]]) -> None:
+    """The format has no flags, so a flagged slot becomes zeros, as a station writes for what it has lost."""
+    shutil.copyfile(source, target)
+    with target.open("r+b") as file:
+        for unit, change in changes:
+            index, shape = rcu_index(unit.array, unit.polarisations), (unit.n_rcus, unit.n_rcus)
+            for time in np.flatnonzero(change.touched[:, 0]):
+                stored = np.zeros(shape, DTYPE)
+                if not change.flagged[time, 0]:
+                    removed = np.zeros(shape, np.complex64)
+                    removed.ravel()[index] = change.matrices(time, unit.polarisations)[0]
+                    removed = (removed + removed.conj().T) / 2  # exactly Hermitian, as the station's are
+                    stored = unit.cut(time, time + 1).read_stored()[0]
+                    np.subtract(stored, removed, out=stored, where=(stored != 0) & (removed != 0))
+                file.seek(int(unit.slots[time]) * stored.nbytes)
+                file.write(stored.data)

@@ -1,0 +1,1 @@
+"""Finding, judging and placing interference. Matrices here span the inputs of both feeds, X before Y."""

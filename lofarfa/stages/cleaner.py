@@ -1,0 +1,308 @@
+"""Cleaning one subband, cell by cell, of the causes that are to go."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.report.occupancy import Moment
+from lofarfa.sky import frames
+from lofarfa.sky.averaging import interval_bounds
+from lofarfa.sky.interference.excess import Cells, adjoint, fit_excess, noise_edge, refine
+from lofarfa.sky.interference.linking import Detection
+from lofarfa.sky.interference.rotation import common, family, share_in, take_out
+from lofarfa.sky.interference.sources import SourceFit
+from lofarfa.stages.causes import Cause, Judge, Part
+from lofarfa.stages.named import remove_named
+
+BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
+_RUINED = 4.0  # times the usual residual
+_NO_SKY = np.zeros((0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaned:
+    """Each of a subband's own cells loses L Rᴴ, with (cell, input, term) factors in the data's units."""
+
+    left: NDArray
+    right: NDArray
+    flagged: NDArray[np.bool_]
+    detections: list[Detection]
+    fits: list[dict[str, Any]]
+    worst: Moment | None
+
+
+class Cleaner:
+    """Fits each cell's excess over the sky, which is the reference without its steady interferers."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge, self.subband, self.policy = judge, judge.subband, judge.policy
+        subband = self.subband
+        self.cells, self.times = subband.cells[: len(subband.places)], subband.places[:, 0]
+        self.steady = [
+            (cause, column) for cause, columns in judge.steady if cause.removed for column in columns.T
+        ]
+        self.interferers = self._polished()
+        self.sky = subband.reference.without(self.interferers[None])
+        self.basis = family(self.interferers, subband.n_feeds) if self.steady else _NO_SKY
+        self.ground: Cause | None = None
+        self.removed = np.zeros((*self.cells.values.shape[:2], 0), np.complex64)
+        self.flagged = np.zeros(len(self.cells), bool)
+        self.ranks, self.steps = np.zeros((2, len(self.cells)), int)
+        self.holds_sky = np.zeros(len(self.cells), bool)
+        #: For each time and cause: its (input,) power summed over channels, its eigenvalue, and what was left.
+        self.tally: dict[tuple[int, Cause], list[tuple[int, NDArray, float]]] = defaultdict(list)
+
+    def _polished(self) -> NDArray:
+        """The steady interferers, refitted beside the catalogue so that they hold nothing of its sources."""
+        subband = self.subband
+        interferers = (
+            np.array([column for _, column in self.steady], np.complex64).reshape(-1, len(subband.scale)).T
+        )
+        if not self.steady or subband.gains is None or self.policy.everything or not self.judge.protected:
+            return interferers
+        enu = np.array(list(self.judge.protected.values()))
+        steering = frames.steering(subband.array.enu_m, subband.frequency_hz, enu)[None]
+        gains = np.broadcast_to(
+            subband.gains.reshape(subband.n_feeds, -1), (len(enu), subband.n_feeds, len(subband.array))
+        )
+        others = [
+            c
+            for cause, c in self.judge.steady
+            if not cause.removed and cause.kind not in self.judge.protected
+        ]
+        rest = subband.reference.on(subband.long).without(np.hstack([interferers[:, :0], *others])[None])
+        fitted = interferers[None]
+        for _ in range(3):
+            model = SourceFit(rest.without(fitted), steering, subband.long).powers(gains).covariance(steering)
+            fitted = refine(rest.minus(Cells(model, rest.present, rest.n_samples)), fitted, 10)[0]
+        # The rotation that is nearest to the columns as they were judged.
+        left, _, right = np.linalg.svd(adjoint(fitted[0]).astype(complex) @ interferers)
+        return fitted[0] @ (left @ right)
+
+    def _shares(self, loadings: NDArray, cell: int, differences: Cells) -> list[Part]:
+        """The causes of a cell's factors, the steady ones first."""
+        parts: list[Part] = []
+        ground = self.subband.ground[cell]
+        if ground.size:
+            own, loadings = take_out(loadings, common(loadings, family(ground, self.subband.n_feeds), 0.5))
+            self.ground = self.ground or self.judge.cause("ground-fixed", ground[:, 0], True)
+            parts.append((self.ground, own))
+        if self.steady and loadings.size:
+            if (share_in(self.basis, loadings) > 0.9).all():
+                own, loadings = loadings, loadings[:, :0]
+            else:
+                own, loadings = take_out(loadings, common(loadings, self.basis, 0.5))
+            if len(self.steady) == 1:
+                parts.append((self.steady[0][0], own))
+            elif own.size:
+                amounts = np.linalg.norm(np.linalg.lstsq(self.interferers, own)[0], axis=1)
+                shares = (amounts * np.linalg.norm(self.interferers, axis=0)) ** 2
+                parts += [
+                    (cause, own * np.sqrt(share))
+                    for (cause, _), share in zip(self.steady, shares / shares.sum(), strict=True)
+                ]
+        parts += self.judge.explain(loadings, cell, differences)
+        return [part for part in parts if part[1].size]
+
+    def _to_remove(self, loadings: NDArray, parts: list[Part]) -> NDArray:
+        """The factors without those that stay, which their geometry pins down better than the fit does."""
+        kept = [
+            common(loadings, family(cause.anchor, self.subband.n_feeds), 0.5)
+            if cause.anchor is not None
+            else columns
+            for cause, columns in parts
+            if not cause.removed
+        ]
+        if len(kept) in (0, len(parts)):
+            return loadings[:, :0] if kept else loadings
+        own = [columns for cause, columns in parts if not cause.removed]
+        anchors = [
+            anchor if anchor.shape == columns.shape else columns
+            for anchor, columns in zip(kept, own, strict=True)
+        ]
+        return take_out(loadings, np.hstack(anchors))[1]
+
+    def _clean(self, groups: NDArray | None) -> None:
+        """One pass: over the cells, or over the means of (cell,) groups, in which weaker interference shows."""
+        differences = self.cells.without(self.removed).minus(self.sky)
+        means = differences if groups is None else differences.grouped(groups)
+        least_rms = self.subband.least_rms(means)
+        excess = fit_excess(means, least_rms)
+        removed = np.zeros((*self.removed.shape[:2], excess.loadings.shape[2]), np.complex64)
+        floors = np.maximum(
+            excess.leftover, 0.5 * noise_edge(self.subband.used.sum()) / np.sqrt(means.n_samples)
+        )
+        for number in np.flatnonzero(excess.ranks):
+            members = np.array([number]) if groups is None else np.flatnonzero(groups == number)
+            loadings = excess.loadings[number, :, : excess.ranks[number]]
+            parts = self._shares(loadings, int(members[len(members) // 2]), means[number : number + 1])
+            taken = self._to_remove(loadings, parts)
+            amounts = np.ones((len(members), taken.shape[1]))
+            if len(members) > 1:
+                amounts = np.array([_amounts(differences[members], column) for column in taken.T]).T.reshape(
+                    amounts.shape
+                )
+            removed[members, :, : taken.shape[1]] = taken * np.sqrt(amounts)[:, None]
+            self.holds_sky[members] |= any(not cause.removed for cause, _ in parts)
+            self.ranks[members] += taken.shape[1]
+            self.steps[members] += excess.steps[number]
+            for cause, columns in parts:
+                power = (np.abs(columns) ** 2).sum(axis=1)
+                for member, amount in zip(
+                    members,
+                    amounts[:, 0] if cause.removed and taken.size else np.ones(len(members)),
+                    strict=True,
+                ):
+                    if amount:
+                        self.tally[self.times[member], cause].append((member, power * amount, floors[number]))
+        self.removed = np.concatenate([self.removed, removed[..., removed.any(axis=(0, 1))]], axis=2)
+        if groups is None and self.policy.interference:
+            levels = excess.rms * np.sqrt(means.n_samples)
+            usual = max(float(np.sort(levels)[len(levels) // 4]), 1)
+            # A sky that moves or scintillates changes the data by less than they hold.
+            beyond_sky = excess.rms > self.sky.rms()
+            self.flagged = (levels > _RUINED * usual) & beyond_sky & ~self.holds_sky
+
+    def _remove_given(self) -> None:
+        """Signatures that are too weak to stand out are still there: fit their powers alone."""
+        given = self.judge.given
+        kept = [columns for cause, columns in self.judge.steady if not cause.removed]
+        rest = (
+            self.cells.without(self.removed)
+            .without(np.hstack([given[:, :0], *kept])[None])
+            .on(self.subband.long)
+        )
+        products = (given.conj()[:, :, None] * given[:, None]).reshape(len(given), -1)
+        weights = self.sky.present[0] * self.subband.long
+        gram = np.vecdot(products.T, (weights @ products).T).real.reshape(given.shape[1], -1)
+        along = np.vecdot(given.T, (rest.values @ given.astype(np.complex64)).swapaxes(1, 2)).real
+        powers = (along @ np.linalg.pinv(gram, hermitian=True)).clip(0)
+        for cell in np.flatnonzero(self.removed.any(axis=(1, 2))):
+            powers[cell] *= (
+                share_in(np.linalg.qr(self.removed[cell][:, self.removed[cell].any(axis=0)])[0], given) < 0.5
+            )
+        powers *= powers > 3 / np.sqrt(self.cells.n_samples[:, None] * gram.diagonal())
+        self.removed = np.concatenate([self.removed, given * np.sqrt(powers)[:, None]], axis=2).astype(
+            np.complex64
+        )
+        for column, amounts in zip(given.T, powers.T, strict=True):
+            if amounts.any():
+                cause = self.judge.sighted(column, True, self.subband.frequency_hz, "signature")
+                for cell in np.flatnonzero(amounts):
+                    self.tally[self.times[cell], cause].append(
+                        (cell, amounts[cell] * np.abs(column) ** 2, np.nan)
+                    )
+
+    def _projected(self, columns: NDArray) -> tuple[NDArray, NDArray]:
+        """L and R of C − P C P, where P projects the columns out of the cleaned cells C."""
+        basis, values, _ = np.linalg.svd(columns, full_matrices=False)
+        basis = basis * (values > 1e-5 * values[:, :1])[:, None]
+        autos = np.nan_to_num(self.subband.autos[: len(columns)] - (np.abs(self.removed) ** 2).sum(axis=2))
+        images = (
+            self.cells.without(self.removed).values @ basis
+            + autos[..., None] * self.subband.has_autos * basis
+        )
+        images -= 0.5 * basis @ (adjoint(basis) @ images)
+        return np.concatenate([basis, images], axis=2), np.concatenate([images, basis], axis=2)
+
+    def _detections(self) -> list[Detection]:
+        subband, block, found = self.subband, self.subband.block, []
+        n_channels = np.bincount(self.times)
+        for (time, cause), entries in self.tally.items():
+            cells = sorted({cell for cell, _, _ in entries})
+            power = sum(power for _, power, _ in entries) / len(cells)
+            floor = float(np.max([floor for _, _, floor in entries]))
+            found.append(
+                Detection(
+                    time_s=float(block.times_s[time]),
+                    frequency_hz=float(
+                        subband.frequencies_hz[cells].mean()
+                        if len(cells) < n_channels[time]
+                        else block.frequencies_hz.mean()
+                    ),
+                    bandwidth_hz=len(cells) * block.channel_width_hz,
+                    kind=cause.kind,
+                    removed=cause.removed,
+                    steady=cause.steady,
+                    power=float(power @ subband.scale**2 / subband.used.sum()),
+                    over_noise=float(power.sum() / subband.used.sum()),
+                    suppression=float(power.sum() / floor) if cause.removed else np.nan,
+                    signature=cause.signature,
+                    wave=cause.wave if cause.wave and cause.wave.found else None,
+                    calibrated=cause.calibrated,
+                )
+            )
+        return found
+
+    def _worst(self, left: NDArray, right: NDArray) -> Moment | None:
+        subband = self.subband
+        if self.judge.tracks:
+            return None
+        losses = np.abs(np.vecdot(right, left).sum(axis=1)) * ~self.flagged
+        cell = int(losses.argmax())
+        gains = subband.claimed_gains if subband.gains is None else subband.gains
+        turns = np.exp(-1j * np.angle(gains)) * (gains != 0)
+        before = self.cells.values[cell]
+        both = np.array([before, before - left[cell] @ adjoint(right[cell]) * self.cells.present[cell]])
+        both = (both * np.outer(turns, turns.conj())).reshape(2, *(subband.n_feeds, len(subband.array)) * 2)
+        matrices = (np.trace(both, axis1=1, axis2=3) / subband.n_feeds).astype(np.complex64)
+        time_s, frequency_hz = float(subband.times_s[cell]), float(subband.frequencies_hz[cell])
+        return Moment(
+            float(losses[cell]), subband.array, time_s, frequency_hz, matrices, subband.gains is not None
+        )
+
+    def _fit_rows(self) -> list[dict[str, Any]]:
+        block, layout = self.subband.block, self.subband.layout
+        common_part = {
+            "frequency": float(block.frequencies_hz.mean()),
+            "polarisation": " ".join(block.polarisations[hand] for hand in np.sort(layout, axis=None)),
+            "mask": round(self.subband.mask_wavelengths, 3),
+            "method": "least-squares",
+            "n_antennas": int(self.subband.used.reshape(len(layout), -1).any(axis=0).sum()),
+        }
+        return [
+            common_part
+            | {
+                "time": frames.iso_time(block.times_s[time]),
+                "n_factors": int(self.ranks[own].max()),
+                "iterations": int(self.steps[own].max()),
+                "status": BEYOND_REPAIR if self.flagged[own].any() else "ok",
+            }
+            for time in np.unique(self.times)
+            for own in [self.times == time]
+        ]
+
+    def result(self) -> Cleaned:
+        subband, block = self.subband, self.subband.block
+        if self.steady or subband.ground.size or not subband.is_still:
+            self._clean(None)
+        bounds = interval_bounds(block.times_s, float(block.durations_s.max()), self.policy.average_s)
+        groups = np.unique(np.searchsorted(bounds, self.times, side="right"), return_inverse=True)[1]
+        if groups.max() + 1 < len(groups):
+            self._clean(groups)
+        if self.judge.given.size:
+            self._remove_given()
+        terms, detections = [(self.removed, self.removed)], self._detections()
+        if self.policy.project and self.removed.size:
+            terms.append(self._projected(self.removed))
+        fits = self._fit_rows()
+        if self.policy.remove:
+            cells = self.cells.without(self.removed)
+            intervals = groups if self.policy.average_s else 0 * groups
+            named = remove_named(subband, cells, ~self.flagged, intervals, self.policy)
+            terms, detections, fits = terms + named.terms, detections + named.detections, fits + named.fits
+        left, right = (np.concatenate(side, axis=2) for side in zip(*terms, strict=True))
+        scale = subband.scale[:, None]
+        return Cleaned(left * scale, right * scale, self.flagged, detections, fits, self._worst(left, right))
+
+
+def _amounts(cells: Cells, column: NDArray) -> NDArray:
+    """(cell,) how much of a factor of their mean each cell holds: all alike, unless the data say otherwise."""
+    amounts = cells.power_along(column).real
+    errors = cells.rms() / np.vdot(column, column).real
+    if np.mean(((amounts - 1) / errors) ** 2) < 2.5:
+        return np.ones(len(cells))
+    return np.where(amounts > 3 * errors, amounts, 0) if np.median(amounts / errors) < 1 else amounts.clip(0)

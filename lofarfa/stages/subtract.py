@@ -1,0 +1,89 @@
+"""Subtract: take interference, and any sources that are named, out of a block, and keep the rest."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.report.occupancy import Moment
+from lofarfa.settings.common import FitSettings
+from lofarfa.sky.block import Block
+from lofarfa.sky.change import Change
+from lofarfa.sky.interference.linking import Detection
+from lofarfa.stages.causes import Judge
+from lofarfa.stages.cleaner import Cleaner
+from lofarfa.stages.policy import Policy
+from lofarfa.stages.separate import fit_row
+from lofarfa.stages.subband import Subband, layouts
+from lofarfa.stages.surroundings import Surroundings, subband_of
+from lofarfa.stages.witnesses import Witnesses
+
+
+@dataclass(frozen=True, eq=False)
+class Subtraction:
+    """`change` is in the units of the uncorrected data. `worst` is the moment that lost the most."""
+
+    change: Change
+    detections: list[Detection] = field(default_factory=list)
+    fits: list[dict[str, Any]] = field(default_factory=list)
+    worst: Moment | None = None
+
+
+def uncorrected(block: Block) -> Block:
+    """The block as it was read. Inputs that have no correction stay missing."""
+    if block.corrections is None:
+        return block
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return replace(block.corrected(1 / block.corrections), corrections=None, calibrated=block.calibrated)
+
+
+def subtract(
+    block: Block,
+    policy: Policy,
+    settings: FitSettings,
+    surroundings: Surroundings | None = None,
+    corrections: NDArray | None = None,
+) -> Subtraction:
+    """Work out what to take from an uncorrected block.
+
+    `corrections`, (time, channel, feed, antenna), are a hint at the gains. They matter only where the sky
+    does not give better ones.
+    """
+    witnesses = Witnesses(block, surroundings or Surroundings(), settings)
+    n_times, n_channels = block.n_samples.shape
+    width, cleaners = block.channels_per_subband, []
+    for number in range(n_channels // width):
+        own, nearby = subband_of(block, number), [subband_of(other, number) for other in witnesses.nearby]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            prior = (
+                None if corrections is None else 1 / corrections[n_times // 2, number * width + width // 2]
+            )
+        for layout in layouts(own):
+            subband = Subband(own, layout, settings, nearby, prior)
+            if len(subband.places):
+                signatures = (
+                    policy.signatures if policy.covers(own.frequencies_hz, own.channel_width_hz) else None
+                )
+                judge = Judge(subband, replace(policy, signatures=signatures), witnesses)
+                fits = [fit_row(subband.reference_block(), separation) for separation in subband.separations]
+                cleaners.append(
+                    (number * width, subband.feeds, subband.places, fits, Cleaner(judge).result())
+                )
+
+    # Feeds that were cleaned apart get terms of their own, which leaves the cross hands as they are.
+    most = max((cleaned.left.shape[-1] for *_, cleaned in cleaners), default=0)
+    apart = any(own[0] == 1 for _, own, *_ in cleaners)
+    left, right = np.zeros((2, n_times, n_channels, 2, len(block.array), most * (1 + apart)), np.complex64)
+    result = Subtraction(Change(left, right, np.zeros((n_times, n_channels), bool)))
+    for first, own, places, fits, cleaned in cleaners:
+        times, channels = places[:, :1], places[:, 1:] + first
+        terms = slice(most * own[0], most * own[0] + cleaned.left.shape[-1])
+        shape = (len(places), len(own), len(block.array), cleaned.left.shape[-1])
+        left[times, channels, own, :, terms] = cleaned.left.reshape(shape)
+        right[times, channels, own, :, terms] = cleaned.right.reshape(shape)
+        result.change.flagged[times[cleaned.flagged], channels[cleaned.flagged]] = True
+        result.detections.extend(cleaned.detections)
+        result.fits.extend(fits + cleaned.fits)
+    moments = [cleaned.worst for *_, cleaned in cleaners if cleaned.worst]
+    return replace(result, worst=max(moments, key=lambda moment: moment.loss, default=None))
