@@ -67,7 +67,7 @@ def fit_factors(
     settings = _checked_settings(n_factors, order, solver, n_samples is not None, workers)
     fitted = _checked_mask(mask, matrices.shape)
     counts = _checked_counts(n_samples, shape)
-    indices = list(np.ndindex(shape)) if shape else [()]
+    indices: list[tuple[int, ...]] = list(np.ndindex(shape)) if shape else [()]
     _refuse_unidentified(matrices, fitted, indices, n_factors, mask is not None)
 
     def fit(index: tuple[int, ...]) -> FactorFit:

@@ -16,7 +16,9 @@ _MEMORY = 20
 class Objective(Protocol):
     """A function of a flat vector. Complex entries count as pairs of real ones."""
 
-    resolution: float  # differences of the value below this are lost in rounding
+    @property
+    def resolution(self) -> float:
+        """Differences of the value below this are lost in rounding."""
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         """The value, infinite outside the domain, and the gradient."""
@@ -86,8 +88,8 @@ def quasi_newton(
         if forecast <= tolerance + relative * here.value:
             return Descent(here.x, step, True)
         # While each step takes off most of what is left, the last needs no evaluation.
-        rate, last_forecast = max(forecast / last_forecast, 0.1), forecast
-        if step > 0 and rate < 0.3 and forecast * rate < tolerance:
+        rate, last_forecast = max(forecast / last_forecast, 0.2), forecast
+        if step > 1 and rate < 0.3 and forecast * rate < tolerance:
             return Descent(here.x + direction, step + 1, True)
         there = _search(objective, here, direction)
         if there is None:

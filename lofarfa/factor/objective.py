@@ -100,8 +100,9 @@ class Discrepancy:
 
     def plain_step(self, gradient: NDArray) -> NDArray:
         """(ΦA, M ⊙ Φ)."""
-        step = -gradient
-        self.split(step)[0][...] /= 2
+        step = -0.5 * gradient
+        of_noise = self.split(step)[1]
+        of_noise += of_noise.conj().T
         return step
 
     def information(self, x: NDArray) -> Operator:
@@ -159,22 +160,23 @@ class Discrepancy:
             # Within the span of A, δA Aᴴ and A δAᴴ add up, so half a step is enough.
             left = gemm(-0.5, capped, blas.posv(core, capped.conj().T)[1], 1.0, metric)
             strong = loadings * np.sqrt((1 - kept) / 2) if kept.min() < 1 else None
-        squares = metric.diagonal().real ** 2
+        squares = metric.diagonal().real ** 2 / 2
 
         def apply(gradient: NDArray) -> NDArray:
             by_loadings, by_noise = self.split(gradient)
             step = np.empty_like(gradient)
             of_loadings, of_noise = self.split(step)
-            change = by_noise * squares if classical else gemm(1.0, metric, gemm(1.0, by_noise, metric))
+            half = by_noise * squares if classical else gemm(0.5, metric, gemm(1.0, by_noise, metric))
             if m:
                 pull = 0.5 * by_loadings - coupling * gemm(1.0, by_noise, loadings)
                 np.multiply(root, gemm(1.0, left, root * pull), out=of_loadings)
                 if strong is not None:
                     of_loadings += gemm(1.0, strong, gemm(1.0, strong, pull, trans_a=ADJOINT))
-                undone = coupling * of_loadings
-                change = gemm(-1.0, undone, loadings, 1.0, change, 0, ADJOINT, 1)
-                change = gemm(-1.0, loadings, undone, 1.0, change, 0, ADJOINT, 1)
-            np.multiply(change, mask, out=of_noise)
+                half = gemm(-1.0, coupling * of_loadings, loadings, 1.0, half, 0, ADJOINT, 1)
+            # Steps must be Hermitian to the last bit: an ill-conditioned R would amplify the rest.
+            np.conjugate(half.T, out=of_noise)
+            of_noise += half
+            of_noise *= mask
             return step
 
         return apply

@@ -104,12 +104,12 @@ def _scaled(
 def _measured_part(
     matrix: NDArray, fitted: NDArray, n_factors: int | None
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """The used antennas' matrix with zeros in the gaps, where it is measured, and which antennas those are."""
+    """The used antennas' matrix with zeros in its gaps, where it is measured, and which those are."""
     measured = np.isfinite(matrix)
     matrix = np.where(measured, matrix, np.where(measured.T, matrix.conj().T, 0))
     measured |= measured.T
     np.fill_diagonal(measured, matrix.diagonal() != 0)
-    used = matrix.any(axis=0)
+    used = np.count_nonzero(matrix, axis=0) > 0
     while used.any():
         possible = (fitted & used).sum(axis=1)
         partners = (fitted & measured & used).sum(axis=1)

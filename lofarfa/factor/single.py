@@ -16,7 +16,7 @@ from lofarfa.factor.prepare import RUINED, Hopeless, diagonal_misleads, prepare,
 from lofarfa.factor.result import FactorFit
 
 UNIDENTIFIED = "too few baselines"
-_SHORTFALL = 0.15  # of the log-likelihood from its maximum, as forecast
+_SHORTFALL = 0.1  # of the log-likelihood from its maximum, as forecast
 _ASSUMED_SAMPLES = 3e6  # for the stopping rule alone, when the number is not given
 
 
