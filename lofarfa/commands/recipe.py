@@ -9,7 +9,7 @@ from lofarfa.commands.run import AlreadyDone, Outcome, PathLike, Paths, as_paths
 from lofarfa.commands.simulate import write_observation
 from lofarfa.errors import InputError
 from lofarfa.formats.inputs import find_inputs
-from lofarfa.formats.yaml_file import as_list, mapping, read_yaml
+from lofarfa.formats.yaml_file import as_list, mapping, parse_yaml, read_yaml
 from lofarfa.settings.base import refuse_unknown, setting_name
 from lofarfa.settings.common import InputSettings, RunSettings
 from lofarfa.settings.recipe import RecipeSettings
@@ -115,7 +115,7 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
             key, equals, value = text.partition("=")
             if not equals:
                 raise InputError(f"--set takes KEY=VALUE, not {text!r}")
-            overrides[setting_name(key)] = yaml.safe_load(value)
+            overrides[setting_name(key)] = parse_yaml(value)
         refuse_unknown(content, _KEYS, "key")
         stages = _stage_settings(content, recipe.parent, overrides)
         if not (output := output or _beside(recipe.parent, content.get("output"))):

@@ -14,7 +14,7 @@ from lofarfa.stages.ingest import table_corrections
 
 def files_read(inputs: Sequence[Input]) -> list[Path]:
     """The inputs with their sidecars and tables."""
-    files = (file for path, settings in inputs for file in (path, path.with_suffix(".h"), settings.caltable))
+    files = (f for path, own in inputs for f in (path, path.with_suffix(".h"), own.caltable, own.positions))
     return list(dict.fromkeys(file for file in files if file))
 
 

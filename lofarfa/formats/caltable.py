@@ -39,6 +39,7 @@ def read_caltable(path: Path) -> CalTable:
 
 
 @lru_cache(maxsize=4)
+@np.errstate(invalid="ignore")
 def _read(path: Path, _modified: int, _size: int) -> CalTable:
     content = path.read_bytes()
     header = {}

@@ -14,6 +14,7 @@ from lofarfa.formats.uv import is_uvfits, is_uvh5, open_uv
 from lofarfa.formats.xst import is_station_file, open_station_file
 from lofarfa.formats.yaml_file import is_yaml
 from lofarfa.settings.common import InputSettings
+from lofarfa.sky.stations import with_rcus
 
 Input = tuple[Path, InputSettings]
 
@@ -77,6 +78,9 @@ def open_input(path: Path, settings: InputSettings, *, growing: bool = False) ->
         if settings.positions:
             raise InputError(f"{path.name} holds its own antenna positions: drop --positions")
         stretches = open_ms(path, settings) if kind == "ms" else open_uv(path)
+        if settings.station and settings.caltable:  # a CalTable goes by RCU, which the layout reveals
+            array = with_rcus(stretches[0].array, settings.station)
+            stretches = [replace(stretch, array=array) for stretch in stretches]
     elif kind == "lofar2":
         stretches = open_lofar2(path, settings)
     elif path.suffix.lower() == ".dat" and not path.name.lower().startswith("caltable"):

@@ -97,7 +97,7 @@ def _files(entry: dict[str, Any], root: Path, settings: InputSettings) -> list[t
             matches = glob.glob(str(_path(details["name"])), root_dir=folder)  # noqa: PTH207
             paths = [folder / match for match in sorted(matches)] or paths
         own = replace(shared, **place.settings(details, given))
-        inputs += [(path, own) for path in paths if path.suffix != ".h"]  # a sidecar is only to be fetched
+        inputs += [(path, own) for path in paths if path.suffix.lower() != ".h"]  # sidecars
     if not inputs:
         raise InputError("it lists no files")
     return inputs

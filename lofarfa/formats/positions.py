@@ -171,6 +171,12 @@ def _values(rows: list[Row], columns: list[tuple[int, float]], separator: str) -
     return np.array(values, float).reshape(-1, len(columns)) * [scale for _, scale in columns]
 
 
+def _is_footer(cells: list[str]) -> bool:
+    """A note under the table, or a spreadsheet's summary."""
+    is_note = not any(cells[1:]) and not re.search(r"\d$", cells[0])
+    return is_note or cells[0].lower().rstrip(":") in ("total", "sum", "mean", "average")
+
+
 def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
     """The frame, coordinates and names, under the first row that names coordinates."""
     for separator, rows in splittings(text):
@@ -179,20 +185,28 @@ def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
             if not (found := _columns(header)):
                 continue
             body = [row for row in rows[index + 1 :] if not row[1][0].startswith("#") and row[1] != header]
-            if not body or len(body[0][1]) < len(found[1]) or any(body[0][1][len(header) :]):
+            if body and len(body[0][1]) == len(header) and not re.search(r"\d", "".join(body[0][1])):
+                found = _columns(
+                    [" ".join(pair) for pair in zip(header, body.pop(0)[1], strict=True)]
+                )  # units
+            if not (found and body) or len(body[0][1]) < len(found[1]) or any(body[0][1][len(header) :]):
                 continue  # a title that mentions coordinates, or the wrong separator
-            while len(body) > 1 and not any(body[-1][1][1:]) and not re.search(r"\d$", body[-1][1][0]):
-                body.pop()  # a note under the table
-            if ragged := [line for line, cells in body if any(cells[len(header) :])]:
-                raise ValueError(
-                    f"line {ragged[0]} has more cells than the header; quote text with separators"
-                )
-            if order := _find(header, "input", {"": 1}):
-                body = [body[k] for k in np.argsort(_values(body, [order], separator)[:, 0], kind="stable")]
-            label = _find(header, _LABEL, {"": 1})
-            names = ["".join(cells[label[0] : label[0] + 1]) for _, cells in body] if label else []
-            return found[0], _values(body, found[1], separator), names
+            return found[0], *_body(header, body, found[1], separator)
     return _parse_bare(text)
+
+
+def _body(
+    header: list[str], body: list[Row], columns: list[tuple[int, float]], separator: str
+) -> tuple[NDArray[np.float64], list[str]]:
+    while len(body) > 1 and _is_footer(body[-1][1]):
+        body.pop()
+    if ragged := [line for line, cells in body if any(cells[len(header) :])]:
+        raise ValueError(f"line {ragged[0]} has more cells than the header; quote text with separators")
+    if order := _find(header, "input", {"": 1}):
+        body = [body[k] for k in np.argsort(_values(body, [order], separator)[:, 0], kind="stable")]
+    label = _find(header, _LABEL, {"": 1})
+    names = ["".join(cells[label[0] : label[0] + 1]) for _, cells in body] if label else []
+    return _values(body, columns, separator), names
 
 
 def _parse_bare(text: str) -> tuple[str, NDArray[np.float64], list[str]]:

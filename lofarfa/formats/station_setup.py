@@ -76,7 +76,7 @@ def _search(patterns: dict[str, str], text: str) -> dict[str, str]:
 
 
 def _sidecar(path: Path) -> dict[str, str]:
-    sidecar = path.with_suffix(".h")
+    sidecar = path.with_suffix(".H" if path.with_suffix(".H").is_file() else ".h")
     if not sidecar.is_file():
         return {}
     return _search(_IN_SIDECARS, re.sub(r"(?m)^[ \t]*#.*", "", read_text(sidecar, "a sidecar")))
@@ -196,9 +196,9 @@ def find_setup(path: Path, settings: InputSettings) -> Setup:
         raise InputError(
             f"{path.name}: mode {said['mode']} does not go with {antenna_set}: check the options"
         )
-    mode = said.get("mode") or (max(5, int(table.get("mode", 5))) if high_band else 3)
-    if mode not in stations.MODES:
-        raise InputError(f"{path.name} does not say which band it holds: give --mode")
+    mode = said.get("mode") or (int(table.get("mode", 0)) if high_band else 3)
+    if high_band and mode not in _BANDS.values():
+        raise InputError(f"{path.name} does not say which band it holds: give --mode 5, 6 or 7")
     array = find_array(
         replace(settings, station=station, antenna_set=antenna_set, dipoles=said.get("dipoles"))
     )

@@ -43,8 +43,13 @@ def splittings(text: str) -> Iterator[tuple[str, list[Row]]]:
 
 
 def number(cell: str, separator: str) -> float | None:
-    """A cell's value, or None. Where commas do not separate the cells, a comma is a decimal mark."""
+    """A cell's value, or None. Where commas do not separate the cells, a comma is a decimal mark.
+
+    Thousands may be grouped only before a decimal mark, since 1,234 alone has two meanings.
+    """
     cell = cell.replace("−", "-")
-    if separator != ",":
+    if grouped := re.fullmatch(r"([-+]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)", cell):
+        cell = f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}"
+    elif separator != ",":
         cell = cell.replace(",", ".")
     return float(cell) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", cell) else None

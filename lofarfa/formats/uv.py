@@ -117,11 +117,18 @@ class UVStretch(Stretch):
 
 
 @contextmanager
-def _offline() -> Iterator[None]:
-    """Keep Astropy from fetching its tables of the Earth's rotation and of observatories."""
+def offline() -> Iterator[None]:
+    """Keep Astropy from fetching its tables of the Earth's rotation and of observatories.
+
+    pyuvdata asks for the observatories even when a file gives its own place, so it is shown none.
+    """
+    from unittest.mock import patch
+
+    from astropy.coordinates import EarthLocation
     from astropy.utils import data, iers
 
     with (
+        patch.object(EarthLocation, "get_site_names", list),
         data.conf.set_temp("allow_internet", False),
         iers.conf.set_temp("auto_download", False),
         iers.conf.set_temp("auto_max_age", None),
@@ -136,7 +143,7 @@ def _metadata(path: Path, is_fits: bool) -> Any:
         raise InputError(
             f"{path.name} is larger than {_MAX_UVFITS_BYTES // 2**30} GB: split it, or convert it to an MS"
         )
-    with _offline():
+    with offline():
         try:
             from pyuvdata import UVData
         except ImportError:

@@ -1,11 +1,12 @@
 """Which antennas and frequency a voltage file's rows belong to. Options go before what the file says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.arrays import find_array, positions_station
 from lofarfa.formats.caltable import is_caltable, read_caltable
 from lofarfa.formats.positions import as_enu, read_positions
 from lofarfa.formats.station_setup import caltable_setup, refuse_foreign_caltable
@@ -35,9 +36,9 @@ class VoltageSetup:
 def find_voltage_setup(voltages: VoltageFile, settings: VoltageInputSettings) -> VoltageSetup:
     array = _station(voltages, settings)
     enu_m: NDArray[np.float64] | None
-    if settings.positions:
+    if settings.positions and array is None:
         enu_m = read_positions(settings.positions)
-    elif voltages.positions_m is not None and not settings.station:
+    elif voltages.positions_m is not None and not (settings.station or settings.positions):
         enu_m = as_enu(voltages.positions_m)
     else:
         enu_m = array.enu_m if array else None
@@ -70,12 +71,13 @@ def find_voltage_setup(voltages: VoltageFile, settings: VoltageInputSettings) ->
 
 
 def _station(voltages: VoltageFile, settings: VoltageInputSettings) -> AntennaArray | None:
-    if settings.positions:
+    field = positions_station(settings.positions)
+    if settings.positions and not field:
         if settings.station:
             raise InputError("--positions and --station both place the antennas; give one of them")
         return None
     table = caltable_setup(settings.caltable)
-    name = settings.station or voltages.station or table.get("station")
+    name = settings.station or field or voltages.station or table.get("station")
     if not name:
         return None
     try:
@@ -90,7 +92,8 @@ def _station(voltages: VoltageFile, settings: VoltageInputSettings) -> AntennaAr
     if not antenna_set and stations.shares_receivers(name):
         raise InputError(f"the file does not say which of {name}'s antennas it used; give --antenna-set")
     high_band = (settings.frequency or (voltages.frequency_hz or 0) / 1e6) > 100
-    array = stations.station_array(name, antenna_set or ("HBA" if high_band else "LBA_INNER"))
+    antenna_set = antenna_set or ("HBA" if high_band else "LBA_INNER")
+    array = find_array(replace(settings, station=name, antenna_set=antenna_set))
     is_part = (
         not settings.station and voltages.positions_m is not None and len(voltages.positions_m) != len(array)
     )

@@ -78,17 +78,18 @@ def is_station_file(path: Path) -> bool:
     return name.endswith(".dat") and ("xst" in name or is_sweep(path)) and not name.startswith("caltable")
 
 
+@np.errstate(all="ignore")
 def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
     """Where (time, rcu, rcu) values are the conjugates of those across the diagonal, as they must be."""
     mirror = stored.conj().swapaxes(-1, -2)
     if (equal := stored == mirror).all():  # a station writes them exactly; other programs round
         return equal
-    with np.errstate(all="ignore"):
-        scale = np.sqrt(np.abs(np.diagonal(stored, axis1=-2, axis2=-1)))
-        size = np.fmax(np.minimum(np.abs(stored), np.abs(mirror)), 0.01 * scale[..., None] * scale[:, None])
-        return np.abs(stored - mirror) <= 1e-4 * size
+    scale = np.sqrt(np.abs(np.diagonal(stored, axis1=-2, axis2=-1)))
+    size = np.fmax(np.minimum(np.abs(stored), np.abs(mirror)), 0.01 * scale[..., None] * scale[:, None])
+    return np.abs(stored - mirror) <= 1e-4 * size
 
 
+@np.errstate(all="ignore")
 def _refuse_wrong_station(stretch: StationStretch) -> None:
     """A file cut into matrices of the wrong size is not Hermitian, which its size alone cannot show."""
     for slot in np.unique(np.linspace(0, len(stretch) - 1, 9).astype(int)):

@@ -33,6 +33,10 @@ for _kind in ("int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_number)
 
 
+def parse_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
@@ -44,7 +48,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path.name} is larger than {_MAX_BYTES // 2**20} MB: it is no recipe or manifest")
     try:
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = parse_yaml(path.read_bytes())
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path.name} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
     return mapping(content, path.name)

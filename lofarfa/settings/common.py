@@ -44,7 +44,7 @@ class InputSettings(StationSettings):
     """How inputs are read."""
 
     subband: int | None = option(None, "of a station file whose name does not say", "N", within=(1, 511))
-    mode: int | None = option(None, "RCU mode (default: 3 for LBA, 5 for HBA)", "N", within=(1, 7))
+    mode: int | None = option(None, "RCU mode (default 3; HBA data need 5, 6 or 7)", "N", within=(1, 7))
     start: str | None = option(None, "UTC start of a station file whose name does not say", "TIME")
     integration: float | None = option(
         None, "length of a station file's slots (default 1)", "SECONDS", within=(1e-3, 86400)

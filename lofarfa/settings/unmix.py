@@ -13,9 +13,6 @@ class VoltageInputSettings(StationSettings):
     """What the voltage file does not say. Directions need positions and a frequency."""
 
     dataset: str | None = option(None, "the samples, in an HDF5 file that holds several arrays", "NAME")
-    positions: Path | None = option(
-        None, "a table of east, north and up in metres, a row per antenna", "FILE"
-    )
     frequency: float | None = option(None, "of the channel", "MHZ", within=(0.1, 1e5))
     subband: int | None = option(None, "of a LOFAR station, in place of --frequency", "N", within=(1, 511))
     mode: int | None = option(None, "RCU mode (default: 3 for LBA, 5 for HBA)", "N", within=(1, 7))

@@ -14,13 +14,14 @@ from lofarfa.sky.array import AntennaArray
 _FIXED_FRAMES = ("J2000", "ICRS")
 _LOCAL_FRAMES = ("AZEL", "AZELNE", "AZELGEO", "AZELNEGEO")
 _SIGN_ROWS = 64
+_UNKNOWN_ANTENNAS = "is damaged: its rows name antennas that its ANTENNA table lacks; copy it again"
 
 
 def read_array(ms: Path, used_rows: NDArray) -> tuple[AntennaArray, NDArray[np.intp]]:
     """The antennas that have rows and a position, and for each ANTENNA row its place among them, or −1."""
     with open_table(ms, "ANTENNA") as table:
         if used_rows.max() >= table.nrows():
-            raise InputError(f"{ms.name} is damaged: its rows name antennas that its ANTENNA table lacks")
+            raise InputError(f"{ms.name} {_UNKNOWN_ANTENNAS}")
         names, positions, diameters = (table.getcol(name) for name in ("NAME", "POSITION", "DISH_DIAMETER"))
     with open_table(ms, "OBSERVATION") as table:
         telescope = table.getcell("TELESCOPE_NAME", 0).strip() if table.nrows() else ""
@@ -97,6 +98,8 @@ def uvw_sign(table: Any, fields: Fields, places: NDArray) -> int:
         stored, times_s, field, first, second = (
             sample.getcol(name) for name in ("UVW", "TIME", "FIELD_ID", "ANTENNA1", "ANTENNA2")
         )
+    if min(first.min(), second.min()) < 0:
+        raise InputError(f"{fields.ms.name} {_UNKNOWN_ANTENNAS}")
     first, second = places[first], places[second]
     expected = np.zeros_like(stored)
     known: dict[tuple[int, float], NDArray] = {}

@@ -14,7 +14,8 @@ UNIT_KEYWORD = "QuantumUnits"
 
 
 def is_ms(path: Path) -> bool:
-    return (path / "table.dat").is_file() or (path.suffix.lower() == ".ms" and path.is_dir())
+    is_table = (path / "table.dat").is_file() and (path / "table.info").is_file()
+    return is_table or (path.suffix.lower() == ".ms" and path.is_dir())
 
 
 def casacore_tables() -> Any:

@@ -1,0 +1,94 @@
+"""UVFITS and uvh5 that pyuvdata makes of an MS must give what the MS gives."""
+
+import socket
+
+import numpy as np
+import pytest
+
+import lofarfa
+from lofarfa.formats import uv as uv_format
+from lofarfa.formats.inputs import data_in, open_input
+from lofarfa.settings.common import InputSettings
+from tests.formats.cases import peak_offset_deg, read
+
+pyuvdata = pytest.importorskip("pyuvdata")
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    asked = []
+
+    def refuse(*arguments, **_):
+        asked.append(arguments)
+        raise OSError("no network in tests")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not asked
+
+
+def load(ms, **options):
+    with uv_format.offline():
+        return pyuvdata.UVData.from_file(str(ms), file_type="ms", run_check=False, **options)
+
+
+def save(uv, path):
+    with uv_format.offline():
+        if path.suffix == ".uvfits":
+            uv.write_uvfits(str(path), run_check=False)
+        else:
+            uv.write_uvh5(str(path), run_check=False)
+    return path
+
+
+def assert_same(path, ms, tolerance=1e-4):
+    pairs = zip(open_input(path, InputSettings()), open_input(ms, InputSettings()), strict=True)
+    for ours, theirs in pairs:
+        for channels in (False, True):
+            a, b = (
+                s.cut(len(s) // 2, len(s)).read(cross_hands=True, channels=channels) for s in (ours, theirs)
+            )
+            scale = np.nanmean(np.abs(b.covariance))
+            np.testing.assert_allclose(a.covariance, b.covariance, rtol=tolerance, atol=tolerance * scale)
+            np.testing.assert_allclose(a.times_s, b.times_s, rtol=0, atol=1e-3)
+            np.testing.assert_allclose(a.frequencies_hz, b.frequencies_hz)
+            np.testing.assert_allclose(a.n_samples, b.n_samples, rtol=1e-3)
+        np.testing.assert_allclose(ours.array.itrf_m, theirs.array.itrf_m, rtol=0, atol=1e-3)
+        assert (ours.phase_centre is None) == (theirs.phase_centre is None)
+        if ours.phase_centre is not None:
+            np.testing.assert_allclose(ours.phase_centre, theirs.phase_centre, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["se607_casa", "ovro_lwa_20", "lofar_hba"])
+def test_both_formats_hold_the_ms(real_ms, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(uv_format, "_CHUNK_VALUES", 5000)
+    uv = load(real_ms(name), ignore_single_chan=False)
+    assert_same(save(uv, tmp_path / "a.uvfits"), real_ms(name))
+    with uv_format.offline():
+        uv.reorder_blts(np.random.default_rng(0).permutation(uv.Nblts), run_check=False)
+        uv.conjugate_bls(np.arange(0, uv.Nblts, 3))
+    assert_same(save(uv, tmp_path / "é a.uvh5"), real_ms(name))
+
+
+def test_the_sun_stays_in_place_without_phasing(real_ms, tmp_path):
+    uv = load(real_ms("aavs3"), ignore_single_chan=False)
+    with uv_format.offline():
+        uv.unproject_phase(use_ant_pos=False)
+    path = save(uv, tmp_path / "drift.h5")
+    assert data_in(tmp_path) == [path]
+    assert peak_offset_deg(read(path), "Sun")[0] < 0.5
+
+
+def test_a_simulation_is_imaged_and_damage_is_refused(tmp_path, refusal):
+    pytest.importorskip("casacore")
+    lofarfa.simulate(tmp_path / "sim", subbands=1, duration=2, workers=1)
+    ms = tmp_path / "sim" / "SB000.ms"
+    uv = load(ms, ignore_single_chan=False)
+    for path in (save(uv, tmp_path / "a.uvfits"), save(uv, tmp_path / "a.uvh5")):
+        assert_same(path, ms)
+        content = path.read_bytes()
+        assert not lofarfa.image(path, tmp_path / path.suffix[1:], size=32, workers=1).failures
+        assert path.read_bytes() == content
+        path.write_bytes(content[: len(content) // 2])
+        assert "damaged" in refusal("image", path, "--workers=1")
