@@ -10,6 +10,6 @@ from lofarfa.settings.simulate import SimulateSettings
 
 
 def demo(output: PathLike = "demo", **options: Any) -> Outcome:
-    """Simulate 24 subband MSs into `output`/data and put them through the main job. Options: `RunSettings`."""
+    """Simulate 24 subband MSs into `output`/data and image them. Options: `RunSettings`."""
     how = vars(RunSettings.parse(options))
     return run_stages({"simulate": SimulateSettings(**how), "image": ImageSettings(**how)}, [], output)

@@ -207,6 +207,4 @@ def watch(inputs: Paths, output: PathLike, settings: ImageSettings) -> Outcome:
     files = tuple(
         path for name in (*_NEWEST, *_TABLES, "snapshots", RECORD) if (path := folder / name).exists()
     )
-    return Outcome(
-        folder, files, (f"{display.status['imaged']} intervals were imaged",), tuple(display.problems)
-    )
+    return Outcome(folder, files, (f"intervals imaged: {display.status['imaged']}",), tuple(display.problems))

@@ -84,7 +84,7 @@ class Runner(ExitStack):
         except ImportError:
             raise InputError("--scheduler needs Dask: install lofarfa with its extra 'cluster'") from None
         try:
-            return self.enter_context(Client(self.settings.scheduler, timeout=10, set_as_default=False))
+            return self.enter_context(Client(self.settings.scheduler, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {self.settings.scheduler}: {error}") from None
 

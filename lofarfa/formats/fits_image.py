@@ -42,6 +42,7 @@ def write_images(prefix: Path | str, images: SkyImages, *, in_jansky: bool, weig
         ("TIMESYS", "UTC"),
         ("DATE-OBS", frames.iso_time(images.span_s[0])),
         ("DATE-END", frames.iso_time(images.span_s[1])),
+        ("END_UTC", frames.iso_time(images.span_s[1]), "the same, for PySE and TraP"),
         ("MJD-OBS", images.span_s[0] / 86400),
         ("MJD-END", images.span_s[1] / 86400),
         ("TELESCOP", ascii(array.name)[1:-1][:68]),

@@ -67,15 +67,14 @@ def _colour_bar(page: Image.Image, left: int, limits: tuple[float, float], unit:
 
 def _labels(page: Image.Image, left: int, panel: Panel) -> None:
     draw, size, marker = ImageDraw.Draw(page), len(panel.values), _ring(44, 19, 1.6)
-    taken: list[tuple[float, float]] = []
-    for name, (column, row) in panel.labels.items():
-        x, y = (column + 0.5) * _SKY / size, _SKY - (row + 0.5) * _SKY / size
+    centres = (
+        np.array([(column + 0.5, size - row - 0.5) for column, row in panel.labels.values()]) * _SKY / size
+    )
+    for name, (x, y) in zip(panel.labels, centres.tolist(), strict=True):
         page.paste(colour(MARK), (round(left + x - 22), round(_TOP + y - 22)), marker)
-        # Text goes on the side of the centre, unless another label is there.
-        offset = 36 if y < _SKY / 2 else -36
-        if any(abs(x - other_x) < 80 and abs(y + offset - other_y) < 28 for other_x, other_y in taken):
-            offset = -offset
-        taken.append((x, y + offset))
+        # Text goes on the side away from a close neighbour, or else toward the middle.
+        near = [other_y for other_x, other_y in centres if 0 < np.hypot(other_x - x, other_y - y) < 80]
+        offset = 36 if (y > near[0] if near else y < _SKY / 2) else -36
         place = (left + min(max(x, 50), _SKY - 50), _TOP + y + offset)
         draw.text(place, name, colour(MARK), font(23), "mm", stroke_width=2, stroke_fill=colour(0))
 

@@ -96,6 +96,18 @@ def steering(positions_m: NDArray, frequency_hz: float, directions: NDArray) -> 
     return np.exp((2j * np.pi * frequency_hz / SPEED_OF_LIGHT) * (positions_m @ directions.swapaxes(-1, -2)))
 
 
+def phasors(angles: NDArray[np.float32]) -> NDArray[np.complex64]:
+    """exp(i·angles) in single precision, several times as fast as `np.exp`."""
+    values = np.empty(angles.shape, np.complex64)
+    values.real, values.imag = np.cos(angles), np.sin(angles)
+    return values
+
+
+def turns_to_phasors(turns: NDArray[np.float64]) -> NDArray[np.complex64]:
+    """exp(2πi·turns), accurate to single precision however many whole turns there are."""
+    return phasors((2 * np.pi * (turns - np.rint(turns))).astype(np.float32))
+
+
 def near_steering(positions_m: NDArray, frequency_hz: float, points_m: NDArray) -> NDArray[np.complex128]:
     """(antenna, point) phases of spherical waves. For distant points it tends to `steering`."""
     distance = np.linalg.norm(positions_m[:, None] - points_m, axis=-1) - np.linalg.norm(points_m, axis=-1)

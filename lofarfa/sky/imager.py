@@ -74,15 +74,17 @@ def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: Array
         )
     if not (np.isfinite(positions_m).all() and np.isfinite(frequencies).all() and (frequencies > 0).all()):
         raise InputError("positions must be finite and frequencies positive")
+    if n_antennas < 2:
+        raise InputError("an image takes two antennas or more")
     if not 2 <= size <= MAX_SIZE:
         raise InputError(f"an image has 2 to {MAX_SIZE} pixels across, not {size}")
 
     stack = covariance.shape[:-2]
     values = baseline_values(covariance)
     present = np.isfinite(values)
-    counts = present.sum(axis=-1, keepdims=True)
+    counts = np.full((*stack, 1), values.shape[-1])
     if not present.all():
-        values = np.where(present, values, 0)
+        values, counts = np.where(present, values, 0), present.sum(axis=-1, keepdims=True)
     values = (values * (1 / np.maximum(counts, 1))).reshape(-1, values.shape[-1])
     if frequencies.ndim == 0:
         images = visibilities_to_image(baseline_uvw(positions_m, float(frequencies)), values, size, 2 / size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.frames import SPEED_OF_LIGHT, steering
+from lofarfa.sky.frames import SPEED_OF_LIGHT, enu_direction, steering
 from lofarfa.sky.imager import sky_image
 from lofarfa.sky.nufft import pixel_offsets
 
@@ -62,13 +62,19 @@ def refine_directions(
 def brightest_direction(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> tuple[NDArray, float]:
     """The east-north-up direction of the plane wave that best matches a signature, and that match."""
     extent = np.ptp(enu_m[:, :2], axis=0).max() * frequency_hz / SPEED_OF_LIGHT
-    size = int(np.clip(16 * np.ceil(5 * extent / 16), 32, 2048))
+    size = int(np.clip(16 * np.ceil(6 * extent / 16), 64, 2048))
     unit = (signature / np.linalg.norm(signature))[:, None]
     image = sky_image(unit @ unit.conj().T, enu_m, frequency_hz, size)
     north, west = pixel_offsets(size, 2 / size)[list(divmod(int(np.nanargmax(image)), size))]
-    start = np.array([[-west, north, np.sqrt(max(0, 1 - west**2 - north**2))]])
-    enu = refine_directions(unit, enu_m, frequency_hz, start)
-    return enu[0], float(_matches(unit, steering(enu_m, frequency_hz, enu))[0])
+    # Pixels fall short of the horizon, where most transmitters are, so it gets a search of its own.
+    horizon = enu_direction(np.linspace(0, 360, 2 * size, endpoint=False), 0)
+    starts = [
+        [-west, north, np.sqrt(max(0, 1 - west**2 - north**2))],
+        horizon[_matches(unit, steering(enu_m, frequency_hz, horizon)).argmax()],
+    ]
+    enu = refine_directions(unit, enu_m, frequency_hz, np.array(starts))
+    matches = _matches(unit, steering(enu_m, frequency_hz, enu))
+    return enu[matches.argmax()], float(matches.max())
 
 
 def _threshold(n_antennas: int, n_factors: int) -> float:

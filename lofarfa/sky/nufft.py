@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.sky.frames import turns_to_phasors
 
 MAX_W_TERMS = 400
 _TOLERANCE = 3e-5  # of the kernel, and again of the w expansion: together below 1e-4 of the peak
 _OVERSAMPLING = 1.5
-_MARGIN = 8  # grid cells kept free for the kernel's wings
+_MARGIN = 6  # grid cells kept free for the kernel's wings
 _SINGLE_PRECISION_CELLS = 640  # past this, float32 cannot place a sample finely enough
-_BATCH_CELLS = 2**18  # grid cells transformed at once, so that the work stays in cache
+_BATCH_CELLS = 2**23  # grid cells held at once
+_STRIP_CELLS = 2**17  # pixels finished at once, so that they stay in cache
 
 
 def pixel_offsets(size: int, pixel: float) -> NDArray[np.float64]:
@@ -41,46 +43,56 @@ def visibilities_to_image(
     -------
     (image, size, size), NaN where l² + m² > 1
     """
-    length = _fft_length(max(int(_OVERSAMPLING * size), 4 * _MARGIN))
     n_low, chebyshev_x = _depth(size, pixel)
+    padding = _OVERSAMPLING * (1.15 if n_low else 1)  # errors peak in the corners, if those are on the sky
+    length = _fft_length(max(int(padding * size), 32))
     cells = uvw[:2] * (pixel * length)
-    cells -= length * np.rint(cells / length)  # baselines too long for the pixels alias, as in the sum
-    flip = np.where(cells[0] < 0, -1.0, 1.0)
+    if np.abs(cells).max() > length / 2:  # baselines too long for the pixels alias, as they do in the sum
+        cells -= length * np.rint(cells / length)
+    flip = np.copysign(1.0, cells[0])
     cells *= flip
     w = uvw[2] * flip
 
-    scale = np.abs(values).max(axis=1, keepdims=True, initial=0)
-    scale[scale == 0] = 1
-    turns = w * ((1 + n_low) / 2 - phased)
-    angle = (-2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
-    centred = (values * (1 / scale)).astype(np.complex64)
+    scales = np.abs(values).max(axis=1, keepdims=True)
+    scales[scales == 0] = 1
+    centred = (values * (1 / scales)).astype(np.complex64)
     centred.imag *= flip.astype(np.float32)
-    centred *= np.cos(angle) + 1j * np.sin(angle)
+    centred *= turns_to_phasors(w * (phased - (1 + n_low) / 2))
     terms = _w_terms(np.pi * (1 - n_low) * w, centred)
 
     transform = _PlaneTransform(cells, size, length)
-    batch = max(1, _BATCH_CELLS // (size * length))
+    batch = max(1, _BATCH_CELLS // (transform.shape[0] * length))
+    strip = max(16, _STRIP_CELLS // (min(batch, len(terms)) * length))
     images = np.empty((len(values), size, size), np.float32)
-    for image, samples, factor in zip(images, centred, scale, strict=True):
-        # Clenshaw's recurrence, from the last term to the first.
-        nearer = further = None
+    carried = np.empty((2, size, size), np.float32) if batch < len(terms) else None
+    for image, samples, scale in zip(images, centred, scales, strict=True):
+        correction = transform.correction * scale.astype(np.float32)
         for stop in range(len(terms), 0, -batch):
             start = max(0, stop - batch)
-            planes = transform(terms[start:stop] * samples)
-            for order in range(stop - 1, start - 1, -1):
-                plane = planes[order - start]
-                if further is not None:
-                    plane -= further
-                if nearer is not None:
-                    np.multiply(chebyshev_x, nearer, out=image)
-                    plane += image
-                    if order:
-                        plane += image
-                nearer, further = plane, nearer
-        np.multiply(nearer, transform.correction * factor.astype(np.float32), out=image)  # type: ignore[arg-type]
+            columns = transform.along_v(terms[start:stop] * samples)
+            for rows in (slice(first, first + strip) for first in range(0, size, strip)):
+                earlier = [] if carried is None or stop == len(terms) else list(carried[:, rows])
+                sums = _clenshaw(transform.along_u(columns[..., rows]), start, chebyshev_x[rows], earlier)
+                if start == 0:
+                    np.multiply(sums[-1], correction, out=image[rows])
+                elif carried is not None:
+                    carried[:, rows] = sums if len(sums) == 2 else [0 * sums[0], sums[0]]
         if len(terms) == 1:
             image[np.isnan(chebyshev_x)] = np.nan
     return images
+
+
+def _clenshaw(planes: NDArray, first_order: int, x: NDArray, earlier: list[NDArray]) -> list[NDArray]:
+    """Carry a Chebyshev sum down through some terms. Takes and returns its last two values."""
+    twice_x = x + x
+    for order in reversed(range(first_order, first_order + len(planes))):
+        plane = planes[order - first_order]
+        if earlier:
+            plane = plane + earlier[-1] * (twice_x if order else x)
+        if len(earlier) == 2:
+            plane -= earlier[0]
+        earlier = [*earlier[-1:], plane]
+    return earlier
 
 
 @lru_cache(maxsize=4)
@@ -99,16 +111,25 @@ def _w_terms(z: NDArray, values: NDArray) -> NDArray[np.complex64]:
     count = int(reach + 3.5 * reach ** (1 / 3) + 3)
     if count > MAX_W_TERMS:
         raise InputError("the baselines are too far from flat for so wide an image: give a smaller --field")
-    nodes = np.pi * (np.arange(count) + 0.5) / count
-    to_coefficients = np.cos(np.arange(count)[:, None] * nodes).astype(np.float32) * np.float32(2 / count)
-    to_coefficients[0] /= 2
-    angle = np.cos(nodes).astype(np.float32)[:, None] * z.astype(np.float32)
-    # The cosine is even in x and the sine odd, so one real product yields both sets of coefficients.
-    real = to_coefficients @ (np.cos(angle) - np.sin(angle))
+    nodes, to_coefficients, factors = _chebyshev(count)
+    # The real part is even in x and the imaginary part odd, so their sum yields both sets of coefficients.
+    angle = nodes * z.astype(np.float32)
+    angle += np.float32(np.pi / 4)
+    real = to_coefficients @ np.cos(angle, out=angle)
     power = values.real**2 + values.imag**2
     matters = (real**2 @ power.T > _TOLERANCE**2 * power.sum(axis=1)).any(axis=1)
     count = int(np.flatnonzero(matters).max(initial=0)) + 1
-    return real[:count] * np.where(np.arange(count) % 2, 1j, 1).astype(np.complex64)[:, None]
+    return real[:count] * factors[:count]
+
+
+@lru_cache
+def _chebyshev(count: int) -> tuple[NDArray, NDArray, NDArray]:
+    """The nodes, the map from values over √2 there to coefficients, and 1 or i for even and odd terms."""
+    orders = np.arange(count)[:, None]
+    angles = np.pi * (orders + 0.5) / count
+    to_coefficients = np.cos(orders * angles.T) * np.where(orders, 2, 1) * (np.sqrt(2) / count)
+    factors = np.where(orders % 2, 1j, 1)
+    return np.cos(angles).astype(np.float32), to_coefficients.astype(np.float32), factors.astype(np.complex64)
 
 
 class _PlaneTransform:
@@ -127,32 +148,40 @@ class _PlaneTransform:
         self.correction = _kernel_correction(size, length, self.dtype)
         self.plans: dict[int, Any] = {}
 
-    def __call__(self, samples: NDArray) -> NDArray:
-        """(plane, baseline) to (plane, size, size). Columns are still to be multiplied by `correction`."""
+    def along_v(self, samples: NDArray) -> NDArray:
+        """Spread (plane, baseline) samples and transform the grid's columns: (plane, u, image row)."""
         count, size, length, half = len(samples), self.size, self.length, self.length // 2
         if count not in self.plans:
             self.plans[count] = _spreader(self.shape, count, self.dtype, self.points)
         n_u, n_v = self.shape
         spread = self.plans[count].execute(samples.astype(self.dtype, copy=False)).reshape(count, n_u, n_v)
 
-        padded: NDArray = np.zeros((count, n_u, length), np.complex64)
+        # Fold the wings that spill past u = 0 and past the Nyquist column back into the half plane.
+        mirror = -np.arange(n_v)
+        spread[:, _MARGIN : 2 * _MARGIN + 1] += spread[:, _MARGIN::-1, mirror].conj()
+        spread = spread[:, _MARGIN:]
+        if (spill := spread.shape[1] - half) > 0:
+            spread[:, half - spill + 1 : half + 1] += spread[:, : half - 1 : -1, mirror].conj()
+            spread = spread[:, : half + 1]
+        spread[:, 1::2] *= -1  # moves l = 0 to the middle of each row
+
+        padded: NDArray = np.zeros((*spread.shape[:2], length), np.complex64)
         padded[..., : n_v // 2] = spread[..., n_v // 2 :]
         padded[..., length - n_v // 2 :] = spread[..., : n_v // 2]
-        columns = np.fft.fft(padded, norm="forward", out=padded)
-        rows = np.concatenate([columns[..., length - size // 2 :], columns[..., : size - size // 2]], axis=-1)
-        rows *= self.correction * np.float32(length * half)
+        np.fft.fft(padded, norm="forward", out=padded)
+        columns = np.concatenate(
+            [padded[..., length - size // 2 :], padded[..., : size - size // 2]], axis=-1
+        )
+        columns *= (self.correction * np.float32(length * half)).astype(np.complex64)
+        return columns
 
-        # Fold the wings that spill past u = 0 and past the Nyquist column back into the half plane.
-        rows[:, _MARGIN : 2 * _MARGIN + 1] += rows[:, _MARGIN::-1].conj()
-        rows = rows[:, _MARGIN:]
-        if (spill := rows.shape[1] - half) > 0:
-            rows[:, half - spill + 1 : half + 1] += rows[:, : half - 1 : -1].conj()
-            rows = rows[:, : half + 1]
-        rows[:, 1::2] *= -1  # moves l = 0 to the middle of each row
-        half_plane = np.zeros((count, size, half + 1), np.complex64)
-        half_plane[..., : rows.shape[1]] = rows.swapaxes(1, 2)
-        first = half - size // 2
-        return np.fft.irfft(half_plane)[..., first : first + size]
+    def along_u(self, columns: NDArray) -> NDArray:
+        """Finish some image rows: (plane, row, size), still to be multiplied by `correction`."""
+        count, n_u, n_rows = columns.shape
+        half_plane = np.zeros((count, n_rows, self.length // 2 + 1), np.complex64)
+        half_plane[..., :n_u] = columns.swapaxes(1, 2)
+        first = self.length // 2 - self.size // 2
+        return np.fft.irfft(half_plane)[..., first : first + self.size]
 
 
 def _spreader(shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple[NDArray, NDArray]) -> Any:
@@ -178,7 +207,7 @@ def _spreader(shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple
 @lru_cache(maxsize=16)
 def _kernel_correction(size: int, length: int, dtype: np.dtype) -> NDArray[np.float32]:
     """One over the kernel's Fourier transform at each pixel, measured by spreading single samples."""
-    width, probes = 4 * _MARGIN, 8
+    width, probes = 32, 8
     offsets = (np.arange(probes) + 0.5) / probes
     points = (offsets * 2 * np.pi / width).astype(dtype.char.lower())
     spread = _spreader((width, width), probes, dtype, (points, points)).execute(np.eye(probes, dtype=dtype))

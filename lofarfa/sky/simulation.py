@@ -85,9 +85,7 @@ class Scene:
         turns = (self.array.enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32) @ enu[
             enu[:, 2] > 0
         ].T.astype(np.float32)
-        turns *= 2 * np.pi
-        vectors = np.empty(turns.shape, np.complex64)
-        vectors.real, vectors.imag = np.cos(turns), np.sin(turns)
+        vectors = frames.phasors(2 * np.pi * turns)
         vectors *= np.sqrt(fluxes).astype(np.float32)
         covariance = (vectors @ vectors.conj().T).astype(complex)
         # Baselines too long for the lattice would alias on it; the smooth sky has nothing there.

@@ -35,31 +35,27 @@ class StokesI:
 def stokes_i(block: Block, separations: Sequence[Separation]) -> Iterator[StokesI]:
     """Join the polarisations of the fits given, which come in the order of the block."""
     first, second, _ = pairs(len(block.array))
-    all_weights = np.broadcast_to(block.weights, block.covariance.shape)
+    all_weights = np.broadcast_to(block.weights, (*block.covariance.shape[:3], *block.weights.shape[3:]))
     for (time, channel), hands in groupby(separations, key=lambda separation: separation.place[:2]):
-        values, inverse_weights, counts = (
-            np.zeros((2, len(first)), complex),
-            np.zeros(len(first)),
-            np.zeros(len(first)),
-        )
+        values, least, counts = np.zeros((2, len(first)), complex), np.inf, np.zeros(len(first))
         for hand in hands:
-            data = baseline_values(block.covariance[hand.place])
-            weights = (
-                all_weights[hand.place][0, 0]
-                if block.weights.shape[-1] == 1
-                else baseline_values(all_weights[hand.place])
-            )
-            both = np.stack([data, baseline_values(hand.loadings @ hand.loadings.conj().T)])
+            data, weights = baseline_values(block.covariance[hand.place]), all_weights[hand.place]
+            weights = weights[0] if weights.size == 1 else baseline_values(weights)
+            model = baseline_values(hand.loadings @ hand.loadings.conj().T)
             present = np.isfinite(data)
             if not hand.fit.used.all():
                 present &= hand.fit.used[first] & hand.fit.used[second]
-            values += both if present.all() else np.where(present, both, 0)
-            inverse_weights += np.divide(1, weights, out=np.zeros(len(first)), where=present, dtype=float)
+            if not present.all():
+                data, model = np.where(present, data, 0), np.where(present, model, 0)
+                weights = np.where(present, weights, np.inf)
+            values[0] += data
+            values[1] += model
+            least = np.minimum(least, weights)
             counts += present
-        # The weight of a mean of n values is n² over the sum of their inverse weights.
-        weights = np.divide(counts**2, inverse_weights, out=np.zeros(len(first)), where=counts > 0)
-        if weights.any():
-            yield StokesI(time, channel, values / counts.clip(1), weights)
+        if counts.any():
+            # As in WSClean, the mean counts as much as its hands would if all had the least weight.
+            values *= 1 / counts.clip(1)
+            yield StokesI(time, channel, values, np.where(counts > 0, least, 0) * counts)
 
 
 def _hermitian(values: NDArray, n_antennas: int) -> NDArray:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.stretch import Stretch
-from lofarfa.sky.frames import SPEED_OF_LIGHT
+from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
 
 _CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
 
@@ -59,6 +59,10 @@ class MSStretch(Stretch):
     data_column: str
     weight_column: str
 
+    @property
+    def ms_is_conjugate(self) -> bool:
+        return (self.uvw_sign < 0) != self.conjugate
+
     def cut(self, start: int, stop: int) -> Self:
         part = super().cut(start, stop)
         first, last = np.searchsorted(self.runs[:, 0], [part.slots[0], part.slots[-1] + 1])
@@ -83,11 +87,7 @@ class MSStretch(Stretch):
         """(row, channel) factors exp(+2πi w) that undo the phasing of DATA; None if it is to stay phased."""
         if self.phase_centre is not None:
             return None
-        turns = rows.get("UVW")[:, 2:] * (frequencies_hz / SPEED_OF_LIGHT)
-        angle = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
-        factors = np.empty(angle.shape, np.complex64)
-        factors.real, factors.imag = np.cos(angle), np.sin(angle)
-        return factors
+        return turns_to_phasors(rows.get("UVW")[:, 2:] * (frequencies_hz / SPEED_OF_LIGHT))
 
     def _samples(self, rows: Rows, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
         """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""

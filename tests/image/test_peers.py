@@ -1,0 +1,80 @@
+"""Other people's programs agree with our Measurement Sets and images."""
+
+import json
+
+import numpy as np
+import pytest
+from astropy.coordinates import SkyCoord
+
+import lofarfa
+from tests.images import CAS_A, CYG_A, Sky
+
+
+def wsclean_like(peer, ours, ms, folder, *options):
+    size, scale = ours.header["NAXIS1"], f"{ours.header['CDELT2']}deg"
+    common = [
+        "-quiet",
+        "-use-wgridder",
+        "-no-small-inversion",
+        "-weight",
+        "natural",
+        "-temp-dir",
+        folder,
+        "-name",
+        folder / "peer",
+    ]
+    peer("wsclean", *common, "-size", size, size, "-scale", scale, *options, ms)
+    return Sky(folder / "peer-dirty.fits")
+
+
+@pytest.mark.parametrize("source", ["rs509/*xst*", "cs501/*sb300*"])
+def test_wsclean_sees_our_sky_in_a_converted_file(real, peer, tmp_path, source):
+    caltable = real(f"{source[:5]}/CalTable*")
+    (ms,) = lofarfa.convert(real(source), tmp_path / "ms", caltable=caltable).files[:-1]
+    lofarfa.image(real(source), tmp_path / "ours", caltable=caltable)
+    ours = Sky(tmp_path / "ours" / "before.fits")
+    theirs = wsclean_like(peer, ours, ms, tmp_path)
+    for position in (CAS_A, CYG_A):
+        our_peak = ours.coordinates[ours.peak_near(position)[0]]
+        their_pixel = theirs.peak_near(position)[0][::-1]
+        assert np.hypot(*np.subtract(theirs.wcs.world_to_pixel(our_peak), their_pixel)) <= 1.001
+
+
+def test_a_field_of_beamformed_stations_matches_wsclean(real_ms, peer, tmp_path):
+    lofarfa.image(real_ms("lofar_hba"), tmp_path / "ours")
+    ours = Sky(tmp_path / "ours" / "before.fits")
+    theirs = wsclean_like(peer, ours, real_ms("lofar_hba"), tmp_path)
+    assert np.nanmax(ours.coordinates.separation(theirs.coordinates).arcsec) < 0.1
+    assert np.abs(ours.values - theirs.values).max() < 0.01 * theirs.values.max()
+
+
+@pytest.mark.parametrize("weighting", ["natural", "uniform"])
+def test_the_beam_is_the_one_that_wsclean_fits(real_ms, peer, tmp_path, weighting):
+    lofarfa.image(real_ms("se607_zenith"), tmp_path / "ours", weighting=weighting)
+    ours = Sky(tmp_path / "ours" / "before.fits")
+    wsclean_like(peer, ours, real_ms("se607_zenith"), tmp_path, "-make-psf", "-weight", weighting)
+    theirs = Sky(tmp_path / "peer-psf.fits").header
+    assert [ours.header["BMAJ"], ours.header["BMIN"]] == pytest.approx(
+        [theirs["BMAJ"], theirs["BMIN"]], rel=0.1
+    )
+
+
+FIND_SOURCES = """
+import json, sys
+from sourcefinder.accessors import open as open_image, sourcefinder_image_from_accessor
+from sourcefinder.config import Conf, ImgConf, ExportSettings
+conf = Conf(ImgConf(detection_thr=8, analysis_thr=6, back_size_x=128, back_size_y=128, vectorized=False), ExportSettings(pandas_df=False))
+found = sourcefinder_image_from_accessor(open_image(sys.argv[1]), conf=conf).extract()
+print(json.dumps([[float(source.ra.value), float(source.dec.value)] for source in found]))
+"""
+
+
+def test_pyse_finds_the_sources_in_a_snapshot(real, peer, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_OPT", "0")  # PySE compiles as it starts
+    lofarfa.image(real("rs509"), tmp_path, caltable=real("rs509/CalTable*"), snapshots=True)
+    (snapshot,) = tmp_path.glob("snapshots/*_before.fits")
+    found = SkyCoord(
+        json.loads(peer("tools/bin/python", "-c", FIND_SOURCES, snapshot).splitlines()[-1]), unit="deg"
+    )
+    assert len(found) <= 4
+    assert max(found.separation(source).deg.min() for source in (CAS_A, CYG_A)) < 0.5

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from astropy.io import fits
+
+import lofarfa
+
+
+@pytest.fixture(scope="session")
+def observation(tmp_path_factory):
+    """Eight calibrated MSs, which make eight units."""
+    return lofarfa.simulate(tmp_path_factory.mktemp("observation"), subbands=8, duration=6).output
+
+
+@pytest.fixture(scope="session")
+def assert_as_usual(observation, tmp_path_factory):
+    """Checks that a folder holds what one process makes of the observation's snapshots."""
+    usual = lofarfa.image(observation, tmp_path_factory.mktemp("usual"), snapshots=True, workers=1).output
+
+    def check(folder):
+        names = sorted(path.relative_to(usual) for path in usual.rglob("*"))
+        assert sorted(path.relative_to(folder) for path in folder.rglob("*")) == names
+        for name in names:
+            if name.suffix == ".fits":
+                np.testing.assert_array_equal(fits.getdata(folder / name), fits.getdata(usual / name))
+            elif name.suffix in (".ecsv", ".png", ".gif"):
+                assert (folder / name).read_bytes() == (usual / name).read_bytes()
+
+    return check
+
+
+@pytest.fixture
+def start():
+    """Starts `python -m ...` in the background, and kills it when the test ends."""
+    started = []
+
+    def run(*arguments, **options):
+        started.append(subprocess.Popen([sys.executable, "-m", *map(str, arguments)], **options))
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    def wait(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+
+    return wait

@@ -1,0 +1,57 @@
+"""A real Dask scheduler and two worker processes, on the loopback interface."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+distributed = pytest.importorskip("distributed")
+QUIET = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--host", "127.0.0.1"]
+
+
+def test_dask_gives_the_same_results_even_if_a_worker_dies(
+    observation, assert_as_usual, start, wait_for, tmp_path
+):
+    contact = tmp_path / "scheduler.json"
+    start("dask", "scheduler", *QUIET, "--port", 0, "--scheduler-file", contact)
+    wait_for(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"))
+    address = json.loads(contact.read_text())["address"]
+    workers = [start("dask", "worker", address, *QUIET, "--no-nanny", "--nthreads", 1) for _ in range(2)]
+    with distributed.Client(address) as client:
+        client.wait_for_workers(2, timeout=60)
+        process = start(
+            "lofarfa", "image", observation, "-o", tmp_path / "out", "--snapshots", "--scheduler", address
+        )
+        wait_for(lambda: any(tmp_path.glob("out/.unfinished/results/snapshots/*")))
+        assert all(client.processing().values())  # both have work, so the one that dies loses some
+        workers[0].kill()
+        assert process.wait(60) == 0
+    assert_as_usual(tmp_path / "out")
+
+
+def test_a_scheduler_that_is_not_there_is_named(observation, refusal):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        with pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+            assert address in refusal("image", observation, "--scheduler", address)
+
+
+def test_the_slurm_example_runs_with_a_stand_in_for_srun(observation, tmp_path):
+    (tmp_path / "srun").write_text('#!/bin/sh\nexec "$@" --host 127.0.0.1 --no-nanny\n')
+    (tmp_path / "srun").chmod(0o755)
+    (tmp_path / "recipe.yaml").write_text("stages: image")
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = Path(__file__).parents[2] / "pipeline" / "slurm.sbatch"
+    subprocess.run(
+        ["bash", script, "recipe.yaml", observation / "SB000.ms", "-o", "out"],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path, "SCHEDULER_HOST": "127.0.0.1"},
+        check=True,
+        timeout=90,
+    )
+    assert (tmp_path / "out" / "summary.png").exists()

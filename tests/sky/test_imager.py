@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lofarfa
+from lofarfa.sky import frames, stations
+from lofarfa.sky.grid import SkyGrid
+from lofarfa.sky.imager import baseline_uvw, direct_sum, uniform_weights
+from lofarfa.sky.nufft import visibilities_to_image
+
+
+def literal_image(covariance, positions, frequency, directions):
+    vectors = np.exp(2j * np.pi * frequency / 299792458 * directions @ positions.T)
+    present = np.isfinite(covariance) & ~np.eye(len(positions), dtype=bool)
+    return ((vectors.conj() @ np.where(present, covariance, 0)) * vectors).sum(axis=-1).real / present.sum()
+
+
+def random_covariance(rng, count, rank):
+    factors = rng.normal(size=(count, rank)) + 1j * rng.normal(size=(count, rank))
+    return factors @ factors.conj().T
+
+
+@given(
+    seed=st.integers(0, 999),
+    count=st.integers(3, 40),
+    size=st.integers(8, 90),
+    extent=st.sampled_from([3, 30, 300]),
+    tilt=st.sampled_from([0, 0.01, 0.3]),
+    roughness=st.sampled_from([0, 0.002, 4]),
+    scale=st.sampled_from([1e-20, 1, 1e20]),
+    rank=st.sampled_from([1, 50]),
+)
+def test_matches_the_direct_sum_for_any_array(seed, count, size, extent, tilt, roughness, scale, rank):
+    rng = np.random.default_rng(seed)
+    positions = rng.uniform(-extent, extent, (count, 3))
+    positions[:, 2] = tilt * positions[:, 0] + roughness * rng.normal(size=count)
+    covariance = scale * random_covariance(rng, count, rank)
+    covariance[0, 1] = covariance[1, 0] = np.nan
+    image = lofarfa.sky_image(covariance, positions, 58e6, size)
+    expected = literal_image(covariance, positions, 58e6, lofarfa.pixel_directions(size))
+    assert np.array_equal(np.isnan(image), np.isnan(expected))
+    assert np.nanmax(np.abs(image - expected)) < 1e-4 * np.nanmax(np.abs(expected))
+
+
+@pytest.mark.parametrize(
+    ("array", "size"),
+    [
+        (lambda: stations.station_array("DE603", "LBA_INNER"), 132),
+        (lambda: stations.superterp_array(6), 1024),
+    ],
+)
+def test_matches_the_direct_sum_on_real_layouts(array, size):
+    positions, rng = array().enu_m, np.random.default_rng(0)
+    covariance = random_covariance(rng, len(positions), 3)
+    image = lofarfa.sky_image(covariance, positions, 58e6, size)
+    rows, columns = rng.integers(size, size=(2, 3000))
+    expected = literal_image(covariance, positions, 58e6, lofarfa.pixel_directions(size)[rows, columns])
+    assert np.nanmax(np.abs(image[rows, columns] - expected)) < 1e-4 * np.nanmax(image)
+
+
+def test_a_tracked_field_keeps_the_w_term():
+    rng = np.random.default_rng(1)
+    uvw, values = rng.normal(size=(3, 200)) * 900, np.exp(2j * np.pi * rng.random((1, 200)))
+    lmn = lofarfa.pixel_directions(64, 1e-3) - [0, 0, 1]
+    expected = (np.exp(-2j * np.pi * lmn @ uvw) @ values[0]).real
+    image = visibilities_to_image(uvw, values, 64, 1e-3, phased=True)[0]
+    assert np.abs(image - expected).max() < 1e-4 * expected.max()
+
+
+@pytest.mark.parametrize("cells", [1, 20000])
+def test_large_images_are_made_in_batches_with_the_same_result(monkeypatch, cells):
+    rng = np.random.default_rng(4)
+    arguments = random_covariance(rng, 20, 2), rng.uniform(-20, 20, (20, 3)), 58e6, 50
+    whole = lofarfa.sky_image(*arguments)
+    monkeypatch.setattr("lofarfa.sky.nufft._BATCH_CELLS", cells)
+    monkeypatch.setattr("lofarfa.sky.nufft._STRIP_CELLS", 1)
+    np.testing.assert_allclose(lofarfa.sky_image(*arguments), whole, atol=1e-5 * np.nanmax(whole))
+
+
+def test_stacks_take_a_frequency_each_and_empty_matrices_are_not_zero():
+    rng = np.random.default_rng(2)
+    positions = rng.uniform(-20, 20, (9, 3))
+    stack = np.array([[random_covariance(rng, 9, 2) for _ in range(2)] for _ in range(3)])
+    stack[2, 1] = np.nan
+    images = lofarfa.sky_image(stack, positions, [[40e6], [50e6], [60e6]], 24)
+    np.testing.assert_allclose(images[1, 0], lofarfa.sky_image(stack[1, 0], positions, 50e6, 24), atol=1e-4)
+    assert np.isnan(images[2, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "frequency", "size", "cause"),
+    [((5, 5), 6e7, 32, "positions"), ((4, 4), -1, 32, "positive"), ((4, 4), 6e7, 10**6, "8192")],
+)
+def test_bad_arguments_are_named(shape, frequency, size, cause):
+    with pytest.raises(lofarfa.InputError, match=cause):
+        lofarfa.sky_image(np.ones(shape), np.ones((4, 3)), frequency, size)
+
+
+def test_uniform_weights_count_each_cell_once():
+    uvw = np.array([[1.0, 1.1, -1.0, 5.0], [2.0, 2.1, -2.0, 0.0], [0, 0, 0, 0]])
+    np.testing.assert_allclose(uniform_weights(uvw, np.array([1.0, 1, 2, 7]), 0.5), [0.25, 0.25, 0.5, 1])
+
+
+def test_the_beam_of_a_gaussian_array_is_its_fourier_transform():
+    angle = np.radians(30)  # of the array's short axis, and so of the beam's long one
+    axes = np.array([[np.sin(angle), np.cos(angle), 0], [np.cos(angle), -np.sin(angle), 0]])
+    offsets = np.random.default_rng(3).normal(size=(1500, 2)) * [5, 12]
+    positions = offsets @ axes
+    grid = SkyGrid(np.array([1.0, 0, 0]), 256, 2 / 256, 1 / 80)
+    psf = direct_sum(np.ones((1500, 1500)), positions, frames.SPEED_OF_LIGHT, grid.beam_probes()) / 1500**2
+    major, minor, position_angle = grid.fit_beam(psf)
+    expected = np.degrees(np.sqrt(np.log(2)) / np.pi / offsets.std(axis=0))
+    np.testing.assert_allclose([major, minor], expected, rtol=0.04)
+    assert position_angle == pytest.approx(30, abs=3)
+    assert baseline_uvw(positions[:3], frames.SPEED_OF_LIGHT)[:, 0] == pytest.approx(
+        positions[0] - positions[1]
+    )
