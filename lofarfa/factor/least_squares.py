@@ -83,8 +83,7 @@ class LowRank:
         p = len(residual)
         basis = np.empty((p, min(_LANCZOS_STEPS, p)), residual.dtype, order="F")
         # A start from the data turns with the antennas' phases, so that they cannot affect the result.
-        parts = residual.T.view(float)
-        vector = residual[:, np.vecdot(parts, parts).argmax()]
+        vector = residual[:, self._row_energies().argmax()]
         norm, previous, diagonal, beside = blas.nrm2(vector), vector, [], []
         for step in range(basis.shape[1]):
             current = np.multiply(vector, 1 / norm, out=basis[:, step])
@@ -103,14 +102,17 @@ class LowRank:
             return Candidate(vector * sqrt(sqrt(self.energy) / p), 0.0, 0.0)
         return Candidate(vector * sqrt(top / seen), top * top / seen, top / max(-bottom, 1e-3 * top))
 
-    def add(self, candidate: Candidate) -> float:
-        """Take one more factor, and refine all enough to see the next. Returns the energy's ratio."""
+    def add(self, candidate: Candidate, slack: float = 1.7) -> float:
+        """Take one more factor, and refine all enough to see the next. Returns the energy's ratio.
+
+        The antennas' weights may be left wrong by a factor of `slack`.
+        """
         before = self.energy
         self.set(np.concatenate((self.loadings.T, candidate.column[None])).T)
         self._refine(0.02, 40)
         ratio = before / max(self.energy, self._floor)
         for _ in range(2):
-            if not self._rebalance():
+            if not self._rebalance(slack):
                 break
             self._refine(0.02, 40)
         return ratio
@@ -162,35 +164,43 @@ class LowRank:
 
     def _residual_level(self) -> NDArray:
         """(p,) the size of each antenna's residuals. One that is fitted exactly counts as small, not 0."""
-        level = balance(self.residual, self.weight, 0.05) ** 2
-        return np.maximum(level, 0.05 * np.median(level))
+        rows = self._row_energies() / np.maximum(self.partners, 1)
+        return np.maximum(rows, 0.05 * _middle(rows)) / (sqrt(rows.mean()) or 1)
 
-    def _rebalance(self) -> bool:
+    def _row_energies(self) -> NDArray:
+        parts = self.residual.T.view(float)
+        return np.vecdot(parts, parts)
+
+    def _rebalance(self, slack: float) -> bool:
         """Weigh antennas by their noise again, if strong factors have made that differ from their power."""
         if self.has_diagonal:
             noise = self.covariance.diagonal().real - power(self.loadings).sum(axis=1)
-            if noise.min() > 0.6 and noise.max() < 1.7:
+            if noise.min() > 1 / slack and noise.max() < slack:
                 return False
             if self.exact and (noise < 10 * self.precision * self.covariance.diagonal().real).any():
                 return False  # there is no noise to weigh by
             # Until the fit is complete the difference may be too small, or negative.
-            noise = np.maximum(np.abs(noise), 2 * self._residual_level())
+            noise = np.maximum(np.abs(noise), 1.7 * self._residual_level())
             # A factor that takes over one antenna must not give it all the weight.
             share = noise / self.covariance.diagonal().real
-            noise *= np.maximum(1e-2 * np.median(share) / share, 1)
+            noise *= np.maximum(1e-2 * _middle(share) / share, 1)
         elif self.exact or self.energy > 0.01 * self._total:
             return False
         else:
             noise = self._residual_level()
         change = np.sqrt(noise)
         self.scale = self.scale * change
-        self.covariance = self.covariance / np.outer(change, change).T
-        self._total = float((power(self.covariance) * self.weight).sum())
+        self.covariance = self.covariance * np.multiply.outer(1 / change, 1 / change).T
+        self._total = self.blas.nrm2((self.covariance * self._select).ravel("K")) ** 2
         self.set(np.asfortranarray(self.loadings / change[:, None]))
         return True
 
 
-def balance(matrix: NDArray, weight: NDArray, tolerance: float = 1e-8) -> NDArray:
+def _middle(values: NDArray) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
+def balance(matrix: NDArray, weight: NDArray) -> NDArray:
     """(p,) amplitudes b with which every row of matrix / (b bᵀ) has a mean modulus of 1 where weighted."""
     size = np.abs(matrix) * weight
     partners = np.maximum(weight.sum(axis=0), 1)
@@ -199,7 +209,7 @@ def balance(matrix: NDArray, weight: NDArray, tolerance: float = 1e-8) -> NDArra
     for _ in range(100):
         change = size.dot(1 / amplitude) / (partners * amplitude) + empty
         amplitude *= change ** (2 / 3)
-        if np.abs(change - 1).max() < tolerance:
+        if np.abs(change - 1).max() < 1e-8:
             break
     if empty.any() and not empty.all():
         amplitude[empty] = np.median(amplitude[~empty])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.classical import ClassicalCost
 from lofarfa.factor.kernels import exceeds, kernels, lifted, power
 from lofarfa.factor.least_squares import LowRank
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
@@ -16,15 +17,16 @@ MARGIN = 1e-9  # Ψ's least eigenvalue, in units of the noise: enough for roundi
 
 
 class Solver(NamedTuple):
-    descend: Callable[[Discrepancy, NDArray, float, int], Descent]
+    descend: Callable[[Any, NDArray, float, int], Descent]
     steps_per_round: int  # each round renews the preconditioner and the constraint's multiplier
     rounds: int
+    woodbury: bool  # whether it can do without R⁻¹ as a matrix
 
 
 SOLVERS = {
-    "quasi-newton": Solver(quasi_newton, 25, 60),
-    "scoring": Solver(scoring, 20, 60),
-    "steepest-ascent": Solver(steepest_descent, 500, 200),
+    "quasi-newton": Solver(quasi_newton, 25, 60, True),
+    "scoring": Solver(scoring, 20, 60, False),
+    "steepest-ascent": Solver(steepest_descent, 500, 200, True),
 }
 
 
@@ -46,6 +48,10 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
     """
     covariance, blas = start.covariance, start.blas
     loadings = blas.orthogonal(start.loadings)
+    if solver.woodbury and loadings.size and start.partners.min() == len(covariance) - 1:
+        estimate = _classical(covariance, loadings, solver, tolerance)
+        if estimate.converged:
+            return estimate
     noise = blas.plus_outer(covariance, loadings, -1.0)
     noise -= start.residual
     x, steps, converged = join(loadings, noise), 0, False
@@ -69,6 +75,18 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
     return Estimate(loadings, noise, _cost(covariance, loadings, noise), steps, converged)
 
 
+def _classical(covariance: NDArray, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate:
+    """For diagonal noise. It does not converge if the maximum lies where some antenna has no noise."""
+    objective = ClassicalCost(covariance)
+    noise = np.maximum(objective.total - power(loadings).sum(axis=1), 0.1)
+    x, steps, converged = np.concatenate((loadings.ravel("F"), noise)), 0, False
+    if objective.evaluate(x)[0] < inf:
+        x, steps, converged = solver.descend(objective, x, tolerance / 10, 2 * solver.steps_per_round)
+    loadings, noise = objective.split(x)
+    cost = objective.evaluate(x)[0]
+    return Estimate(loadings, np.diag(noise.astype(x.dtype)).T, cost, steps, converged and cost < inf)
+
+
 def _inside(objective: Discrepancy, x: NDArray) -> NDArray:
     """Move a start, in place, well inside the constraint."""
     noise = objective.split(x)[1]
@@ -79,7 +97,7 @@ def _inside(objective: Discrepancy, x: NDArray) -> NDArray:
 def _parts(objective: Discrepancy, x: NDArray) -> tuple[NDArray, NDArray]:
     loadings, noise = objective.split(x)
     noise = noise + noise.conj().T
-    noise *= 0.5
+    noise *= 0.5 * objective.mask
     return loadings, np.asfortranarray(noise)
 
 

@@ -31,6 +31,8 @@ class ScoredObjective(Objective, Protocol):
     def information(self, x: NDArray) -> Operator:
         """The expected Hessian."""
 
+
+class SteepObjective(Objective, Protocol):
     def plain_step(self, gradient: NDArray) -> NDArray:
         """The direction of steepest descent."""
 
@@ -102,7 +104,7 @@ def quasi_newton(
     return Descent(here.x, max_steps, False)
 
 
-def steepest_descent(objective: ScoredObjective, x: NDArray, tolerance: float, max_steps: int) -> Descent:
+def steepest_descent(objective: SteepObjective, x: NDArray, tolerance: float, max_steps: int) -> Descent:
     """Steps along the gradient, each as long as a line search allows."""
     dot = kernels(x.dtype).dotc
     here = _Point(x, *objective.evaluate(x), 0.5)

@@ -29,7 +29,6 @@ class Discrepancy:
         self.p = len(covariance)
         self.blas = kernels(covariance.dtype)
         self.mask = (1 - weight).astype(covariance.dtype)
-        self.classical = weight.sum() == self.p * (self.p - 1)
         self.resolution = 100 * self.blas.eps * float(covariance.trace().real)
         self.multiplier: NDArray | None = None
         self.stiffness = 1.0
@@ -41,21 +40,17 @@ class Discrepancy:
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         loadings, noise = self.split(x)
-        woodbury = self.classical and loadings.size and self._well_conditioned(loadings, noise)
         gradient = np.empty_like(x)
-        value = (self._diagonal if woodbury else self._dense)(loadings, noise, *self.split(gradient))
+        value = self._unconstrained(loadings, noise, *self.split(gradient))
         if self.multiplier is not None and value < inf:
             force = self.force(noise)
             value += float(power(force).sum()) / (2 * self.stiffness)
             self.split(gradient)[1][...] -= self.mask * force
         return value, gradient
 
-    def _well_conditioned(self, loadings: NDArray, noise: NDArray) -> bool:
-        """Whether the Woodbury identity keeps its accuracy."""
-        least = float(noise.diagonal().real.min())
-        return least > 0.01 and self.blas.nrm2(loadings.ravel("F")) ** 2 * self.blas.eps < 1e-4 * least
-
-    def _dense(self, loadings: NDArray, noise: NDArray, by_loadings: NDArray, by_noise: NDArray) -> float:
+    def _unconstrained(
+        self, loadings: NDArray, noise: NDArray, by_loadings: NDArray, by_noise: NDArray
+    ) -> float:
         blas = self.blas
         model = blas.plus_outer(noise, loadings)
         misfit = model - self.covariance
@@ -70,24 +65,6 @@ class Discrepancy:
         if loadings.size:
             by_loadings[...] = blas.gemm(2.0, slope, loadings)
         return log_det - float(half.trace().real)
-
-    def _diagonal(self, loadings: NDArray, noise: NDArray, by_loadings: NDArray, by_noise: NDArray) -> float:
-        """In O(p²m), by the Woodbury identity R⁻¹ = Ψ⁻¹ − B (Ψ⁻¹A)ᴴ, where B = Ψ⁻¹A (I + AᴴΨ⁻¹A)⁻¹ = R⁻¹A."""
-        blas, variance = self.blas, noise.diagonal().real
-        white = loadings / variance[:, None]
-        core = blas.gemm(1.0, loadings, white, 1.0, np.eye(white.shape[1], dtype=white.dtype), ADJOINT)
-        root, solved, _ = blas.posv(core, white.conj().T)
-        dual = solved.conj().T
-        misfit = blas.plus_outer(noise, loadings)
-        misfit -= self.covariance
-        product = blas.gemm(1.0, misfit, dual)
-        inner = white.dot(dual.conj().T.dot(product).conj().T)  # Ψ⁻¹A Bᴴ(R − R̂)B
-        cross = (product * white.conj()).real.sum(axis=1)
-        own = misfit.diagonal().real / variance
-        by_loadings[...] = 2 * (product / variance[:, None] - inner)
-        by_noise[...] = 0
-        np.fill_diagonal(by_noise, (own - 2 * cross) / variance + (inner * white.conj()).real.sum(axis=1))
-        return float(np.log(variance).sum() + 2 * np.log(root.diagonal().real).sum() - (own - cross).sum())
 
     def force(self, noise: NDArray) -> NDArray:
         """(Λ − ρΨ)₊: the push that keeps Ψ positive semidefinite, and the next Λ."""
@@ -136,7 +113,7 @@ class Discrepancy:
         loading with the information of its unmasked baselines, g = Σ U_ij |a_j|² / ψ, and a step
         in proportion to 1 + 1/g.
         """
-        blas, mask, classical = self.blas, self.mask, self.classical
+        blas, mask = self.blas, self.mask
         gemm = blas.gemm
         loadings, noise = self.split(x)
         m = loadings.shape[1]
@@ -160,13 +137,12 @@ class Discrepancy:
             # Within the span of A, δA Aᴴ and A δAᴴ add up, so half a step is enough.
             left = gemm(-0.5, capped, blas.posv(core, capped.conj().T)[1], 1.0, metric)
             strong = loadings * np.sqrt((1 - kept) / 2) if kept.min() < 1 else None
-        squares = metric.diagonal().real ** 2 / 2
 
         def apply(gradient: NDArray) -> NDArray:
             by_loadings, by_noise = self.split(gradient)
             step = np.empty_like(gradient)
             of_loadings, of_noise = self.split(step)
-            half = by_noise * squares if classical else gemm(0.5, metric, gemm(1.0, by_noise, metric))
+            half = gemm(0.5, metric, gemm(1.0, by_noise, metric))
             if m:
                 pull = 0.5 * by_loadings - coupling * gemm(1.0, by_noise, loadings)
                 np.multiply(root, gemm(1.0, left, root * pull), out=of_loadings)

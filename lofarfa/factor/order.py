@@ -25,7 +25,7 @@ _MOST_TESTED = 20
 def grow(fit: LowRank, n_factors: int) -> None:
     """Add factors up to this number, or until the fit is exact."""
     while fit.loadings.shape[1] < n_factors and not fit.exact:
-        fit.add(fit.candidate())
+        fit.add(fit.candidate(), slack=3 if fit.loadings.shape[1] + 1 == n_factors else 30)
 
 
 def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
@@ -44,7 +44,7 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
         # In units of one entry's variance, the energy is twice the degrees of freedom for real data.
         left = freedom(p, entries, m + 1, real) * (2 if real else 1)
         variance = 1 / n_samples if n_samples and fit.has_diagonal else 0.0
-        judge = _Judge(energy, p - m, left, variance, n_samples or inf, real, misses > 0)
+        judge = _Judge(energy, p - m, left, variance, n_samples or inf, real, misses > 0 and not few)
         ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
         score = judge.score(ratio)
         doubtful = _IF_EVEN < score < 3 and not few and entries < p * (p - 1)

@@ -9,6 +9,7 @@ from time import perf_counter
 from lofarfa.factor.result import FactorFit
 
 Fit = Callable[[tuple[int, ...]], FactorFit]  # of the matrix at an index
+_CAN_FORK = sys.platform == "linux"
 _WORTH_SHARING_S = 0.15  # work that repays starting processes
 _shared: Fit
 
@@ -43,10 +44,11 @@ def _map_parallel(fit: Fit, indices: list[tuple[int, ...]], workers: int | None)
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-    linux = sys.platform == "linux"
-    workers = min(workers or (len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1), len(indices))
+    workers = min(
+        workers or (len(os.sched_getaffinity(0)) if _CAN_FORK else os.cpu_count() or 1), len(indices)
+    )
     # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
-    if workers == 1 or not linux or multiprocessing.current_process().daemon:
+    if workers == 1 or not _CAN_FORK or multiprocessing.current_process().daemon:
         with ThreadPoolExecutor(workers) as threads:
             return list(threads.map(fit, indices))
     with warnings.catch_warnings():

@@ -44,6 +44,8 @@ def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Se
     if limit < (settings.n_factors or 0) or (settings.n_factors is None and not limit and len(matrix) > 3):
         raise Hopeless(UNIDENTIFIED)
     tolerance = _SHORTFALL / max(n_samples or _ASSUMED_SAMPLES, 1e3)
+    if settings.n_factors == 1:  # a second source of like power leaves a nearly flat direction
+        tolerance /= 5
     likelihood = not fallback and settings.solver in SOLVERS
     status = "ok"
 
@@ -94,7 +96,7 @@ def _grown(fit: LowRank, n_factors: int | None, limit: int, n_samples: float | N
 def _least_squares(fit: LowRank) -> Estimate:
     converged = fit.polish()
     noise = fit.blas.plus_outer(fit.covariance, fit.loadings, -1.0) - fit.residual
-    noise[(fit.covariance == 0) & (fit.weight == 0)] = 0  # not measured
+    noise[(fit.covariance == 0) | (fit.weight > 0)] = 0  # not measured, or not masked
     noise = np.asfortranarray(noise + noise.conj().T) / 2
     # An unknown diagonal is filled until Ψ is well clear of singular, so that it can whiten.
     spread = 0.0 if fit.has_diagonal else fit.blas.nrm2(noise.ravel("F")) + fit.energy**0.5
