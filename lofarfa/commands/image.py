@@ -10,7 +10,7 @@ import numpy as np
 
 from lofarfa.commands.chain import Step, Task, run_chain
 from lofarfa.commands.epochs import Epoch, find_epochs, safe_name, sky_key
-from lofarfa.commands.image_task import Imaged, ImageTask, mirror_message, write_epoch
+from lofarfa.commands.image_task import CURE, Imaged, ImageTask, mirror_message, write_epoch
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
 from lofarfa.errors import InputError
 from lofarfa.formats import tables
@@ -19,6 +19,7 @@ from lofarfa.formats.stretch import Stretch
 from lofarfa.report.movie import MOST_FRAMES, Movie
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
+from lofarfa.sky.gains.evidence import MIRRORED
 from lofarfa.sky.images import SkyImages, combine
 
 
@@ -52,7 +53,7 @@ def _movie_moments(stretches: Sequence[Stretch]) -> np.ndarray:
 class ImageStep(Step):
     """Adds up the units' images, and writes each epoch as soon as no later unit can reach it."""
 
-    imports = ("h5py", "astropy.io.fits")
+    imports = ("h5py",)
     settings: ImageSettings
 
     def __init__(self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: ImageSettings) -> None:
@@ -66,6 +67,7 @@ class ImageStep(Step):
         self.skies = list(dict.fromkeys(epoch.key for epoch in self.epochs.values()))
         self.sums: dict[str, SkyImages] = {}
         self.handedness: Counter[str] = Counter()
+        self.unsolved: Counter[str] = Counter()
         self.named: set[str] = set()
         self.written: list[dict[str, Any]] = []
         self.factors: FactorFile | None = None
@@ -97,6 +99,7 @@ class ImageStep(Step):
         for name, images in result.images.items():
             self.sums[name] = combine(self.sums.get(name), images)
         self.handedness[unit.path.name] += result.handedness
+        self.unsolved += result.unsolved
         self.named.update(row["source"] for row in result.sources)
         self.add_sources(result.sources)
         if result.light_curves:
@@ -131,9 +134,20 @@ class ImageStep(Step):
             raise InputError(mirror_message(mirrored[0], self.settings.conjugate))
         for name, images in self.sums.items():
             self._write(self.epochs[name], images)
+        if self.unsolved:
+            reason = self.unsolved.most_common(1)[0][0]
+            if not self.written and reason == MIRRORED:
+                raise InputError(mirror_message(self.stretches[0].path.name, self.settings.conjugate))
+            if not self.written:
+                raise InputError(f"the data could not be calibrated on the sky ({reason}): {CURE}")
+            self.run.notes.append(
+                f"{self.unsolved.total()} fits could not be calibrated ({reason}) and are not imaged: {CURE}"
+            )
         if not self.written:
             raise InputError("nothing to image: the data are all flagged, or no fit succeeded")
         self.run.facts["images"] = self.written
+        if empty := sorted(set(self.epochs) - {entry["folder"] for entry in self.written} - {""}):
+            self.run.notes.append(f"no images, for want of usable data: {', '.join(empty)}")
         if self.named <= {"unidentified"} and any(stretch.phase_centre is None for stretch in self.stretches):
             self.run.notes.append(
                 "no known source was found: if one is up, check the station, subband, time and calibration"

@@ -183,7 +183,7 @@ def watch(inputs: Paths, output: PathLike, settings: ImageSettings) -> Outcome:
             raise InputError(f"{path}: no such file or folder to watch")
     for text in settings.light_curve:
         catalogue.find_source(text)
-    for module in ("scipy.linalg", "finufft", "astropy.io.fits"):
+    for module in ("scipy.linalg", "finufft"):
         import_module(module)  # now, so that the first image is as prompt as the rest
     target = Output(folder, str(time.time()), paths, overwrite=settings.overwrite)
     display = Display(target, paths, settings)

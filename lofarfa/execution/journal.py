@@ -1,8 +1,10 @@
 """Results of finished units, kept so that an interrupted run can be resumed."""
 
 import hashlib
+import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,22 @@ class Journal:
             pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
 
 
+def _states(path: str) -> Iterator[tuple[str, int, int]]:
+    """Paths are plain text here: an observation has tens of thousands of files."""
+    if os.path.isdir(path):  # noqa: PTH112
+        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+            # Other programs' readers touch the lock, and links may lead in circles.
+            if entry.name != "table.lock" and not (entry.is_symlink() and entry.is_dir()):
+                yield from _states(entry.path)
+    else:
+        with suppress(FileNotFoundError):
+            status = os.stat(path)  # noqa: PTH116
+            yield path, status.st_size, status.st_mtime_ns
+
+
 def fingerprint(description: Any, paths: Iterable[Path]) -> str:
     """A digest of a description, and of the sizes and dates of files and of all that folders hold."""
     digest = hashlib.sha256(repr(description).encode())
     for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.name != "table.lock" and file.is_file():  # other programs' readers touch the lock
-                status = file.stat()
-                digest.update(repr((str(file), status.st_size, status.st_mtime_ns)).encode())
+        digest.update(repr(list(_states(str(path)))).encode())
     return digest.hexdigest()

@@ -29,7 +29,11 @@ class Output:
 
     def __init__(self, folder: Path, identity: str, inputs: Iterable[Path], *, overwrite: bool) -> None:
         self.folder, self.overwrite = folder, overwrite
-        self.inputs = [path.resolve() for path in inputs]
+        resolved = [path.resolve() for path in inputs]
+        self._protected = {
+            *resolved,
+            *(parent for path in {p.parent for p in resolved} for parent in (path, *path.parents)),
+        }
         self.work = folder / WORK_FOLDER
         self.staged = self.work / "results"
         if folder.exists() and not folder.is_dir():
@@ -75,7 +79,7 @@ class Output:
             target = self.folder / name
             if not os.path.lexists(target):
                 continue
-            if any(path.is_relative_to(target.resolve()) for path in self.inputs):
+            if target.resolve() in self._protected:
                 raise InputError(f"{target} would replace an input: write the results to another folder")
             if not self.overwrite:
                 raise InputError(f"{target} exists: add --overwrite to replace it, or choose another folder")

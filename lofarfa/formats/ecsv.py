@@ -1,12 +1,11 @@
 """ECSV tables, written row by row so that memory does not grow with the observation."""
 
 import csv
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-
-import yaml
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,9 @@ def append_ecsv(path: Path, columns: Sequence[Column], rows: Iterable[Mapping[st
     with path.open("a", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, [column.name for column in columns], lineterminator="\n")
         if is_new:
-            datatype = [{key: value for key, value in vars(column).items() if value} for column in columns]
-            header = yaml.safe_dump(
-                {"delimiter": ",", "datatype": datatype}, default_flow_style=None, sort_keys=False, width=500
-            )
-            file.writelines(f"# {line}\n" for line in ["%ECSV 1.0", "---", *header.splitlines()])
+            described = (json.dumps({k: v for k, v in vars(column).items() if v}) for column in columns)
+            header = ["%ECSV 1.0", "---", "delimiter: ','", "datatype:", *(f"- {line}" for line in described)]
+            file.writelines(f"# {line}\n" for line in header)
             writer.writeheader()
         writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
 

@@ -1,5 +1,10 @@
-"""FITS images with a celestial WCS."""
+"""FITS images with a celestial WCS.
 
+The header is formatted here because importing Astropy costs a quarter of the main job's time, and its
+header objects a third of a snapshot's. The tests have Astropy verify the files.
+"""
+
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +13,11 @@ from lofarfa import __version__
 from lofarfa.sky import frames
 from lofarfa.sky.images import SkyImages
 
+_BLOCK = 2880
+
 
 def write_images(prefix: Path | str, images: SkyImages, *, in_jansky: bool, weighting: str) -> None:
     """Write `prefix` + before.fits, sources.fits and residual.fits."""
-    from astropy.io import fits
-
     grid, array = images.grid, images.array
     major, minor, angle = grid.fit_beam(images.psf)
     ra, dec = (float(value) for value in frames.ra_dec(grid.centre))
@@ -45,16 +50,33 @@ def write_images(prefix: Path | str, images: SkyImages, *, in_jansky: bool, weig
         ("END_UTC", frames.iso_time(images.span_s[1]), "the same, for PySE and TraP"),
         ("MJD-OBS", images.span_s[0] / 86400),
         ("MJD-END", images.span_s[1] / 86400),
-        ("TELESCOP", ascii(array.name)[1:-1][:68]),
+        ("TELESCOP", array.name),
         ("INSTRUME", array.antenna_set),
         *((f"OBSGEO-{axis}", float(metres)) for axis, metres in zip("XYZ", array.centre_itrf_m, strict=True)),
         ("ORIGIN", f"lofarfa {__version__}"),
     ]
-    hdu = fits.PrimaryHDU(np.empty((1, 1, grid.size, grid.size), ">f4"))
-    hdu.header.extend(cards, strip=False, end=True)
-    header = hdu.header.tostring().encode("ascii")
-    padding = bytes(-hdu.data.nbytes % 2880)
-    for name, plane in images.three().items():  # they share one header, and making it costs more than they do
-        hdu.data[...] = plane
+    shape = [(f"NAXIS{number}", length) for number, length in enumerate((grid.size, grid.size, 1, 1), 1)]
+    start = [("SIMPLE", True), ("BITPIX", -32), ("NAXIS", 4), *shape]
+    header = ("".join(_card(*card) for card in start + cards) + "END").encode("ascii")
+    for name, plane in images.three().items():
         with Path(f"{prefix}{name}.fits").open("wb") as file:
-            file.writelines([header, hdu.data, padding])
+            file.write(header + b" " * (-len(header) % _BLOCK))
+            file.write(plane.astype(">f4").data)
+            file.write(bytes(-plane.nbytes % _BLOCK))
+
+
+def _card(key: str, value: str | float, comment: str = "") -> str:
+    """One line of a header. Text is cut to fit, and what is not printable ASCII becomes "?"."""
+    if isinstance(value, str):
+        text = re.sub(r"[^ -~]", "?", value)[:34].replace("'", "''")
+        field = f"'{text:<8}'"
+    else:
+        number = (
+            "FT"[value]
+            if isinstance(value, bool)
+            else f"{value:#.16G}"
+            if isinstance(value, float)
+            else value
+        )
+        field = f"{number:>20}"
+    return f"{key:<8}= {field}{comment and ' / '}{comment}"[:80].ljust(80)

@@ -63,7 +63,8 @@ FIND_SOURCES = """
 import json, sys
 from sourcefinder.accessors import open as open_image, sourcefinder_image_from_accessor
 from sourcefinder.config import Conf, ImgConf, ExportSettings
-conf = Conf(ImgConf(detection_thr=8, analysis_thr=6, back_size_x=128, back_size_y=128, vectorized=False), ExportSettings(pandas_df=False))
+search = ImgConf(detection_thr=8, analysis_thr=6, back_size_x=128, back_size_y=128, vectorized=False)
+conf = Conf(search, ExportSettings(pandas_df=False))
 found = sourcefinder_image_from_accessor(open_image(sys.argv[1]), conf=conf).extract()
 print(json.dumps([[float(source.ra.value), float(source.dec.value)] for source in found]))
 """

@@ -1,5 +1,8 @@
 """The main job against known truth."""
 
+from dataclasses import replace
+
+import astropy.io.fits
 import h5py
 import numpy as np
 import pytest
@@ -122,6 +125,17 @@ def test_one_bad_subband_is_recorded_and_the_rest_go_on(tmp_path, capsys):
     (failure,) = yaml.safe_load((tmp_path / "out" / "run.yaml").read_text())["record"]["failures"]
     assert files[0].name in failure
     assert len(table(tmp_path / "out" / "fits.ecsv")) == 4
+
+
+def test_names_from_a_file_stay_text_in_valid_fits(tmp_path):
+    array = replace(ARRAY, name="Nançay's ../ \n END " + "'" * 80)
+    write_ms(tmp_path / "in.ms", [Scene(array=array).observe(START, 58e6)], START)
+    lofarfa.image(tmp_path / "in.ms", tmp_path / "out", size=33)
+    with astropy.io.fits.open(tmp_path / "out" / "residual.fits") as file:
+        file.verify("exception")
+        assert file[0].header["TELESCOP"].startswith("Nan?ay's ../ ? END '")
+        assert file[0].header["OBSGEO-Z"] == pytest.approx(ARRAY.centre_itrf_m[2], abs=1e-6)
+        assert np.isnan(file[0].data[0, 0, 0, 0])
 
 
 def test_info_says_what_a_file_holds(tmp_path):

@@ -17,13 +17,14 @@ def modules_after(code):
 
 def test_help_loads_nothing_heavy():
     calls = [["--help"], *([verb, "--help"] for verb in VERBS)]
-    code = f"import contextlib, lofarfa.cli\nfor a in {calls}:\n with contextlib.suppress(SystemExit): lofarfa.cli.main(a)"
+    code = f"import contextlib, lofarfa.cli\nfor a in {calls}:\n"
+    code += " with contextlib.suppress(SystemExit): lofarfa.cli.main(a)"
     assert not {"numpy", "yaml", "rich"} & modules_after(code)
 
 
 def test_the_main_job_loads_no_compiler_and_no_plotting_library(observation, tmp_path):
     code = f"import lofarfa; lofarfa.image({str(observation / 'SB000.ms')!r}, {str(tmp_path)!r})"
-    assert not {"numba", "matplotlib", "astropy.coordinates"} & modules_after(code)
+    assert not {"numba", "matplotlib", "astropy"} & modules_after(code)
 
 
 def test_every_public_name_exists():

@@ -56,7 +56,8 @@ def test_run_yaml_repeats_a_run_and_a_finished_one_is_left_alone(observation, tm
 
 def test_a_recipe_as_windows_saves_it(observation, tmp_path):
     (tmp_path / "my données").symlink_to(observation)
-    text = "Inputs: my données\\SB001.ms\r\nSettings:\r\n  Size: '32'\r\n  Light-Curve: cas a\r\nStages:\r\n- Image\r\n"
+    text = "Inputs: my données\\SB001.ms\r\n"
+    text += "Settings:\r\n  Size: '32'\r\n  Light-Curve: cas a\r\nStages:\r\n- Image\r\n"
     (tmp_path / "r.YML").write_text(text, encoding="utf-8-sig", newline="")
     lofarfa.run(tmp_path / "r.YML", tmp_path / "out")
     assert Sky(tmp_path / "out" / "before.fits").values.shape == (32, 32)
