@@ -35,6 +35,24 @@ VERBS = {
         "settings.image:ImageSettings",
         "commands.image:ImageStep",
     ),
+    "calibrate": Verb(
+        "solve gains from the sky, and write a station's table and a report on its antennas",
+        "commands.calibrate:calibrate",
+        "settings.calibrate:CalibrateSettings",
+        "commands.calibrate:CalibrateStep",
+    ),
+    "subtract": Verb(
+        "remove interference or named sources, and keep the sky",
+        "commands.subtract:subtract",
+        "settings.subtract:SubtractSettings",
+        "commands.subtract:SubtractStep",
+    ),
+    "locate": Verb(
+        "find interferers, and give each a position or a bearing",
+        "commands.locate:locate",
+        "settings.subtract:LocateSettings",
+        "commands.locate:LocateStep",
+    ),
     "unmix": Verb(
         "separate man-made signals in voltage samples, even more of them than antennas",
         "commands.unmix:unmix",

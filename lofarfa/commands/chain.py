@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -53,12 +53,16 @@ class Step(ABC):
     average_s : the time per fit, or None for one integration. Units hold whole intervals of it, but a block
         arrives in finer steps if another stage wants them, so a task averages it (`sky.averaging.average`).
     cross_hands, channels : whether tasks need those, unaveraged
+    takes_raw_data : if it is the first step, ingest leaves the units' table unapplied
+    has_successor : set by the chain; without one, nothing reads the block that a task returns
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
     """
 
     average_s: float | None = None
     cross_hands: bool = False
     channels: bool = False
+    takes_raw_data: bool = False
+    has_successor: bool = False
     imports: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: Any) -> None:
@@ -84,6 +88,7 @@ class Reading:
     average_s: float | None
     cross_hands: bool
     channels: bool
+    raw: bool = False
 
 
 def plan_units(
@@ -113,6 +118,7 @@ def work(
     unit: Stretch, reading: Reading, tasks: Sequence[Task]
 ) -> tuple[tuple[str, ...], list[tuple[list, Any]]]:
     """Read a unit and pass it through the tasks. Returns the inputs left out, and each task's products."""
+    unit = replace(unit, caltable=None) if reading.raw else unit
     block = ingest(unit, reading.average_s, cross_hands=reading.cross_hands, channels=reading.channels)
     left_out, products = block.left_out, []
     for task in tasks:
@@ -128,6 +134,7 @@ def _run_units(run: Run, steps: Mapping[str, Step], stretches: Sequence[Stretch]
         min(averages),
         any(step.cross_hands for step in steps.values()),
         any(step.channels for step in steps.values()),
+        next(iter(steps.values())).takes_raw_data,
     )
     plan = plan_units(stretches, reading, max(averages))
     add_fits = run.table(run.folder / "fits.ecsv", tables.FITS)
@@ -180,6 +187,7 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Input]) -> N
         folder = run.folder / name if len(stages) > 1 else run.folder
         folder.mkdir(exist_ok=True)
         steps[name] = load(VERBS[name].step)(run, folder, stretches, settings)
+        steps[name].has_successor = len(steps) < len(stages)
     _run_units(run, steps, stretches)
 
 

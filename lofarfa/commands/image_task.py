@@ -1,5 +1,6 @@
 """What a worker does with one unit of `lofarfa image`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,8 +19,11 @@ from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block
 from lofarfa.sky.images import SkyImages
+from lofarfa.stages.calibrate import self_calibrate
 from lofarfa.stages.image import StokesI, brightness, image, stokes_i
 from lofarfa.stages.separate import Separation, fit_row, name_sources, separate
+
+CURE = "give --caltable, or --no-calibrate to image the data as they are"
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Imaged:
     factors: dict[str, NDArray]
     light_curves: list[dict[str, Any]]
     frames: list[Frame] = field(default_factory=list)
+    unsolved: Counter[str] = field(default_factory=Counter)  # why self-calibrations failed
 
 
 def _factor_columns(block: Block, separations: Sequence[Separation]) -> dict[str, NDArray]:
@@ -83,7 +88,7 @@ class ImageTask:
 
     def __call__(self, incoming: Block) -> Done:
         settings = self.settings
-        block = average(incoming.parallel_hands(), self.average_s)
+        block, unsolved = self._calibrated(incoming)
         separations = list(separate(block, settings))
         good = [separation for separation in separations if separation.good]
         samples = list(stokes_i(block, good))
@@ -103,7 +108,16 @@ class ImageTask:
                 )
                 for sample in own if settings.snapshots else ():
                     result.frames += self._snapshot(block, sample, epoch)
-        return Done(incoming, [fit_row(block, separation) for separation in separations], result)
+        result.unsolved.update(row["status"] for row in unsolved)
+        rows = [row | {"status": f"not calibrated: {row['status']}; {CURE}"} for row in unsolved]
+        return Done(incoming, rows + [fit_row(block, separation) for separation in separations], result)
+
+    def _calibrated(self, incoming: Block) -> tuple[Block, list[dict[str, Any]]]:
+        """The averaged block, self-calibrated if that is wanted, and the rows of what could not be."""
+        block, wanted = average(incoming.parallel_hands(), self.average_s), self.settings.calibrate
+        if not (wanted or (wanted is None and not block.calibrated)):
+            return block, []
+        return self_calibrate(block, self.settings.mask)
 
     def _snapshot(self, block: Block, sample: StokesI, epoch: Epoch) -> list[Frame]:
         time_s, frequency_hz = block.times_s[sample.time], block.frequencies_hz[sample.channel]

@@ -53,6 +53,11 @@ class Stretch(ABC):
     def subband_frequencies_hz(self) -> NDArray[np.float64]:
         return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
 
+    @property
+    def ms_is_conjugate(self) -> bool:
+        """Whether DATA is the conjugate of the ingested covariance, here or in an MS made by `convert`."""
+        return True
+
     def cut(self, start: int, stop: int) -> Self:
         """Some of the integrations."""
         return replace(self, slots=self.slots[start:stop], times_s=self.times_s[start:stop])

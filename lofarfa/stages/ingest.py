@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.caltable import read_caltable
+from lofarfa.formats.caltable import is_caltable, read_caltable
+from lofarfa.formats.h5parm import read_gains
 from lofarfa.formats.station_setup import refuse_foreign_caltable
 from lofarfa.formats.stretch import Stretch
 from lofarfa.sky import stations
@@ -25,6 +26,10 @@ def table_corrections(stretch: Stretch, times_s: NDArray, frequencies_hz: NDArra
     """
     if stretch.caltable is None:
         return None
+    if not is_caltable(stretch.caltable):
+        names, conjugated = stretch.array.antenna_names, stretch.ms_is_conjugate
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return 1 / read_gains(stretch.caltable, names, times_s, frequencies_hz, conjugated=conjugated)
     array = stations.with_rcus(stretch.array)
     if array.rcus is None:
         raise InputError(

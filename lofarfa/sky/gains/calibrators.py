@@ -1,0 +1,71 @@
+"""What is known of the sky at one time and frequency."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.sky import catalogue, frames, galaxy
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.simulation import dipole_beam
+
+LEAST_ELEVATION_DEG = 3.0
+_SURE_ELEVATION_DEG = 25.0
+_BRIGHT, _LEEWAY = 0.3, 4.0
+_PATCHES = 1600  # of the whole sphere: 5° each, enough for baselines of 5 wavelengths
+_SMOOTH_WAVELENGTHS = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratorSky:
+    """The calibrators that are up, by falling rough apparent flux, with their (antenna, source) `vectors`.
+
+    `sure_fluxes_jy` is zero for those so low that a dipole may be deaf to them.
+    """
+
+    array: AntennaArray
+    frequency_hz: float
+    to_enu: NDArray[np.float64]
+    names: tuple[str, ...]
+    fluxes_jy: NDArray[np.float64]
+    sure_fluxes_jy: NDArray[np.float64]
+    vectors: NDArray[np.complex64]
+
+    @cached_property
+    def limits(self) -> NDArray[np.float32]:
+        """(source, source) a source's power may be at most one of the others' times its entry here.
+
+        This keeps a faint calibrator from standing in for a transmitter on the horizon below it. The
+        brightest ones, and the Sun, which flares, are limited only by themselves.
+        """
+        steady = np.array([name != catalogue.SUN.name for name in self.names])
+        bright = steady & (self.fluxes_jy >= _BRIGHT * self.fluxes_jy[steady].max(initial=0))
+        ratios = _LEEWAY * self.fluxes_jy[:, None] / self.fluxes_jy * bright
+        return np.where((bright | ~steady)[:, None], np.eye(len(steady)), ratios).astype(np.float32)
+
+    @cached_property
+    def diffuse(self) -> NDArray[np.complex64]:
+        """(antenna, antenna) a rough covariance of the Galaxy, in Jy; zero on long baselines."""
+        directions, fluxes = galaxy.patches(self.frequency_hz, _PATCHES)
+        enu = directions @ self.to_enu.T
+        up = enu[:, 2] > 0
+        positions = (self.array.enu_m * (self.frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32)
+        vectors = frames.phasors(positions @ (2 * np.pi * enu[up].T).astype(np.float32))
+        vectors *= np.sqrt(fluxes[up] * dipole_beam(enu[up, 2])).astype(np.float32)
+        squares = (positions**2).sum(axis=1)
+        smooth = squares[:, None] + squares - 2 * positions @ positions.T < _SMOOTH_WAVELENGTHS**2
+        return (vectors @ vectors.conj().T) * smooth
+
+
+def calibrator_sky(array: AntennaArray, time_s: float, frequency_hz: float) -> CalibratorSky:
+    to_enu = array.icrs_to_enu(time_s)
+    enu = catalogue.directions(time_s, catalogue.CALIBRATORS) @ to_enu.T
+    fluxes = np.array([source.flux_jy(frequency_hz) for source in catalogue.CALIBRATORS])
+    fluxes *= dipole_beam(enu[:, 2])
+    order = np.argsort(-fluxes)
+    order = order[enu[order, 2] > np.sin(np.radians(LEAST_ELEVATION_DEG))]
+    vectors = frames.steering(array.enu_m, frequency_hz, enu[order]).astype(np.complex64)
+    high = enu[:, 2] > np.sin(np.radians(_SURE_ELEVATION_DEG))
+    names = tuple(catalogue.CALIBRATORS[index].name for index in order)
+    return CalibratorSky(array, frequency_hz, to_enu, names, fluxes[order], (fluxes * high)[order], vectors)
