@@ -1,12 +1,16 @@
 """Which rows of an MS hold which time, window and field. Rows may come in any order."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_SCAN_ROWS = 2**17
+from lofarfa.formats.ms.tables import open_table
+
+_SCAN_ROWS = 2**16
+_KEYS = {"DATA_DESC_ID": "DATA_DESCRIPTION", "FIELD_ID": "FIELD"}
 
 
 @dataclass(frozen=True)
@@ -20,16 +24,34 @@ class Runs:
     field: NDArray[np.int32]
 
 
+def _n_rows(ms: Path, subtable: str) -> int:
+    with open_table(ms, subtable) as table:
+        return table.nrows()
+
+
 def scan(table: Any) -> tuple[Runs, NDArray[np.intp]]:
-    """The table's runs, and the ANTENNA rows that they use."""
+    """The runs of an MS's open main table, and the ANTENNA rows that they use.
+
+    Reading a column takes about as long as reading DATA, so those that cannot tell any more are skipped.
+    """
+    ms, n_rows = Path(table.name()), table.nrows()
+    is_large = n_rows > _SCAN_ROWS
+    n_antennas = _n_rows(ms, "ANTENNA") if is_large else -1
+    varies = {name: not is_large or _n_rows(ms, subtable) > 1 for name, subtable in _KEYS.items()}
     pieces = []
     antennas: set[int] = set()
-    for start in range(0, table.nrows(), _SCAN_ROWS):
-        keys = [table.getcol(name, start, _SCAN_ROWS) for name in ("TIME", "DATA_DESC_ID", "FIELD_ID")]
-        changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    for start in range(0, n_rows, _SCAN_ROWS):
+        times_s = table.getcol("TIME", start, _SCAN_ROWS)
+        keys = [
+            table.getcol(name, start, _SCAN_ROWS) if varies[name] else np.zeros(len(times_s), np.int32)
+            for name in _KEYS
+        ]
+        changes = np.any([key[1:] != key[:-1] for key in (times_s, *keys)], axis=0)
         starts = np.flatnonzero(np.concatenate([[True], changes]))
-        pieces.append([start + starts, np.diff(starts, append=len(keys[0])), *(key[starts] for key in keys)])
-        for name in ("ANTENNA1", "ANTENNA2"):
+        pieces.append(
+            [start + starts, np.diff(starts, append=len(times_s)), *(key[starts] for key in (times_s, *keys))]
+        )
+        for name in ("ANTENNA1", "ANTENNA2") if len(antennas) != n_antennas else ():
             antennas.update(np.flatnonzero(np.bincount(table.getcol(name, start, _SCAN_ROWS).clip(0, 2**16))))
     return Runs(*(np.concatenate(column) for column in zip(*pieces, strict=True))), np.array(sorted(antennas))
 

@@ -14,6 +14,11 @@ from lofarfa.sky import frames
 from lofarfa.sky.block import Block
 
 _TILE_VALUES = 2**14
+#: Columns that seldom change from row to row. As in LOFAR's own files, only their changes are stored.
+_STEADY = [
+    *("TIME", "TIME_CENTROID", "INTERVAL", "EXPOSURE", "FLAG_ROW", "SCAN_NUMBER", "FEED1", "FEED2"),
+    *(f"{name}_ID" for name in ("ARRAY", "DATA_DESC", "FIELD", "OBSERVATION", "PROCESSOR", "STATE")),
+]
 
 
 def tiled_column(name: str, value: Any, value_type: str, shape: tuple[int, ...]) -> tuple[dict, dict]:
@@ -50,6 +55,7 @@ def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None
     if in_jansky:
         description["DATA"]["keywords"] = {UNIT_KEYWORD: "Jy"}
     managers = {f"*{number}": manager for number, (_, manager) in enumerate(columns, 1)}
+    managers["*0"] = {"TYPE": "IncrementalStMan", "NAME": "Steady", "SPEC": {}, "COLUMNS": _STEADY}
     tables.default_ms(str(ms), description, managers).close()
 
 
