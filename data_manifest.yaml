@@ -100,7 +100,7 @@ datasets:
       - {name: 20181002_090910_sb210_xst.dat, sha256: dfcd4fb42fc4f8f1423efada1b7574f63f75b79f14004eda371c53fd04edb283}
 
   ie613_hba:
-    description: two slots at 119.7 MHz with one dipole per tile. Uncalibrated, which splits Cas A in two
+    description: two slots at 119.7 MHz with one dipole per tile, showing Cas A, Cyg A, Tau A and the Galactic plane
     credit: David McKenna, David-McKenna/allSkyImaging
     licence: none stated
     folder: ie613

@@ -84,9 +84,10 @@ def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
     mirror = stored.conj().swapaxes(-1, -2)
     if (equal := stored == mirror).all():  # a station writes them exactly; other programs round
         return equal
-    scale = np.sqrt(np.abs(np.diagonal(stored, axis1=-2, axis2=-1)))
-    size = np.fmax(np.minimum(np.abs(stored), np.abs(mirror)), 0.01 * scale[..., None] * scale[:, None])
-    return np.abs(stored - mirror) <= 1e-4 * size
+    # Rounding errors follow the inputs' power, but a garbled power must not excuse a gross difference.
+    power = np.median(np.abs(np.diagonal(stored, axis1=1, axis2=2)), axis=1)[:, None, None]
+    smaller = np.minimum(np.abs(stored), np.abs(mirror))
+    return np.abs(stored - mirror) <= np.fmin(0.1 * smaller, 1e-4 * np.fmax(smaller, 0.01 * power))
 
 
 @np.errstate(all="ignore")

@@ -109,7 +109,8 @@ def test_the_undamaged_files_read(sound, kind):
 @settings(max_examples=40)
 @given(change=damage())
 def test_reading(sound, kind, change):
-    attempt(sound, kind, change, check_blocks)
+    content = (sound / FILES[kind]).read_bytes()
+    assert attempt(sound, kind, change, check_blocks) or change(content) != content
 
 
 @pytest.mark.filterwarnings("error")
@@ -121,7 +122,7 @@ def test_imaging(sound, monkeypatch, kind, change):
     output = sound.parent / "images"
 
     def image(path, **options):
-        lofarfa.image(path, output, size=16, workers=1, quiet=True, **options)
+        lofarfa.image(path, output, size=16, calibrate=False, workers=1, quiet=True, **options)
 
     shutil.rmtree(output, ignore_errors=True)
     assert attempt(sound, kind, change, image) == output.exists()

@@ -229,6 +229,12 @@ def test_garbled_and_dead_inputs_become_missing(tmp_path):
     assert block.left_out == ("CS002LBA003 Y (RCU 7)",)
 
 
+def test_rounding_by_another_writer_is_not_taken_for_damage(tmp_path):
+    rounded = STORED * (1 + 1e-7 * np.random.default_rng(0).standard_normal(STORED.shape))
+    block = read(xst(tmp_path, stored=rounded), station="CS002", mode=3)
+    np.testing.assert_array_equal(block.covariance[:, 0], products(rounded))
+
+
 def test_mistakes_give_one_line_and_no_output(tmp_path, refusal):
     path = xst(tmp_path)
 
