@@ -59,8 +59,9 @@ def against_steepest_ascent(cases: list[scenes.Case]) -> None:
     for name in dict.fromkeys(names):
         ours_s, theirs_s, gap, steps = table[names == name].T
         print(
-            f"  {name}: {theirs_s.sum() / ours_s.sum():.1f} x; ascent takes {steps.min():.0f} to {steps.max():.0f} "
-            f"steps; our log-likelihood less its is {gap.min():+.2f} to {gap.max():+.2f}"
+            f"  {name}: {theirs_s.sum() / ours_s.sum():.1f} x; ascent takes "
+            f"{steps.min():.0f} to {steps.max():.0f} steps; "
+            f"our log-likelihood less its is {gap.min():+.2f} to {gap.max():+.2f}"
         )
 
 

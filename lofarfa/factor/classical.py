@@ -59,7 +59,7 @@ class ClassicalCost:
         return step
 
     def preconditioner(self, x: NDArray) -> Operator:
-        """The inverse information of A alone, δA = (R − ½ AC⁻¹Aᴴ) ΦA C⁻¹ with C = AᴴR⁻¹A, and of each ψ alone."""
+        """Scoring steps for each ψ alone, and for A: δA = (R − ½ AC⁻¹Aᴴ) ΦA C⁻¹, with C = AᴴR⁻¹A."""
         loadings, noise = self.split(x)
         white, dual, _ = self._woodbury(loadings, noise)
         adjoint, identity = loadings.conj().T, np.eye(loadings.shape[1])

@@ -135,7 +135,7 @@ class LowRank:
         else:
             so_far = power(self.loadings).sum(axis=1)
             self._ceiling = np.maximum(4 * np.abs(self.covariance).max(axis=0), 2 * so_far)
-        return any(self._refine(1e-4 / self.partners.sum(), 60) for _ in range(30))
+        return any(self._refine(1e-4 / max(self.partners.sum(), 1), 60) for _ in range(30))
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
         loadings = x.reshape((len(self.scale), -1), order="F")
