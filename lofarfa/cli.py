@@ -99,6 +99,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _report(load(verb.function)(**options))
     except InputError as error:
         problem = str(error)
+    except BrokenPipeError:  # as from `lofarfa info ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         problem = f"{error}. Mend that, and the same command resumes"
     except MemoryError:
