@@ -1,11 +1,11 @@
 """The negative log-likelihood per sample for diagonal noise, in O(p²m)."""
 
-from math import inf
+from math import inf, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels, power
+from lofarfa.factor.kernels import ADJOINT, kernels
 from lofarfa.factor.minimise import Operator
 
 _LEAST_NOISE = 1e-3  # the Woodbury identity divides by the noise, so it cannot reach the boundary
@@ -25,7 +25,8 @@ class ClassicalCost:
     def __init__(self, covariance: NDArray) -> None:
         self.covariance, self.total = covariance, covariance.diagonal().real
         self.blas = kernels(covariance.dtype)
-        self.resolution = 1e3 * self.blas.eps * float(self.total.sum())
+        trace = float(self.total.sum())
+        self.resolution, self._longest = 1e3 * self.blas.eps * trace, 10 * sqrt(trace)
 
     def split(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """Views of A and of Ψ's diagonal."""
@@ -40,10 +41,15 @@ class ClassicalCost:
         log_det = inf if failed else np.log(noise).sum() + 2 * np.log(root.diagonal().real).sum()
         return white, solved.conj().T, float(log_det)
 
-    def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
+    def allows(self, x: NDArray) -> bool:
+        """Whether the identity is accurate here."""
         loadings, noise = self.split(x)
-        if not (noise.min() > _LEAST_NOISE and power(loadings).sum() < 100 * self.total.sum()):
+        return bool(noise.min() > _LEAST_NOISE and self.blas.nrm2(loadings.ravel("F")) < self._longest)
+
+    def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
+        if not self.allows(x):
             return inf, x
+        loadings, noise = self.split(x)
         white, dual, log_det = self._woodbury(loadings, noise)
         product = self.blas.gemm(1.0, self.covariance, dual)
         inner = white.dot(product.conj().T.dot(dual))

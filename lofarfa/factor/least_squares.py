@@ -43,8 +43,9 @@ class LowRank:
         self.has_diagonal, self.precision = has_diagonal, precision
         self.blas = kernels(covariance.dtype)
         self.partners = weight.sum(axis=0)
+        self.classical = self.partners.min() == len(weight) - 1  # every baseline is fitted
         self.steps = 0
-        self._select = weight.astype(covariance.dtype)
+        self._select = weight.astype(covariance.dtype, copy=False)
         self._ceiling: NDArray | None = None
         self.set(covariance[:, :0])
         self._total = self.energy
@@ -59,8 +60,11 @@ class LowRank:
         """Take these (p, m) loadings, and update the residual and its energy."""
         self.loadings = loadings
         self.residual = self.blas.plus_outer(self.covariance, loadings, -1.0)
-        self.residual *= self._select
         flat = self.residual.ravel("F")
+        if self.classical:
+            flat[:: len(loadings) + 1] = 0
+        else:
+            self.residual *= self._select
         self.energy = self.blas.dotc(flat, flat).real
 
     @property

@@ -63,15 +63,18 @@ def canonical_rotation(loadings: NDArray, noise: NDArray) -> NDArray:
     Parameters
     ----------
     loadings : (p, m)
-    noise : (p, p), positive definite
+    noise : (p, p), positive definite; or its diagonal, (p,)
     """
     blas = kernels(np.result_type(loadings, noise, float))
     if not loadings.shape[1]:
         return loadings
-    root, failed = blas.potrf(noise, 1, 0)
-    if failed:
-        raise InputError("the noise covariance is not positive definite; leave out antennas without noise")
-    white = blas.trsm(1.0, root, loadings, lower=1)
+    if noise.ndim == 1 and noise.min() > 0:
+        white = loadings / np.sqrt(noise)[:, None]
+    else:
+        root, failed = blas.potrf(noise if noise.ndim == 2 else np.diag(noise), 1, 0)
+        if failed:
+            raise InputError("the noise is not positive definite; leave out antennas that have none")
+        white = blas.trsm(1.0, root, loadings, lower=1)
     # An SVD, unlike the eigenvectors of AᴴΨ⁻¹A, keeps weak factors accurate beside very strong ones.
     rotated = loadings.dot(blas.gesvd(white, 1, 0)[2].conj().T)
     first = np.where(power(rotated[0]) > 0, rotated[0], 1)

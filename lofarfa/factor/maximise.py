@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
     """A fit in the units of the `LowRank` that it began from."""
 
     loadings: NDArray
-    noise: NDArray
+    noise: NDArray  # (p, p), or only its diagonal
     cost: float  # log det R + tr R⁻¹R̂; NaN where there is no likelihood
     steps: int
     converged: bool
@@ -48,7 +48,7 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
     """
     covariance, blas = start.covariance, start.blas
     loadings = blas.orthogonal(start.loadings)
-    if solver.woodbury and loadings.size and start.partners.min() == len(covariance) - 1:
+    if solver.woodbury and loadings.size and start.classical:
         estimate = _classical(covariance, loadings, solver, tolerance)
         if estimate.converged:
             return estimate
@@ -80,11 +80,11 @@ def _classical(covariance: NDArray, loadings: NDArray, solver: Solver, tolerance
     objective = ClassicalCost(covariance)
     noise = np.maximum(objective.total - power(loadings).sum(axis=1), 0.1)
     x, steps, converged = np.concatenate((loadings.ravel("F"), noise)), 0, False
-    if objective.evaluate(x)[0] < inf:
+    if objective.allows(x):
         x, steps, converged = solver.descend(objective, x, tolerance / 10, 2 * solver.steps_per_round)
     loadings, noise = objective.split(x)
     cost = objective.evaluate(x)[0]
-    return Estimate(loadings, np.diag(noise.astype(x.dtype)).T, cost, steps, converged and cost < inf)
+    return Estimate(loadings, noise, cost, steps, converged and cost < inf)
 
 
 def _inside(objective: Discrepancy, x: NDArray) -> NDArray:

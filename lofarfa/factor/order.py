@@ -47,7 +47,7 @@ def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
         judge = _Judge(energy, p - m, left, variance, n_samples or inf, real, misses > 0 and not few)
         ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
         score = judge.score(ratio)
-        doubtful = _IF_EVEN < score < 3 and not few and entries < p * (p - 1)
+        doubtful = _IF_EVEN < score < 3 and not few and not fit.classical
         compactness = _compactness(fit, candidate.column) if doubtful else 1.0
         score *= compactness
         bright = score > 1 or (score > _IF_EVEN and not few and _is_even(candidate.column))

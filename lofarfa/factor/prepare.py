@@ -34,7 +34,8 @@ def prepare(matrix: NDArray, fitted: NDArray, n_factors: int | None, n_samples: 
         The unmasked baselines.
     """
     precision = float(np.finfo(matrix.dtype if matrix.dtype.kind in "fc" else float).eps)
-    matrix = np.array(matrix, complex if matrix.dtype.kind == "c" else float, order="F")
+    # The adjoint of a Hermitian matrix in C order is the same matrix in Fortran order.
+    matrix = np.asfortranarray(matrix.T.conj(), complex if matrix.dtype.kind == "c" else float)
     precision = max(precision, kernels(matrix.dtype).eps)
     used, fallback = np.ones(len(matrix), bool), ""
     if not (np.isfinite(matrix.sum()) and matrix.diagonal().all()):

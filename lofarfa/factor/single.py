@@ -39,8 +39,8 @@ def fit_one(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings:
 
 def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Settings) -> FactorFit:
     fit, used, fallback = prepare(matrix, fitted, settings.n_factors, n_samples)
-    real, partners = matrix.dtype.kind != "c", fit.partners
-    limit = max_factors(partners, real=real)
+    real = matrix.dtype.kind != "c"
+    limit = max_factors(fit.partners, real=real)
     if limit < (settings.n_factors or 0) or (settings.n_factors is None and not limit and len(matrix) > 3):
         raise Hopeless(UNIDENTIFIED)
     tolerance = _SHORTFALL / max(n_samples or _ASSUMED_SAMPLES, 1e3)
@@ -59,7 +59,7 @@ def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Se
         fit = _grown(fit, settings.n_factors, limit, n_samples)
         # A given order may leave sources in the residual, so it cannot convict the autocorrelations
         # of costing the likelihood. Nor need variables that are not antennas be alike at all.
-        doubt = fallback or (settings.n_factors is None and partners.min() < len(partners) - 1)
+        doubt = fallback or (settings.n_factors is None and not fit.classical)
         if doubt and fit.has_diagonal and not real and diagonal_misleads(fit):
             fit = without_diagonal(fit.covariance, fit.weight, fit.scale, fit.precision)
             fit, fallback, likelihood = _grown(fit, settings.n_factors, limit, n_samples), RUINED, False
@@ -68,7 +68,10 @@ def _fit(matrix: NDArray, fitted: NDArray, n_samples: float | None, settings: Se
     found = estimate.loadings.shape[1]
     order = found if settings.n_factors is None else settings.n_factors
     loadings = canonical_rotation(estimate.loadings, estimate.noise) * fit.scale[:, None]
-    noise = estimate.noise * np.multiply.outer(fit.scale, fit.scale).T
+    if estimate.noise.ndim == 1:
+        noise = np.diag((estimate.noise * fit.scale**2).astype(loadings.dtype))
+    else:
+        noise = estimate.noise * np.multiply.outer(fit.scale, fit.scale).T
     if len(noise) < len(used) or found < order:
         loadings, noise = _embedded(loadings, noise, used, order)
     cost = estimate.cost + 2 * np.log(fit.scale).sum()
