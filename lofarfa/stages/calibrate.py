@@ -18,7 +18,6 @@ from lofarfa.sky.mask import choose_mask
 from lofarfa.stages.separate import place_row
 
 _LEAST_MASK_WAVELENGTHS = 1.5  # with less, the Galaxy bends phases by tens of degrees
-_QUIET = 3.0  # interference over the calibrators, above which the cross hands are mainly its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ def _solve_subband(
         else:
             fit = solve_gains(matrices[hand], mask, sky, n_factors)
         _store(record, feed, fit)
-        good += [fit] * (fit.good and fit.interference < _QUIET)
+        good += [fit] * fit.good
         rows.append(
             place_row(block, (time, channel, hand))
             | {"mask": round(length, 3), "n_factors": fit.n_factors, "iterations": fit.iterations}

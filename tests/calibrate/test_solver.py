@@ -14,8 +14,9 @@ from lofarfa.sky.gains.calibrators import calibrator_sky
 from lofarfa.sky.gains.records import SUMMARY, empty_records
 from lofarfa.sky.gains.solve import solve_gains
 from lofarfa.sky.gains.spectra import Spectra
-from lofarfa.sky.mask import baseline_mask
+from lofarfa.sky.mask import baseline_mask, choose_mask
 from lofarfa.sky.simulation import Emitter, Scene
+from lofarfa.sky.stations import station_array
 from tests.calibrate.results import OUTER, START_S, phase_errors_deg
 
 MASK = baseline_mask(OUTER.enu_m, 60e6)
@@ -56,6 +57,17 @@ def test_an_interferer_alone_is_not_taken_for_a_calibrator(hour, azimuth, power)
     emitter = Emitter(power=power, direction_enu=frames.enu_direction(azimuth, 2))
     scene = Scene(array=OUTER, gain_spread=1, sources=(), emitters=(emitter,), diffuse=hour % 2 == 0)
     assert not solved(scene, START_S + 3600 * hour)[0].good
+
+
+def test_the_galaxy_does_not_bend_the_gains_of_a_compact_field():
+    scene, errors_deg = Scene(array=station_array("CS002", "LBA_INNER"), gain_spread=1), []
+    mask, wavelengths = choose_mask(scene.array.enu_m, 50e6)
+    for time_s in START_S + 14400 * np.arange(6):
+        matrix = scene.observe(time_s, 50e6, 10).covariance[0, 0, 0]
+        fit = solve_gains(matrix, mask, calibrator_sky(scene.array, time_s, 50e6))
+        errors_deg.append(np.median(phase_errors_deg(fit.gains, scene.gains(50e6)[0])))
+    assert wavelengths < 3
+    assert np.mean(errors_deg) < 4
 
 
 def test_apparent_powers_are_fitted_and_a_flaring_sun_serves():

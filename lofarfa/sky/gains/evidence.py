@@ -107,8 +107,9 @@ class Evidence:
 
     @property
     def settled(self) -> bool:
-        """Whether no rival could do better: a second calibrator shows beyond doubt."""
-        return self.status in (OK, MIRRORED) and self.witness > _SURE_WITNESS
+        """Whether no rival could do better: a second calibrator is beyond doubt, or joins the Galaxy."""
+        least = _SURE_WITNESS if self.galaxy < _SURE_GALAXY else _FAIR_WITNESS / 2
+        return self.status in (OK, MIRRORED) and self.witness > least
 
     @property
     def rank(self) -> tuple[bool, float]:

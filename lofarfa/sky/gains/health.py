@@ -85,7 +85,8 @@ def _level_fault(signs: Vitals, swapped: bool, place: tuple[int, int]) -> tuple[
             f"and {amplitude:.2f} toward its own"
         )
     most = (amplitude + 2 * error) ** 2
-    deaf = error > MOST_ERROR * amplitude or most < _DEAF**2 * np.nan_to_num(power, nan=1)
+    implied = np.nan_to_num(power, nan=1)
+    deaf = most < implied * (0.5 if error > MOST_ERROR * amplitude else _DEAF**2)
     if power > _NOISY * (1 if deaf else max(most, 0.5)):
         sky = "the sky is lost in it" if deaf else f"its gain only {_db(amplitude**2)}"
         return "noisy", f"its power is {_db(power)} against the typical input's, and {sky}"
@@ -161,12 +162,13 @@ def _changes(change: BandFit) -> Iterator[tuple[int, str, str]]:
 def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
     """Without a table, polarity shows only if the other inputs agree in phase once their delays are out."""
     offsets, errors = (centred(fit)[1], fit.phase_errors) if fit.problem else _at_zero_frequency(fit)
+    doubt = " (in so narrow a band, a longer cable would do the same)" if fit.problem else ""
     spread = 1.48 * median(np.abs(offsets))
     for antenna in np.flatnonzero(np.abs(offsets) > np.maximum(_REVERSED, _SIGMAS * np.fmax(errors, spread))):
         yield (
             int(antenna),
             "reversed",
-            f"its phase is {np.degrees(offsets[antenna]):+.0f}° from that of the other inputs",
+            f"its phase is {np.degrees(offsets[antenna]):+.0f}° from that of the other inputs{doubt}",
         )
 
 

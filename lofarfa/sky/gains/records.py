@@ -62,4 +62,4 @@ def usable_gains(records: NDArray) -> NDArray[np.complex64]:
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:
     """(antenna,) whether each live input sees mainly the other polarisation, from (feed, antenna) gains."""
     absent = np.isnan(amplitudes + crossed)
-    return ((crossed > np.maximum(0.5, 1.4 * amplitudes)) | absent).all(axis=0) & ~absent.all(axis=0)
+    return (((crossed > 0.6) & (amplitudes < 0.5)) | absent).all(axis=0) & ~absent.all(axis=0)

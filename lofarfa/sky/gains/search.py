@@ -19,6 +19,7 @@ _FACTOR_OVER_SOURCES = 0.02  # a factor that explains less than this share of th
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they have taken it
 _RIVALLING = 0.6  # a factor's power over the brightest calibrator's
 _DEAF = 0.55  # an amplitude that no interferer's pull explains
+_GALAXY_PASSES = 2
 _ROUNDS, _TRIES = 4, 2
 _RIVAL, _LAST_RESORT = 0.2, 0.5  # starts this close in merit are tried after a good fit, and after a bad one
 _ROUGH, FINE = 0.015, 0.004
@@ -60,6 +61,12 @@ def _held_amplitudes(model: Model, residual: NDArray, overlap: NDArray) -> Model
     return replace(model, gains=np.where(sizes < _DEAF, unit(estimates) * sizes, unit(model.gains)))
 
 
+def _rivals(model: Model) -> NDArray[np.complex64]:
+    """The factors that are about as strong as the brightest calibrator, or stronger."""
+    factors = descent.orthogonal(model.factors)
+    return factors[:, squared(factors).mean(axis=0) > _RIVALLING * model.powers.max()]
+
+
 def _with_factors(
     scaled: Scaled, overlap: NDArray, model: Model, room: int, *, needed_only: bool
 ) -> tuple[Model, int]:
@@ -97,17 +104,47 @@ def _follow(scaled: Scaled, overlap: NDArray, model: Model, n_factors: int | Non
         room = min(_MOST_FACTORS, int(scaled.weights.sum(axis=1).mean()) // 6)
         model, steps[1] = _with_factors(scaled, overlap, model, room, needed_only=True)
         model = _handed_over(model)
-        factors = descent.orthogonal(model.factors)
-        rivals = squared(factors).mean(axis=0) > _RIVALLING * model.powers.max()
-        if rivals.any():
+        if (rivals := _rivals(model)).size:
             # Only even amplitudes tell these from the calibrator. They pull gently, and minor factors that
             # make up for a bent signature would hold it where it is.
-            model, steps[2] = refine(
-                replace(model, factors=factors[:, rivals]), amplitudes=False, tolerance=FINE / 2
-            )
+            model, steps[2] = refine(replace(model, factors=rivals), amplitudes=False, tolerance=FINE / 2)
             model, steps[3] = _with_factors(scaled, overlap, model, room, needed_only=True)
     model, steps[4] = refine(model, amplitudes=True, tolerance=FINE)
     return model, sum(steps)
+
+
+def _uncertainty(scaled: Scaled, overlap: NDArray, model: Model) -> tuple[float, NDArray[np.float64]]:
+    """The residual's variance per baseline, and the (antenna,) relative errors of the gains."""
+    counts = scaled.weights.sum(axis=1)
+    counts = counts * max(
+        0.05, 1 - 2 * (1 + model.factors.shape[1]) / float(counts.mean())
+    )  # less those fitted
+    squares = squared(model.residual(scaled.data, scaled.weights)).sum(axis=1)
+    information = 2 * descent.curvatures(overlap, model.powers.astype(float)) * squared(model.gains)
+    return float(squares.sum() / counts.sum()), np.sqrt(squares / counts / (information + TINY)).clip(
+        FINE / 4, np.pi
+    )
+
+
+def _without_galaxy(attempt: Attempt, sky: CalibratorSky, overlap: NDArray, n_factors: int | None) -> Attempt:
+    """Where the mask had to be shortened, fit again with the Galaxy's model taken off the short baselines."""
+    scaled, model, total = attempt.scaled, attempt.model, attempt.steps
+    diffuse = sky.diffuse[scaled.used][:, scaled.used] * scaled.weights
+    if not diffuse.any():
+        return attempt
+    diffuse /= np.abs(diffuse).max()
+    for _ in range(_GALAXY_PASSES):
+        galaxy = diffuse * np.outer(model.gains, model.gains.conj())
+        bare = replace(model, factors=_rivals(model))
+        size = float(np.vdot(galaxy, bare.residual(scaled.data, scaled.weights)).real) / (
+            energy(galaxy) + TINY
+        )
+        cleaned = replace(scaled, data=scaled.data - max(size, 0) * galaxy)
+        model, steps = _follow(cleaned, overlap, replace(bare, gains=unit(model.gains)), n_factors)
+        total += steps
+    if not alike(unit(model.gains), unit(attempt.model.gains)):
+        return attempt
+    return Attempt(scaled, model, _uncertainty(cleaned, overlap, model)[1], attempt.found, total)
 
 
 def _attempts(
@@ -128,14 +165,11 @@ def _attempts(
             Model(vectors, phases[start], powers[start], scaled.strong, sky.limits),
             n_factors,
         )
-        residual = model.residual(scaled.data, weights)
+        variance, errors = _uncertainty(scaled, overlap, model)
         bright = np.concatenate([model.signatures * np.sqrt(model.powers), model.factors], axis=1)
-        test = evidence.galaxy_test(scaled.short, diffuse, bright)
-        spare = max(0.05, 1 - 2 * (1 + model.factors.shape[1]) * len(weights) / float(weights.sum()))
-        found = evidence.weigh(model, energy(residual) / (spare * weights.sum()), gram, test, sky)
-        variances = squared(residual).sum(axis=1) / (spare * weights.sum(axis=1))
-        information = 2 * descent.curvatures(overlap, model.powers.astype(float)) * squared(model.gains)
-        errors = np.sqrt(variances / (information + TINY)).clip(FINE / 4, np.pi)
+        found = evidence.weigh(
+            model, variance, gram, evidence.galaxy_test(scaled.short, diffuse, bright), sky
+        )
         if not middle(errors) < _MOST_TYPICAL_ERROR:
             found = replace(found, status=evidence.ONLY_NOISE)
         yield Attempt(scaled, model, errors, found, steps)
@@ -163,4 +197,5 @@ def search(scaled: Scaled, sky: CalibratorSky, n_factors: int | None, rounds: in
         if (deeper := with_another_factor(scaled)) is None:
             break
         scaled = deeper
-    return replace(best, steps=steps)
+    best = replace(best, steps=steps)
+    return _without_galaxy(best, sky, overlap, n_factors) if best.found.status == evidence.OK else best
