@@ -42,18 +42,17 @@ class CalibrateTask:
     """Solves a unit. `unit` is given if a later stage wants the corrected block."""
 
     settings: CalibrateSettings
-    average_s: float
     unit: Stretch | None
 
     def __call__(self, incoming: Block) -> Done:
         if incoming.corrections is not None and (np.abs(incoming.corrections - 1) > 0).any():
             with np.errstate(invalid="ignore"):  # an earlier stage wanted the previous table applied
                 incoming = incoming.corrected(1 / incoming.corrections)
-        block = average(incoming, self.average_s)
+        block = average(incoming, self.settings.average)
         solutions = solve(block, self.settings.mask, self.settings.factors)
         if self.unit is not None:
             previous = previous_gains(self.unit, block.times_s, block.frequencies_hz)
-            incoming = apply(incoming, solutions.records, self.average_s, previous)
+            incoming = apply(incoming, solutions.records, self.settings.average, previous)
         return Done(incoming, solutions.rows, solutions.records.ravel())
 
 
@@ -92,13 +91,13 @@ class CalibrateStep(Step):
         self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: CalibrateSettings
     ) -> None:
         super().__init__(run, folder, stretches, settings)
-        self.interval_s = self.average_s = 10.0 if settings.average is None else settings.average
+        self.average_s = settings.average
         self.array = _one_array(stretches)
         self.numbers = {name: number for number, name in enumerate(self.array.antenna_names)}
         self.store = Store(run.output.work / "solutions", len(self.array))
 
     def task(self, unit: Stretch) -> Task:
-        return CalibrateTask(self.settings, self.interval_s, unit if self.has_successor else None)
+        return CalibrateTask(self.settings, unit if self.has_successor else None)
 
     def _places(self, stretch: Stretch) -> NDArray[np.intp]:
         if stretch.array.antenna_names == self.array.antenna_names:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lofarfa.settings.base import option
-from lofarfa.settings.common import MAX_FACTORS, FitSettings, InputSettings, RunSettings
+from lofarfa.settings.common import MAX_FACTORS, InputSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrateSettings(FitSettings, InputSettings, RunSettings):
+class CalibrateSettings(InputSettings, RunSettings):
     """How gains are solved."""
 
     caltable: Path | None = option(
@@ -17,3 +17,10 @@ class CalibrateSettings(FitSettings, InputSettings, RunSettings):
     factors: int | None = option(
         None, "free factors for interferers (default: chosen per fit)", "N", within=(0, MAX_FACTORS)
     )
+    mask: float | None = option(
+        None,
+        "leave out shorter baselines (default 4, less for compact arrays)",
+        "WAVELENGTHS",
+        within=(0, 1e6),
+    )
+    average: float = option(10.0, "time per solution", "SECONDS", within=(0, 86400))

@@ -127,6 +127,17 @@ def test_every_fault_is_found_and_nothing_else(healthy, tmp_path):
     assert rows[2 * 40]["delay_change"] == pytest.approx(-170, abs=0.3)
 
 
+def test_inputs_that_come_and_go_are_oscillating(tmp_path):
+    for step in range(8):
+        faults = [
+            Fault("noisy", 3, size=1 if step % 4 else 20),
+            Fault("delay changed", 9, size=2e-9 * (-1) ** step),
+        ]
+        observe(tmp_path / "data", SCENE, [300], faults, start_s=START_S + 20 * step)
+    lofarfa.calibrate(tmp_path / "data", tmp_path / "out", workers=1)
+    assert faults_by_rcu(tmp_path / "out") == dict.fromkeys(OUTER.rcus[[3, 9], 0].tolist(), "oscillating")
+
+
 def test_polarity_shows_without_a_table_where_the_other_inputs_agree(tmp_path):
     data = observe(tmp_path / "data", replace(SCENE, gain_spread=0.1), SUBBANDS[::2], [Fault("reversed", 0)])
     lofarfa.calibrate(data, tmp_path / "out", workers=1)

@@ -91,7 +91,7 @@ def _problem(offsets_hz: NDArray, weights: NDArray, delay_error_s: float) -> str
     """Given the typical input's weights, which are inverse variances, in the subbands that were used."""
     if len(offsets_hz) < LEAST_SUBBANDS:
         count = f"{len(offsets_hz)} subband" + "s" * (len(offsets_hz) != 1)
-        return f"{count} gave gains, and delays take {LEAST_SUBBANDS} or more, spread over the band"
+        return f"{count} gave usable gains, and delays take {LEAST_SUBBANDS} or more, spread over the band"
     span = f"{len(offsets_hz)} subbands over {np.ptp(offsets_hz) / 1e6:.1f} MHz"
     if not delay_error_s < MOST_DELAY_ERROR_S:
         return f"{span} fix the delays to only {delay_error_s * 1e9:.1f} ns; observe a wider band"

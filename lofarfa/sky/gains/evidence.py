@@ -43,6 +43,9 @@ _GALAXY_SIGMAS = 6.0
 #: The calibrators' brightness beside the Galaxy's, over what the catalogue says. Real arrays give 0.6 to 2.
 _PLAUSIBLE, _TOO_FAINT = (0.55, 3.0), 0.3
 _MISSING = 0.25  # calibrators that show less than this share of what they should speak against a solution
+_LONELY = (
+    0.02  # witnesses this faint for their flux, beside the brightest, are what a transmitter leaves over
+)
 _FEW_FACTORS = 4
 _RESOLVED = 0.15  # sources whose visibilities correlate more than this cannot vouch for each other
 
@@ -133,6 +136,8 @@ def weigh(model: Model, variance: float, gram: NDArray, test: GalaxyTest, sky: C
     plausible = _PLAUSIBLE[0] < brightness < (np.inf if is_sun else _PLAUSIBLE[1])
     plausible &= due < _SURE_WITNESS or witness > _MISSING * due
     contradicted = galaxy < _FAIR_GALAXY and test.mean_square > 4 * variance and fair == _FAIR_GALAXY
+    relative = model.powers / sky.fluxes_jy
+    lonely = not is_sun and others.any() and relative[others].max() < _LONELY * relative[first]
 
     if max(galaxy, mirror) > fair and brightness < _TOO_FAINT:  # a knot in the Galactic plane
         status = UNCONFIRMED
@@ -140,7 +145,7 @@ def weigh(model: Model, variance: float, gram: NDArray, test: GalaxyTest, sky: C
         status = MIRRORED
     elif contradicted and model.factors.shape[1] > _FEW_FACTORS:  # among many interferers, some pair will fit
         status = UNCONFIRMED
-    elif witness > _SURE_WITNESS * (2 if contradicted or is_sun else 1) or (
+    elif (witness > _SURE_WITNESS * (2 if contradicted or is_sun else 1) and not lonely) or (
         plausible and galaxy > (fair if witness > _FAIR_WITNESS else sure)
     ):
         status = OK

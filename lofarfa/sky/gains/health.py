@@ -21,6 +21,7 @@ _WEAK = 0.3  # of the typical power; the observatory's own tables go down to 0.3
 _NOISY = 2.5  # noise over the sky's signal, against the typical input's
 _DEAF = 0.25  # of the amplitude that an input's power implies
 _PEAK = 4.0  # power in a subband over the input's usual
+_FLICKER = np.log(2)  # standard deviation of the power over time
 _UNSTEADY = 0.35  # radians, or relative
 _REVERSED = np.radians(135)
 _PHASE_CHANGE = np.radians(45)
@@ -99,6 +100,9 @@ def _level_fault(signs: Vitals, swapped: bool, place: tuple[int, int]) -> tuple[
 def _oscillations(spectra: Spectra, signs: Vitals, feed: int, fit: BandFit) -> Iterator[tuple[int, str]]:
     peaks = np.nan_to_num(spectra.mean("power")[:, feed] / signs.power[feed])
     wander = median(spectra.wander[:, feed])
+    flicker = (
+        median((spectra.mean("log_power_squared") - spectra.mean("log_power") ** 2)[:, feed]).clip(0) ** 0.5
+    )
     erratic = fit.scatter > np.fmax(
         _UNSTEADY, _SIGMAS * median(spectra.errors[fit.used | ~fit.used.any(), feed])
     )
@@ -108,6 +112,11 @@ def _oscillations(spectra: Spectra, signs: Vitals, feed: int, fit: BandFit) -> I
             yield (
                 antenna,
                 f"its power rises in {(peak > _PEAK).sum()} subband(s), by {_db(peak.max())} at {where}",
+            )
+        elif flicker[antenna] > max(_FLICKER, _SIGMAS * median(flicker)):
+            yield (
+                antenna,
+                f"its power varies by {_db(np.exp(flicker[antenna]))[1:]} from one interval to the next",
             )
         elif wander[antenna] > max(_UNSTEADY, _SIGMAS * median(wander)):
             yield antenna, f"its gain varies by {min(wander[antenna], 1):.0%} from one interval to the next"
@@ -138,6 +147,7 @@ def _changes(change: BandFit) -> Iterator[tuple[int, str, str]]:
     (delays_s, phases), (offsets, offset_errors) = centred(change), _at_zero_frequency(change)
     if foreign(change):
         return
+    least = max(_PHASE_CHANGE, _SIGMAS * 1.48 * float(median(np.abs(phases))))
     for antenna, (delay_s, phase) in enumerate(zip(delays_s, phases, strict=True)):
         turned = f"its phase at {change.centre_hz / 1e6:.1f} MHz is {np.degrees(phase):+.0f}°"
         turned += " from the previous table's"
@@ -151,7 +161,7 @@ def _changes(change: BandFit) -> Iterator[tuple[int, str, str]]:
                 )
         elif abs(phase) > _REVERSED:
             yield antenna, "reversed", turned
-        elif abs(phase) > max(_PHASE_CHANGE, _SIGMAS * change.phase_errors[antenna]):
+        elif abs(phase) > max(least, _SIGMAS * change.phase_errors[antenna]):
             yield (
                 antenna,
                 "delay changed",

@@ -19,7 +19,8 @@ _FACTOR_OVER_SOURCES = 0.02  # a factor that explains less than this share of th
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they have taken it
 _RIVALLING = 0.6  # a factor's power over the brightest calibrator's
 _DEAF = 0.55  # an amplitude that no interferer's pull explains
-_GALAXY_PASSES = 2
+_GALAXY_PASSES, _AT_REST = 5, 0.997  # the mean cosine of the phases' last change
+_FACTOR_PRICE = 1.15  # by how much a factor must lower the residual variance to be preferred
 _ROUNDS, _TRIES = 4, 2
 _RIVAL, _LAST_RESORT = 0.2, 0.5  # starts this close in merit are tried after a good fit, and after a bad one
 _ROUGH, FINE = 0.015, 0.004
@@ -128,23 +129,32 @@ def _uncertainty(scaled: Scaled, overlap: NDArray, model: Model) -> tuple[float,
 
 def _without_galaxy(attempt: Attempt, sky: CalibratorSky, overlap: NDArray, n_factors: int | None) -> Attempt:
     """Where the mask had to be shortened, fit again with the Galaxy's model taken off the short baselines."""
-    scaled, model, total = attempt.scaled, attempt.model, attempt.steps
+    scaled, total = attempt.scaled, attempt.steps
     diffuse = sky.diffuse[scaled.used][:, scaled.used] * scaled.weights
     if not diffuse.any():
         return attempt
     diffuse /= np.abs(diffuse).max()
-    for _ in range(_GALAXY_PASSES):
-        galaxy = diffuse * np.outer(model.gains, model.gains.conj())
-        bare = replace(model, factors=_rivals(model))
-        size = float(np.vdot(galaxy, bare.residual(scaled.data, scaled.weights)).real) / (
-            energy(galaxy) + TINY
-        )
-        cleaned = replace(scaled, data=scaled.data - max(size, 0) * galaxy)
-        model, steps = _follow(cleaned, overlap, replace(bare, gains=unit(model.gains)), n_factors)
-        total += steps
-    if not alike(unit(model.gains), unit(attempt.model.gains)):
+    fits = []
+    # A strong factor may be an interferer, or the Galaxy itself: start with it, and without.
+    rivals = _rivals(attempt.model)
+    for factors in (rivals, rivals[:, :0])[: 1 + bool(rivals.size)]:
+        model = replace(attempt.model, factors=factors)
+        for number in range(_GALAXY_PASSES):
+            galaxy = diffuse * np.outer(model.gains, model.gains.conj())
+            size = np.vdot(galaxy, model.residual(scaled.data, scaled.weights)).real / (energy(galaxy) + TINY)
+            cleaned = replace(scaled, data=scaled.data - max(float(size), 0) * galaxy)
+            start = replace(model, gains=unit(model.gains))
+            fit, steps = _follow(cleaned, overlap, start, n_factors if number else factors.shape[1])
+            total, model = total + steps, replace(fit, factors=_rivals(fit))
+            if number and abs(np.vdot(unit(fit.gains), start.gains)) > _AT_REST * len(start.gains):
+                break
+        variance, errors = _uncertainty(cleaned, overlap, fit)
+        if abs(np.vdot(unit(fit.gains), unit(attempt.model.gains))) > 0.5 * len(fit.gains):
+            fits.append((variance * _FACTOR_PRICE ** fit.factors.shape[1], fit, errors))
+    if not fits:
         return attempt
-    return Attempt(scaled, model, _uncertainty(cleaned, overlap, model)[1], attempt.found, total)
+    _, model, errors = min(fits, key=lambda fit: fit[0])
+    return Attempt(scaled, model, errors, attempt.found, total)
 
 
 def _attempts(

@@ -1,5 +1,7 @@
 """Each input's mean gain and power in each subband, gathered from records in one pass."""
 
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,7 +35,7 @@ class Spectra:
         #: (subband, feed) how many solutions are in the mean, and how many were offered
         self.kept, self.offered = np.zeros(shape[:2], int), np.zeros(shape[:2], int)
         #: Each is a sum and a count.
-        self._means = {name: np.zeros((2, *shape)) for name in ("present", "power", "log_power", "crossed")}
+        self._means: dict[str, NDArray] = defaultdict(lambda: np.zeros((2, *shape)))
 
     def add(self, records: NDArray, wanted: NDArray) -> None:
         """Take in the (record, feed) solutions that are `wanted`."""
@@ -46,6 +48,7 @@ class Spectra:
             "present": np.isfinite(gains),
             "power": levels,
             "log_power": np.log(levels),
+            "log_power_squared": np.log(levels) ** 2,
             "crossed": crossed,
         }
         for name, value in values.items():
@@ -100,6 +103,6 @@ class Spectra:
             return np.where(self.kept[..., None] > 2, np.sqrt(excess.clip(0)), np.nan)
 
     def mean(self, name: str) -> NDArray[np.float64]:
-        """Over time, of "present", "power", "log_power" or "crossed"."""
+        """Over time, of "present", "power", "log_power", "log_power_squared" or "crossed"."""
         sums, counts = self._means[name]
         return sums / np.where(counts > 0, counts, np.nan)
