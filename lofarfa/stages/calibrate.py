@@ -12,7 +12,7 @@ from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.gains import evidence
 from lofarfa.sky.gains.calibrators import calibrator_sky
 from lofarfa.sky.gains.gauge import referenced
-from lofarfa.sky.gains.records import empty_records, look_swapped, usable_gains
+from lofarfa.sky.gains.records import empty_records, look_swapped, succeeded, usable_gains
 from lofarfa.sky.gains.solve import GainFit, crossed_amplitudes, solve_gains, typical, unsolved
 from lofarfa.sky.mask import choose_mask
 from lofarfa.stages.separate import place_row
@@ -47,13 +47,14 @@ def _solve_subband(
     block: Block,
     time: int,
     channel: int,
-    record: Any,
+    records: Any,
     masks: dict,
     wavelengths: float | None,
     n_factors: int | None,
 ) -> list[dict[str, Any]]:
-    """Fill in the record. `masks` keeps those that were chosen for earlier matrices."""
+    """Fill in their record. `masks` keeps those that were chosen for earlier matrices."""
     frequency_hz, matrices = float(block.frequencies_hz[channel]), block.covariance[time, channel]
+    record, before = records[time, channel], records[time - 1, channel]
     sky = calibrator_sky(block.array, block.times_s[time], frequency_hz)
     rows, good = [], []
     for hand, (feed, _) in enumerate(feeds(block.polarisations[: block.n_parallel])):
@@ -66,7 +67,8 @@ def _solve_subband(
         if sky.names and wavelengths is None and length < _LEAST_MASK_WAVELENGTHS:
             fit = unsolved(evidence.TOO_COMPACT, sky)
         else:
-            fit = solve_gains(matrices[hand], mask, sky, n_factors)
+            earlier = before["gains"][feed] if time and succeeded(before)[feed] else None
+            fit = solve_gains(matrices[hand], mask, sky, n_factors, earlier)
         _store(record, feed, fit)
         good += [fit] * fit.good
         rows.append(
@@ -87,7 +89,7 @@ def _solve_subband(
 
 
 def solve(block: Block, wavelengths: float | None = None, n_factors: int | None = None) -> Solutions:
-    """Solve an averaged block, from a cold start each time. Cross hands serve to find swapped cables."""
+    """Solve an averaged block, starting cold in each subband. Cross hands serve to find swapped cables."""
     refuse_tracking(block.phase_centre, block.array.name)
     records = empty_records(block.covariance.shape[:2], len(block.array))
     records["time_s"], records["duration_s"] = block.times_s[:, None], block.durations_s[:, None]
@@ -96,7 +98,7 @@ def solve(block: Block, wavelengths: float | None = None, n_factors: int | None 
     rows = [
         row
         for time, channel in np.ndindex(records.shape)
-        for row in _solve_subband(block, time, channel, records[time, channel], masks, wavelengths, n_factors)
+        for row in _solve_subband(block, time, channel, records, masks, wavelengths, n_factors)
     ]
     return Solutions(records, rows)
 

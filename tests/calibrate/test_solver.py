@@ -98,6 +98,16 @@ def test_autocorrelations_may_be_absent_or_ruined(factors):
     assert np.std(np.log(np.abs(fit.gains / scene.gains(60e6)[0]))) < 0.05
 
 
+def test_earlier_gains_shorten_the_search_and_cannot_mislead_it():
+    scene = Scene(array=OUTER, gain_spread=1)
+    problem = scene.observe(START_S, 60e6).covariance[0, 0, 0], MASK, calibrator_sky(OUTER, START_S, 60e6)
+    cold, (cas_or_cyg, other) = solve_gains(*problem), problem[2].vectors.T[:2]
+    for earlier in (cold.gains, cold.gains * cas_or_cyg * other.conj(), scene.gains(60e6)[1]):
+        warm = solve_gains(*problem, earlier=earlier)
+        assert np.median(phase_errors_deg(warm.gains, cold.gains)) < 0.3
+        assert np.isnan(warm.galaxy) == (earlier is cold.gains)
+
+
 def test_a_mirrored_sky_is_told_from_the_true_one():
     scene = Scene(array=OUTER, gain_spread=1, sources=(catalogue.CAS_A, catalogue.CYG_A))
     assert solved(scene, change=np.conj)[0].status == "mirrored sky"

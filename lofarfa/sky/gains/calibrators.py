@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.sky import catalogue, frames, galaxy
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.mask import baseline_mask
 from lofarfa.sky.simulation import dipole_beam
 
 LEAST_ELEVATION_DEG = 3.0
@@ -45,6 +46,11 @@ class CalibratorSky:
         return np.where((bright | ~steady)[:, None], np.eye(len(steady)), ratios).astype(np.float32)
 
     @cached_property
+    def short(self) -> NDArray[np.bool_]:
+        """(antenna, antenna) the baselines on which the Galaxy is modelled."""
+        return baseline_mask(self.array.enu_m, self.frequency_hz, _SMOOTH_WAVELENGTHS)
+
+    @cached_property
     def diffuse(self) -> NDArray[np.complex64]:
         """(antenna, antenna) a rough covariance of the Galaxy, in Jy; zero on long baselines."""
         directions, fluxes = galaxy.patches(self.frequency_hz, _PATCHES)
@@ -53,9 +59,7 @@ class CalibratorSky:
         positions = (self.array.enu_m * (self.frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32)
         vectors = frames.phasors(positions @ (2 * np.pi * enu[up].T).astype(np.float32))
         vectors *= np.sqrt(fluxes[up] * dipole_beam(enu[up, 2])).astype(np.float32)
-        squares = (positions**2).sum(axis=1)
-        smooth = squares[:, None] + squares - 2 * positions @ positions.T < _SMOOTH_WAVELENGTHS**2
-        return (vectors @ vectors.conj().T) * smooth
+        return (vectors @ vectors.conj().T) * self.short
 
 
 def calibrator_sky(array: AntennaArray, time_s: float, frequency_hz: float) -> CalibratorSky:

@@ -59,6 +59,11 @@ def overlaps(vectors: NDArray, weights: NDArray) -> NDArray[np.float32]:
     return (products * sums.conj()).real.reshape(len(vectors), vectors.shape[1], vectors.shape[1])
 
 
+def damped_inverse(gram: NDArray) -> NDArray:
+    """It stays finite for sources that are not resolved from each other."""
+    return np.linalg.inv(gram + np.diag(0.02 * gram.diagonal()))
+
+
 def allowed(powers: NDArray, limits: NDArray) -> NDArray:
     """(..., source) powers, brought within zero and their limits."""
     powers = np.maximum(powers, 0)
@@ -135,7 +140,7 @@ def refine(
     best = gains, powers, factors = model.gains, model.powers, orthogonal(model.factors)
     (n_antennas, n_sources), held = vectors.shape, np.abs(gains)
     gram = overlap.sum(axis=0)
-    inverse = _STEP * np.linalg.inv(gram + np.diag(0.02 * gram.diagonal()))
+    inverse = _STEP * damped_inverse(gram)
     n_baselines = float(weights.sum())
     velocity, factor_velocity, pace, least = 0 * gains, 0 * factors, 1.0, np.inf
     for steps in range(1, _MOST_STEPS + 1):

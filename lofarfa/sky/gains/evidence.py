@@ -120,12 +120,24 @@ class Evidence:
         return self.status in (OK, MIRRORED), np.log1p(self.witness) + 4 * max(self.galaxy, self.mirror)
 
 
-def weigh(model: Model, variance: float, gram: NDArray, test: GalaxyTest, sky: CalibratorSky) -> Evidence:
-    """`variance` is the residual's per baseline, and `gram` the sum of `descent.overlaps`."""
+def _witnesses(model: Model, variance: float, gram: NDArray) -> tuple[float, NDArray, NDArray]:
+    """Their joint significance, which sources they are, and the error of every source's power."""
     first = model.powers.argmax()
     spreads = np.sqrt(variance * np.linalg.inv(gram + np.diag(1e-3 * gram.diagonal())).diagonal() + TINY)
     others = gram[first] < _RESOLVED * gram[first, first]
-    witness = float(np.linalg.norm((model.powers / spreads)[others]))
+    return float(np.linalg.norm((model.powers / spreads)[others])), others, spreads
+
+
+def still_holds(model: Model, variance: float, gram: NDArray) -> Evidence | None:
+    """For the gains of a solution that was believed a moment ago: a witness far beyond doubt will do."""
+    witness = _witnesses(model, variance, gram)[0]
+    return Evidence(witness, np.nan, np.nan, OK) if witness > 2 * _SURE_WITNESS else None
+
+
+def weigh(model: Model, variance: float, gram: NDArray, test: GalaxyTest, sky: CalibratorSky) -> Evidence:
+    """`variance` is the residual's per baseline, and `gram` the sum of `descent.overlaps`."""
+    first = model.powers.argmax()
+    witness, others, spreads = _witnesses(model, variance, gram)
     due = np.linalg.norm((sky.sure_fluxes_jy * test.data_per_jy / spreads)[others])
     galaxy = float(test.correlation(model.gains[:, None])[0])
     # In conjugated data, what was taken for the brightest calibrator is the mirror image of any of them.

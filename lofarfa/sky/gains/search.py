@@ -11,7 +11,7 @@ from lofarfa.sky.gains import descent, evidence
 from lofarfa.sky.gains.calibrators import CalibratorSky
 from lofarfa.sky.gains.descent import TINY, Model, energy, squared, unit
 from lofarfa.sky.gains.scaling import Scaled, middle, with_another_factor
-from lofarfa.sky.gains.start import alike, candidates
+from lofarfa.sky.gains.start import alike, candidates, start_powers
 
 _MOST_FACTORS = 4  # besides the strong ones
 _FACTOR_OVER_NOISE = 6.5  # explained squares per antenna, in residual variances; noise alone gives 4 or less
@@ -130,9 +130,9 @@ def _uncertainty(scaled: Scaled, overlap: NDArray, model: Model) -> tuple[float,
 def _without_galaxy(attempt: Attempt, sky: CalibratorSky, overlap: NDArray, n_factors: int | None) -> Attempt:
     """Where the mask had to be shortened, fit again with the Galaxy's model taken off the short baselines."""
     scaled, total = attempt.scaled, attempt.steps
-    diffuse = sky.diffuse[scaled.used][:, scaled.used] * scaled.weights
-    if not diffuse.any():
+    if not (sky.short[scaled.used][:, scaled.used] * scaled.weights).any():
         return attempt
+    diffuse = sky.diffuse[scaled.used][:, scaled.used] * scaled.weights
     diffuse /= np.abs(diffuse).max()
     fits = []
     # A strong factor may be an interferer, or the Galaxy itself: start with it, and without.
@@ -184,6 +184,24 @@ def _attempts(
             found = replace(found, status=evidence.ONLY_NOISE)
         yield Attempt(scaled, model, errors, found, steps)
         margin = _RIVAL if found.settled else _LAST_RESORT if found.status != evidence.ONLY_NOISE else 0
+
+
+def follow_on(scaled: Scaled, sky: CalibratorSky, n_factors: int | None, earlier: NDArray) -> Attempt | None:
+    """From the (antenna,) gains of a good solution just before; None unless they clearly still hold."""
+    vectors, phases = (
+        sky.vectors[scaled.used],
+        unit(np.nan_to_num(earlier[scaled.used], nan=1).astype(np.complex64)),
+    )
+    overlap = descent.overlaps(vectors, scaled.weights)
+    gram = overlap.sum(axis=0)
+    powers = start_powers(scaled.rest, phases[None], vectors, sky.limits, gram)[0]
+    model, steps = _follow(
+        scaled, overlap, Model(vectors, phases, powers, scaled.strong, sky.limits), n_factors
+    )
+    variance, errors = _uncertainty(scaled, overlap, model)
+    if not (alike(unit(model.gains), phases) and (found := evidence.still_holds(model, variance, gram))):
+        return None
+    return _without_galaxy(Attempt(scaled, model, errors, found, steps), sky, overlap, n_factors)
 
 
 def search(scaled: Scaled, sky: CalibratorSky, n_factors: int | None, rounds: int = _ROUNDS) -> Attempt:

@@ -10,7 +10,7 @@ from lofarfa.sky.gains.calibrators import CalibratorSky
 from lofarfa.sky.gains.descent import TINY, energy, squared
 from lofarfa.sky.gains.records import MOST_ERROR
 from lofarfa.sky.gains.scaling import scale_matrix
-from lofarfa.sky.gains.search import Attempt, search
+from lofarfa.sky.gains.search import Attempt, follow_on, search
 
 LEAST_ANTENNAS = 12
 _USUAL_SHARE = 0.015  # of an antenna's power
@@ -71,21 +71,28 @@ def _with_autocorrelations(covariance: NDArray, attempt: Attempt) -> NDArray:
 
 
 def solve_gains(
-    covariance: NDArray, mask: NDArray, sky: CalibratorSky, n_factors: int | None = None
+    covariance: NDArray,
+    mask: NDArray,
+    sky: CalibratorSky,
+    n_factors: int | None = None,
+    earlier: NDArray | None = None,
 ) -> GainFit:
-    """Fit R = G A P Aᴴ Gᴴ + F Fᴴ + Ψ, with Ψ free on the mask, from a cold start.
+    """Fit R = G A P Aᴴ Gᴴ + F Fᴴ + Ψ, with Ψ free on the mask.
 
     Parameters
     ----------
     covariance : (antenna, antenna), NaN where missing. The autocorrelations may be absent
     mask : (antenna, antenna) bool, True on the diagonal and the short baselines
     n_factors : the columns of F. By default, as many as would bend the gains
+    earlier : (antenna,) good gains of a moment ago, which are tried before a cold start
     """
     if not sky.names:
         return unsolved(evidence.NO_CALIBRATOR, sky)
     if (scaled := scale_matrix(covariance, mask, LEAST_ANTENNAS)) is None:
         return unsolved(evidence.TOO_FEW, sky)
-    best = search(scaled, sky, n_factors)
+    best = (None if earlier is None else follow_on(scaled, sky, n_factors, earlier)) or search(
+        scaled, sky, n_factors
+    )
     fit = unsolved(best.found.status, sky)
     if np.isfinite(best.scaled.autos).all():
         fit.noise[scaled.used] = best.scaled.scale**2

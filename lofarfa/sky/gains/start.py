@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.gains.descent import TINY, allowed, squared, unit
+from lofarfa.sky.gains.descent import TINY, allowed, damped_inverse, squared, unit
 from lofarfa.sky.gains.evidence import GalaxyTest
 
 _RANK = 3
@@ -42,6 +42,12 @@ def _levelled(data: NDArray, weights: NDArray, strong: NDArray) -> tuple[NDArray
     )
 
 
+def start_powers(data: NDArray, phases: NDArray, vectors: NDArray, limits: NDArray, gram: NDArray) -> NDArray:
+    """(start, source) the powers that fit best with (start, antenna) phases for gains."""
+    signatures = phases[:, :, None] * vectors
+    return allowed((signatures.conj() * (data @ signatures)).real.sum(axis=1) @ damped_inverse(gram), limits)
+
+
 def candidates(
     data: NDArray,
     weights: NDArray,
@@ -73,7 +79,7 @@ def candidates(
     n_antennas, conjugate = len(vectors), vectors.conj()[:, None]
     trials = leads[:, :, None] * conjugate[..., :_LIKELIEST], unit(strong)[:, :, None] * conjugate
     gains = np.concatenate([trial.reshape(n_antennas, -1) for trial in trials], axis=1)
-    inverse = np.linalg.inv(gram + np.diag(0.02 * gram.diagonal()))
+    inverse = damped_inverse(gram)
     for step in range(1, _STEPS + 1):
         signatures = gains[:, :, None] * vectors[:, None]
         along = (levelled @ signatures.reshape(n_antennas, -1)).reshape(signatures.shape) * conjugate
@@ -87,6 +93,4 @@ def candidates(
             order = np.argsort(-merits)
             order = order[~np.tril(alike(gains.T[order], gains.T[order]), -1).any(axis=1)][:_KEPT]
             gains, merits = gains[:, order], merits[order]
-    signatures = gains.T[:, :, None] * vectors
-    beams = (signatures.conj() * (data @ signatures)).real.sum(axis=1)
-    return gains.T, allowed(beams @ inverse, limits), merits
+    return gains.T, start_powers(data, gains.T, vectors, limits, gram), merits
