@@ -33,7 +33,7 @@ class Separation:
         return self.fit.loadings[:, : int(self.fit.n_factors)]
 
 
-def separate(block: Block, settings: FitSettings) -> Iterator[Separation]:
+def separate(block: Block, settings: FitSettings, solver: str = "quasi-newton") -> Iterator[Separation]:
     """Fit each parallel-hand matrix that holds data. The block is already averaged."""
     masks: dict[tuple[int, bytes], tuple[NDArray, float]] = {}
     for place in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
@@ -58,6 +58,7 @@ def separate(block: Block, settings: FitSettings) -> Iterator[Separation]:
             mask=mask,
             n_samples=block.n_samples[time, channel],
             order=settings.order,
+            solver=solver,
             workers=1,
         )
         yield Separation((time, channel, hand), float(wavelengths), fit)
