@@ -147,7 +147,7 @@ def _metadata(path: Path, is_fits: bool) -> Any:
         try:
             from pyuvdata import UVData
         except ImportError:
-            raise InputError(f"{path.name} needs pyuvdata: pip install 'lofarfa[uv]'") from None
+            raise InputError(f"{path.name} needs pyuvdata: install lofarfa with its extra 'uv'") from None
         try:
             kind = "uvfits" if is_fits else "uvh5"
             return UVData.from_file(
