@@ -26,6 +26,7 @@ from lofarfa.stages.ingest import ingest
 from lofarfa.verbs import VERBS, load
 
 _UNIT_ELEMENTS = 2**19  # matrix elements per polarisation that a unit holds, unless one interval has more
+_UNIT_READ = 2**20  # and that it reads: small units keep all workers busy to the end
 _UNIT_FITS = 32  # per polarisation
 
 
@@ -108,7 +109,8 @@ def plan_units(
             * (len(stretch.frequencies_hz) if reading.channels else n_subbands)
             * len(stretch.array) ** 2
         )
-        step = max(1, min(int(_UNIT_ELEMENTS / elements), _UNIT_FITS // n_subbands))
+        read = int(np.diff(bounds).max()) * len(stretch.frequencies_hz) * len(stretch.array) ** 2
+        step = max(1, min(int(_UNIT_ELEMENTS / elements), _UNIT_READ // read, _UNIT_FITS // n_subbands))
         edges = [*bounds[:-1:step].tolist(), len(stretch)]
         units += [(stretch, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])

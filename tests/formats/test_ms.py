@@ -40,6 +40,11 @@ def shuffled(rows):
     return np.random.default_rng(0).permutation(rows)
 
 
+def shuffled_within_times(rows):
+    rows = shuffled(rows)
+    return rows[np.argsort(rows[:, 1], kind="stable")]
+
+
 def swapped(rows):
     rows[::2, 2:] = rows[::2, :1:-1]
     return rows
@@ -62,6 +67,7 @@ def ms(plain, tmp_path):
         {"sign": 1},
         {"sign": -1},
         {"rows": shuffled},
+        {"rows": shuffled_within_times},
         {"rows": swapped, "sign": 1},
         {"rows": lambda rows: shuffled(swapped(rows)), "blank": 2},
         {"order": "XX YY XY YX"},

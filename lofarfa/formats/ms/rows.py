@@ -12,6 +12,7 @@ from lofarfa.formats.stretch import Stretch
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
 
 _CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
+_SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Rows:
     time: NDArray[np.intp]
     first: NDArray[np.intp]
     second: NDArray[np.intp]
+    uvw_m: NDArray[np.float64]
     channels: range
     whole_window: bool
 
@@ -77,17 +79,38 @@ class MSStretch(Stretch):
             numbers = np.arange(len(time)) + np.repeat(first_row - (np.cumsum(n_rows) - n_rows), n_rows)
             table, start = table.selectrows(numbers), 0
         step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
+        period = len(time) // len(self)
+        if step < 2 * period or (np.bincount(slot - self.slots[0], n_rows) != period).any():
+            period = 1
+        step -= step % period
+        whole = len(self.channels) == self.n_window_channels
         for offset in range(0, len(time), step):
             part = time[offset : offset + step]
-            first, second = (self.places[table.getcol(name, start + offset, len(part))] for name in _ANTENNAS)
-            whole = len(self.channels) == self.n_window_channels
-            yield Rows(table, start + offset, part, first, second, self.channels, whole)
+            uvw_m = table.getcol("UVW", start + offset, len(part))
+            count = period if self._repeats(uvw_m, period) else len(part)
+            first, second = (
+                np.tile(self.places[table.getcol(name, start + offset, count)], len(part) // count)
+                for name in ("ANTENNA1", "ANTENNA2")
+            )
+            yield Rows(table, start + offset, part, first, second, uvw_m, self.channels, whole)
+
+    def _repeats(self, uvw_m: NDArray, period: int) -> bool:
+        """Whether each `period` rows hold every baseline, in the same order, as their UVW shows.
+
+        The antenna columns, which are the slowest to read, are then needed only once.
+        """
+        count = len(self.array)
+        if period == 1 or period not in (count * (count - 1) // 2, count * (count + 1) // 2):
+            return False
+        drift_m = _SKY_RAD_PER_S * min(self.integration_s, 30) * self.array.baseline_range_m[1]
+        steps_m = np.diff(uvw_m.reshape(-1, 3 * period), axis=0)
+        return bool(-drift_m < steps_m.min(initial=0) and steps_m.max(initial=0) < drift_m)
 
     def unphasing(self, rows: Rows, frequencies_hz: NDArray) -> NDArray[np.complex64] | None:
         """(row, channel) factors exp(+2πi w) that undo the phasing of DATA; None if it is to stay phased."""
         if self.phase_centre is not None:
             return None
-        return turns_to_phasors(rows.get("UVW")[:, 2:] * (frequencies_hz / SPEED_OF_LIGHT))
+        return turns_to_phasors(rows.uvw_m[:, 2:] * (frequencies_hz / SPEED_OF_LIGHT))
 
     def _samples(self, rows: Rows, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
         """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
@@ -147,13 +170,15 @@ class MSStretch(Stretch):
                     values *= unphasing[..., None]
                 known = (rows.first >= 0) & (rows.second >= 0)
                 keep = slice(None) if known.all() else known
+                if not known.any():
+                    continue
                 time, first, second = rows.time[keep], rows.first[keep], rows.second[keep]
                 origin = time * (size // len(self))
                 there = planes.reshape(-1, 1) + (origin + first * n_antennas + second)
                 back = mirrored.reshape(-1, 1) + (origin + second * n_antennas + first)
                 if self.uvw_sign < 0:
                     np.conjugate(values, out=values)
-                values = np.ascontiguousarray(values[keep].reshape(len(time), planes.size).T)
+                values = values[keep].transpose(1, 2, 0).reshape(planes.size, -1)
                 covariance[back] = values.conj()
                 covariance[there] = values
 
@@ -164,15 +189,21 @@ class MSStretch(Stretch):
                     weights[there] = weights[back] = (
                         totals[keep].reshape(-1, planes.size).T if totals.ndim else totals
                     )
-                shares = good[keep, :, 0].T if good.ndim else np.ones((1, len(time)))
-                filled += np.transpose([np.bincount(time, share, len(self)) for share in shares])
-                present += np.transpose([np.bincount(time, share > 0, len(self)) for share in shares])
+                # Rows of one time mostly come together, so they are summed run by run.
+                starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
+                for total, share in ((filled, good), (present, good > 0)):
+                    if good.ndim:
+                        sums = np.add.reduceat(share[keep, :, 0], starts, dtype=float)
+                    else:
+                        sums = np.diff(starts, append=len(time))[:, None]
+                    np.add.at(total, time[starts], sums)
         if weights is None:
-            return covariance.reshape(shape), np.full((*shape[:2], 1, 1, 1), common), filled / present.clip(1)
+            return (
+                covariance.reshape(shape),
+                np.full((*shape[:2], 1, 1, 1), common or 1),
+                filled / present.clip(1),
+            )
         return covariance.reshape(shape), weights.reshape(shape), filled / present.clip(1)
-
-
-_ANTENNAS = ("ANTENNA1", "ANTENNA2")
 
 
 def _merge(values: NDArray, products: list[int], merged: int) -> NDArray:
@@ -181,5 +212,7 @@ def _merge(values: NDArray, products: list[int], merged: int) -> NDArray:
     One matrix product does both, far quicker than sums along a short middle axis.
     """
     n_rows, _, n_correlations = values.shape
+    if merged == 1:  # laid out product by product, as the matrices want them
+        return values.T[products].T
     selector = np.tile(np.eye(n_correlations, dtype=values.dtype)[:, products], (merged, 1))
     return (values.reshape(-1, merged * n_correlations) @ selector).reshape(n_rows, -1, len(products))
