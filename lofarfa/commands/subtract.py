@@ -149,8 +149,8 @@ class SubtractStep(SearchStep):
         self.noted[unit.path].append((unit, None))
         self._chart(unit, np.ones((len(unit), len(unit.frequencies_hz)), bool))
 
-    def _write_back(self) -> None:
-        """An input of which no unit succeeded is not written at all."""
+    def _write(self, title: str) -> None:
+        """The inputs and the picture, side by side. An input of which no unit succeeded is not written at all."""
         paths = [path for path, noted in self.noted.items() if any(note for _, note in noted)]
         jobs = (
             partial(write_column, self.noted[path], self.settings.column, self.job)
@@ -161,7 +161,10 @@ class SubtractStep(SearchStep):
             for path in paths
             for number in [self.numbers[path]]
         )
-        results = list(self.run.runner.map(jobs, len(paths), "Writing"))
+        picture = partial(draw_cleaning, self.folder / "summary.png", self.occupancy, self.worst, title)
+        *results, drawn = self.run.runner.map([*jobs, picture], len(paths) + 1, "Writing")
+        if isinstance(drawn, Failure):
+            self.run.failures.append(f"summary.png: {drawn.message}")
         failures = [
             about(path, r.message) for r, path in zip(results, paths, strict=True) if isinstance(r, Failure)
         ]
@@ -170,9 +173,9 @@ class SubtractStep(SearchStep):
         self.run.failures += failures
 
     def finish(self) -> None:
-        self._write_back()
         counts, notes = self.counts, self.run.notes
         title = f"{counts['removed']} detections removed, {counts['kept']} bursts kept"
+        self._write(title)
         notes.append(f"{title}: see emitters.ecsv and kept.ecsv")
         if counts["flagged"]:
             notes.append(
@@ -183,4 +186,3 @@ class SubtractStep(SearchStep):
                 f"not removed, being below the horizon, unseen, or for the reason in fits.ecsv: {', '.join(missed)}"
             )
         self.run.facts["subtracted"] = {key: counts[key] for key in ("removed", "kept", "flagged")}
-        draw_cleaning(self.folder / "summary.png", self.occupancy, self.worst, title)

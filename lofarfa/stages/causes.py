@@ -24,6 +24,9 @@ _SHADOW = 0.05  # bandwidth and motion give a strong source a second factor, thi
 _FAINT = 0.03  # of the noise: a match this weak needs no closer look
 _ASTRAY = 0.02  # direction cosines, by which the ionosphere and poor gains move a source
 _JUPITER_BELOW_HZ = 45e6
+_FEW_ANTENNAS = 12  # match almost any signature to some place in their field
+_CLEAR = 5.0  # noise reaches 2
+_GALACTIC_PLANE_DEG = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +95,7 @@ class Judge:
 
     def _is_curved(self, wave: Wavefront, frequency_hz: float) -> bool:
         sag_m = wave.parameters[2] * self.array.baseline_range_m[1] ** 2 / 8
-        return bool(2 * np.pi * sag_m * frequency_hz / frames.SPEED_OF_LIGHT > 1 and wave.match > 0.5)
+        return bool(2 * np.pi * sag_m * frequency_hz / frames.SPEED_OF_LIGHT > 1 and wave.match > 0.4)
 
     def sight(self, column: NDArray, frequency_hz: float) -> tuple[Wavefront | None, NDArray | None]:
         """A signature's wave and the gains that give it. A clear wave vouches for gains that the sky does not."""
@@ -209,20 +212,25 @@ class Judge:
                 around = family(columns, self.n_feeds, self.array.enu_m)
                 if share_in(around, column[:, None])[0] > max(_RELATED, 2 * around.shape[1] / len(around)):
                     return cause
-        # Scintillation, motion and drifting gains change a steady source, but by less than it holds.
-        kept = [
-            columns
-            for cause, columns in self.steady
-            if not cause.removed
-            and (
-                self.tracks or cause.kind in self.protected or self.power(column) < 0.5 * self.power(columns)
-            )
-        ]
-        if kept and not steady:
-            sky = family(np.hstack(kept), self.n_feeds, self.array.enu_m)
-            if share_in(sky, column[:, None])[0] > np.clip(3 * sky.shape[1] / len(column), 0.35, 0.7):
-                return self.cause("variable", column, False)
-        return None
+        return None if steady or not self._is_sky(column) else self.cause("variable", column, False)
+
+    def _is_sky(self, column: NDArray) -> bool:
+        """Whether it is a change in the steady factors that stay."""
+        # Scintillation, motion and drifting gains change a source by less than it holds. Only one that is
+        # known, or the target, may change by more.
+        kept = [part for part in self.steady if not part[0].removed]
+        slight = [columns for _, columns in kept if self.power(column) < 0.5 * self.power(columns)]
+        known = [columns for cause, columns in kept if self.tracks or cause.kind in self.protected]
+        groups = [np.hstack(group) for group in (slight, known) if group]
+        if known:  # among few antennas, several factors span almost any signature
+            feeds = np.hstack(known).reshape(self.n_feeds, len(self.array), -1)
+            strongest = orthogonal(feeds)[..., : max(1, len(self.array) // 8)]
+            groups[-1] = span(by_feed(strongest.reshape(len(column), -1), self.n_feeds))
+        for columns in groups:
+            sky = family(columns, self.n_feeds, self.array.enu_m)
+            if share_in(sky, column[:, None])[0] > np.clip(5 * sky.shape[1] / len(column), 0.35, 0.7):
+                return True
+        return False
 
     def sighted(self, column: NDArray, steady: bool, frequency_hz: float, kind: str) -> Cause:
         """A cause whose class is given, with its place."""
@@ -243,11 +251,14 @@ class Judge:
         time_s = None if cell is None else float(subband.times_s[cell])
         found = wave if wave and wave.found else None
         holder = subband.reference.on(subband.long) if differences is None else differences
+        scatter = holder.without(column[None, :, None]).rms()[0]
         seen = Evidence(
             steady=steady,
             power=power,
             evenness=evenness(column, self.n_feeds, subband.used),
             coherence=self._coherence(column, holder),
+            clear=bool(np.vdot(column, column).real > _CLEAR * np.sqrt(subband.used.sum()) * scatter),
+            galactic=self._could_be_galaxy(column, found),
             sun_in_view=self._sun_in_view(),
             narrow=self._is_narrow(column, cell),
             wave=wave,
@@ -277,6 +288,17 @@ class Judge:
             return 0.0
         product = (holder.power_along(first) * holder.power_along(second)).real[0]
         return float(abs(holder.power_along(first, second)[0]) / np.sqrt(product)) if product > 0 else 0.0
+
+    def _could_be_galaxy(self, column: NDArray, wave: Wavefront | None) -> bool:
+        """The shorter the mask that the array allows, the more of the Galaxy gets into the factors."""
+        most = STRONG if self.subband.mask_wavelengths >= 2 else 5 * STRONG
+        # A factor of the Galaxy can run away on a few close antennas, which the median ignores.
+        power = np.median(np.abs(column.reshape(self.n_feeds, -1)) ** 2, axis=1).max()
+        if wave is None:
+            return bool(power < most)
+        latitude = erfa.icrs2g(*erfa.c2s(wave.enu @ self.array.icrs_to_enu(self.subband.time_s)))[1]
+        near_plane = abs(np.degrees(latitude)) < _GALACTIC_PLANE_DEG or wave.match < 0.35
+        return bool(near_plane and power < most * np.clip(2 * wave.enu[2] ** 2, 0.06, 0.5))
 
     def _sun_in_view(self) -> bool:
         places = [enu for name, enu in self.protected.items() if self._flares(name)]
@@ -316,12 +338,13 @@ class Judge:
         if sky.size and (own := sky.reshape(self.n_feeds, len(self.array), -1)[feed]).any():
             options.append(orthogonal(own)[:, 0])
         signature = column.reshape(self.n_feeds, -1)[feed]
-        least = np.clip(12 / len(self.array), 0.4, 0.85)
-        for gains in options:
-            calibrated = signature * np.exp(-1j * np.angle(gains))
-            if field_match(calibrated, self.array, time_s, frequency_hz, centre) > least:
-                return True
-        return False if len(options) > 1 else None
+        calibrated = [signature * np.exp(-1j * np.angle(gains)) for gains in options]
+        if len(self.array) < _FEW_ANTENNAS:
+            return any(abs(np.sign(one).sum()) > 0.9 * np.count_nonzero(one) for one in calibrated) or None
+        best = np.max([field_match(one, self.array, time_s, frequency_hz, centre) for one in calibrated])
+        if best > max(0.4, 10 / len(self.array)):
+            return True
+        return False if len(options) > 1 and np.isfinite(best) else None
 
 
 def _jupiter_direction(time_s: float) -> NDArray:

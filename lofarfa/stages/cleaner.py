@@ -130,7 +130,7 @@ class Cleaner:
         differences = self.cells.without(self.removed).minus(self.sky)
         means = differences if groups is None else differences.grouped(groups)
         least_rms = self.subband.least_rms(means)
-        excess = fit_excess(means, least_rms)
+        excess = fit_excess(means, least_rms, self.sky)
         removed = np.zeros((*self.removed.shape[:2], excess.loadings.shape[2]), np.complex64)
         floors = np.maximum(
             excess.leftover, 0.5 * noise_edge(self.subband.used.sum()) / np.sqrt(means.n_samples)
@@ -164,7 +164,9 @@ class Cleaner:
             usual = max(float(np.sort(levels)[len(levels) // 4]), 1)
             # A sky that moves or scintillates changes the data by less than they hold.
             beyond_sky = excess.rms > self.sky.rms()
-            self.flagged = (levels > _RUINED * usual) & beyond_sky & ~self.holds_sky
+            self.flagged = (
+                (levels > _RUINED * usual) & beyond_sky & ~np.isin(self.times, self.times[self.holds_sky])
+            )
 
     def _remove_given(self) -> None:
         """Signatures that are too weak to stand out are still there: fit their powers alone."""

@@ -11,6 +11,7 @@ from lofarfa.sky.interference.excess import Cells, extremes
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.sky.interference.sources import SourceFit, SourceModel
 from lofarfa.sky.interference.wavefront import Wavefront
+from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.stages.policy import Policy
 from lofarfa.stages.subband import Subband
 
@@ -54,6 +55,10 @@ def _model(subband: Subband, fit: SourceFit, n_removed: int) -> SourceModel | st
     if subband.gains is None:
         return "the gains are unknown"
     gains = np.tile(subband.gains.reshape(subband.n_feeds, -1), (fit.steering.shape[2], 1, 1))
+    enu_m = subband.array.enu_m
+    fit.weigh_by_length(gains, np.linalg.norm(enu_m[:, None] - enu_m, axis=-1))
+    if subband.mask_wavelengths >= DEFAULT_WAVELENGTHS:  # or else free gains would follow the Galaxy
+        gains = fit.common_gains(gains)
     return fit.own_gains(gains, range(n_removed))
 
 

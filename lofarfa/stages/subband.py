@@ -17,11 +17,12 @@ from lofarfa.sky.interference.rotation import by_feed, share_in
 from lofarfa.sky.interference.tracking import ground_fixed_factors
 from lofarfa.sky.mask import choose_mask
 from lofarfa.stages.calibrate import solve
-from lofarfa.stages.separate import separate
+from lofarfa.stages.separate import Separation, separate
 
 _CONFUSION = 0.003  # what faint sources add to a dipole pair's cross-correlation, over the noise
 _PARTNER = 0.1  # a source whose second polarisation is weaker than this is one factor
 _FAIR_PHASES, _GOOD_PHASES = 0.4, 0.93  # the match of the best calibrator
+_MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
 _LEAST_TIMES = 6  # to tell what turns with the ground
 
 
@@ -80,7 +81,7 @@ class Subband:
         self.long = np.tile(~self.mask, (self.n_feeds, self.n_feeds))
         self.ground = self._find_ground()
         self._find_reference()
-        self.separations = list(separate(self.reference_block(), settings))
+        self.separations = self._separate(settings)
         self.steady = self._joined_factors()
         self._scale_to_noise()
 
@@ -137,7 +138,11 @@ class Subband:
         offsets_m = self.array.icrs_m(times_s) - self.array.icrs_m(times_s.mean())
         turns = frames.steering(offsets_m, self.frequencies_hz.mean(), -self.block.phase_centre[None])[..., 0]
         turns = np.tile(turns, self.n_feeds)
-        return turns[number, :, None] * ground_fixed_factors(self.cells.grouped(number), turns)
+        ground = turns[number, :, None] * ground_fixed_factors(self.cells.grouped(number), turns)
+        # What some cells lack is a burst, and is better measured against those.
+        if ground.size and np.quantile(self.cells.power_along(ground[..., 0]).real, 0.2) < 0.4:
+            return ground[..., :0]
+        return ground
 
     def _find_reference(self) -> None:
         cells = self.cells.without(self.ground)
@@ -146,7 +151,7 @@ class Subband:
         self.reference = cells.mean(quiet)
         varying = self.ground[..., :0]
         if not self.is_still:
-            excess = fit_excess(cells.minus(self.reference), least_rms)
+            excess = fit_excess(cells.minus(self.reference), least_rms, self.reference)
             quiet |= (excess.ranks <= 2) & (excess.rms < 2 * least_rms)
             varying = excess.loadings
             self.reference = cells.without(varying).mean(quiet)
@@ -178,6 +183,17 @@ class Subband:
             channels_per_subband=1,
             polarisations=tuple(self.block.polarisations[hand] for hand in self.layout.diagonal()),
         )
+
+    def _separate(self, settings: FitSettings) -> list[Separation]:
+        """Least squares will do, unless it lets a strong factor run away on a few antennas."""
+        block = self.reference_block()
+        if settings.order == "bright":
+            separations = list(separate(block, settings, "least-squares"))
+            powers = [np.abs(column) ** 2 for one in separations for column in one.loadings.T]
+            runs_away = any(power.mean() > max(0.025, 2.5 * np.median(power)) for power in powers)
+            if not runs_away or len(self.array) > _MOST_FOR_LIKELIHOOD:
+                return separations
+        return list(separate(block, settings))
 
     def _joined_factors(self) -> NDArray:
         """Factors over both feeds, from each feed's own and the cross hands: one if polarised, else two."""

@@ -27,7 +27,7 @@ _COPY_VALUES = 2**20
 
 def _is_selection(table: Any) -> bool:
     """Whether the table only refers to rows of others, so that writing to it would change those."""
-    return [Path(name).resolve() for name in table.getpartnames()] != [Path(table.name()).resolve()]
+    return [Path(name).resolve() for name in table.partnames()] != [Path(table.name()).resolve()]
 
 
 def _start_column(table: Any, like: str) -> None:

@@ -12,6 +12,7 @@ _LOPSIDED = (
 )
 _MOST_ROUNDS = 8
 _OUTLYING = 1.9
+_FLICKER = 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class Cells:
         if not loadings.shape[-1]:
             return self
         loadings = loadings.astype(np.complex64)
-        values = loadings @ adjoint(loadings)
+        values = np.broadcast_to(loadings, (len(self), *loadings.shape[1:])) @ adjoint(loadings)
         values *= self.present
         return Cells(np.subtract(self.values, values, out=values), self.present, self.n_samples)
 
@@ -171,14 +172,20 @@ def noise_edge(size: float) -> float:
     return 1.2 * (2 + 2.7 * size ** (-2 / 3)) * size**0.5
 
 
-def strongest(cells: Cells, least_rms: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Whether each cell holds added power, with its greatest eigenvalue, that vector and the cell's rms."""
+def strongest(cells: Cells, least_rms: NDArray, reference: Cells | None = None) -> tuple[NDArray, ...]:
+    """Whether each cell holds added power, with its greatest eigenvalue, that vector and the cell's rms.
+
+    A strong source in the `reference` that was subtracted flickers by its power over √N, which adds nothing.
+    """
     top, vector, bottom = extremes(cells.values)
     rms, entries = cells.rms(), cells.present.sum(axis=(1, 2)).clip(1)
     # Several factors of like power must not pass for each other's noise, which shows on both sides of zero.
     noise = np.sqrt(np.maximum(rms**2 - top**2 / entries, 0))
     noise = np.maximum(np.minimum(noise, -bottom / entries**0.25), least_rms)
     found = (top > noise_edge(float(entries.max()) ** 0.5) * noise) & (top > -_LOPSIDED * bottom)
+    if reference is not None:
+        held = np.vecdot(vector, vector @ reference.values[0].T).real
+        found &= top > _FLICKER * held / np.sqrt(cells.n_samples)
     return found, top, vector, rms
 
 
@@ -192,7 +199,8 @@ def quiet_cells(cells: Cells, least_rms: NDArray) -> tuple[NDArray[np.bool_], bo
         if quiet.sum() < 2:
             break
         part = cells if quiet.all() else cells[quiet]
-        found, _, _, rms = strongest(part.minus(cells.mean(quiet)), least_rms[quiet])
+        mean = cells.mean(quiet)
+        found, _, _, rms = strongest(part.minus(mean), least_rms[quiet], mean)
         # What has no low rank is no burst, but must not spoil the mean either.
         levels = rms / least_rms[quiet]
         found |= levels > _OUTLYING * max(np.median(levels), 1)
@@ -203,7 +211,7 @@ def quiet_cells(cells: Cells, least_rms: NDArray) -> tuple[NDArray[np.bool_], bo
     return quiet, still
 
 
-def fit_excess(differences: Cells, least_rms: NDArray) -> Excess:
+def fit_excess(differences: Cells, least_rms: NDArray, reference: Cells | None = None) -> Excess:
     """Give each cell factors for as long as the next stands out from noise of at least this (cell,) rms."""
     count, size, _ = differences.values.shape
     most = int(np.clip(size // 4, 1, MOST_FACTORS))
@@ -211,7 +219,7 @@ def fit_excess(differences: Cells, least_rms: NDArray) -> Excess:
     leftover, rms = np.zeros((2, count))
     active, residual = np.arange(count), differences
     for rank in range(most + 1):
-        found, leftover[active], vector, rms[active] = strongest(residual, least_rms[active])
+        found, leftover[active], vector, rms[active] = strongest(residual, least_rms[active], reference)
         if rank == 0:
             least_rms = np.maximum(least_rms, 1e-6 * rms)  # single precision
         if rank == most or not found.any():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lofarfa.sky.interference.excess import adjoint, orthogonal
 
-_DAMPING = 0.02  # of a signature's own power: much weaker factors would follow its errors
+_COMPARABLE = 0.1  # of a signature's own power: weaker factors would only follow its errors
 _LEAST_FOR_SLOPES = 24  # antennas
 
 
@@ -58,7 +58,7 @@ def take_out(loadings: NDArray, signatures: NDArray) -> tuple[NDArray, NDArray]:
     mixing = adjoint(loadings) @ signatures
     weights = np.abs(mixing) ** 2 / powers
     own = np.exp((weights * np.log(powers)).sum(axis=0) / weights.sum(axis=0))
-    rotated = loadings @ np.linalg.qr(mixing / (powers + _DAMPING * own), mode="complete")[0]
+    rotated = loadings @ np.linalg.qr(mixing / powers * (powers > _COMPARABLE * own), mode="complete")[0]
     return rotated[:, :count], orthogonal(rotated[:, count:])
 
 

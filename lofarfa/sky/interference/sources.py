@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from lofarfa.sky.interference.excess import Cells, adjoint
 
-_ROUNDS = 6
-_CAUTION = 2.0  # what is left of the sky is not white, so it mimics gains better than noise does
+_ROUNDS = 5
+_PACE = 0.65  # of an antenna's own step, since all move at once
+_RINGS = 12
+_CAUTION = 3.0  # what is left of the sky is not white, so it mimics gains better than noise does
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,39 +90,78 @@ class SourceFit:
         solved = np.linalg.pinv(normal, 1e-3, hermitian=True) @ data[..., None]
         return SourceModel(gains, solved[..., 0].transpose(2, 0, 1))
 
+    def _signatures(self, model: SourceModel) -> NDArray[np.complex64]:
+        """(source, feed, antenna) h √C of the parallel hands."""
+        powers = np.diagonal(model.coherency, axis1=1, axis2=2).real.clip(0)
+        return (model.gains * np.sqrt(powers)[..., None]).astype(np.complex64)
+
+    def _residual(self, signatures: NDArray, source: int) -> NDArray:
+        """(feed, antenna, antenna) what the parallel hands leave, weighted and as phased to one source."""
+        feeds = np.arange(self.n_feeds)
+        outer = signatures[..., None] * signatures[..., None, :].conj()
+        model = (outer * self.fringes[source][:, None]).sum(axis=0)
+        return self.means[source, feeds, feeds] - self.weights[feeds, feeds] * model
+
+    def _pull(self, signatures: NDArray, source: int) -> tuple[NDArray, NDArray, NDArray]:
+        """(feed, antenna) gradient and curvature of one source's signature, and the (feed,) residual variance."""
+        feeds, own = np.arange(self.n_feeds), signatures[source][..., None]
+        residual, weights = self._residual(signatures, source), self.weights[feeds, feeds]
+        squares = np.abs(residual) ** 2 / np.where(weights > 0, weights, 1)
+        variance = squares.sum(axis=(1, 2)) / (weights > 0).sum(axis=(1, 2)).clip(1)
+        return (residual @ own)[..., 0], (weights @ np.abs(own) ** 2)[..., 0], variance
+
+    def weigh_by_length(self, gains: NDArray, lengths: NDArray) -> None:
+        """Diffuse emission reaches past the mask. Weigh baselines by what is left at their (p, p) length."""
+        squares = (np.abs(self._residual(self._signatures(self.powers(gains)), 0)) ** 2).sum(axis=0)
+        counts = (self.weights.trace() ** 2).ravel()
+        edges = np.quantile(lengths.ravel()[counts > 0], np.arange(1, _RINGS) / _RINGS)
+        ring = np.searchsorted(edges, lengths)
+        totals = np.bincount(ring.ravel(), counts)
+        variances = np.bincount(ring.ravel(), squares.ravel()) / np.where(totals > 0, totals, np.inf)
+        if (usual := np.median(variances)) > 0:
+            weights = (usual / np.maximum(variances, usual))[ring].astype(np.float32)
+            self.weights *= weights
+            self.means *= weights
+
+    def common_gains(self, gains: NDArray) -> NDArray:
+        """Better (source, feed, antenna) gains that all sources share, from those that are bright."""
+        signatures = self._signatures(self.powers(gains))
+        powers = (np.abs(signatures) ** 2).sum(axis=(1, 2))
+        bright = np.flatnonzero(powers > 0.2 * powers.max())
+        for _ in range(_ROUNDS if len(bright) else 0):
+            slope, curvature = np.zeros((2, *gains.shape[1:]), np.complex64)
+            for source in bright:
+                gradient, seen, _ = self._pull(signatures, source)
+                slope += gradient * signatures[source].conj()
+                curvature += seen * np.abs(signatures[source]) ** 2
+            step = 1 + _PACE * slope / np.where(curvature != 0, curvature + 0.05 * curvature.mean(), 1)
+            signatures, gains = signatures * step, gains * step
+        return gains
+
     def own_gains(self, common: NDArray, free: Sequence[int], *, held: bool = True) -> SourceModel:
         """Let the free sources have gains of their own, drawn toward the common ones if `held`."""
-        model, feeds = self.powers(common), np.arange(self.n_feeds)
-        weights, means = self.weights[feeds, feeds], self.means[:, feeds, feeds]
-        powers = model.coherency[:, feeds, feeds].real.clip(0)[..., None]
-        gains = start = (common * np.sqrt(powers)).astype(np.complex64)
+        model = self.powers(common)
+        start = self._signatures(model)
+        signatures = start.copy()
         for _ in range(_ROUNDS if held else 4 * _ROUNDS):
-            outer, gains = gains[..., None] * gains[..., None, :].conj(), gains.copy()
             for source in free:
-                residual = means[source] - weights * (outer * self.fringes[source][:, None]).sum(axis=0)
-                own = gains[source]
-                seen = (weights @ np.abs(own[..., None]) ** 2)[..., 0]
+                gradient, seen, variance = self._pull(signatures, source)
                 seen = np.where(seen > 0, seen, np.inf)
-                wanted = own - start[source] + (residual @ own[..., None])[..., 0] / seen
-                variance = (np.abs(residual) ** 2).sum(axis=(1, 2)) / weights.sum(axis=(1, 2)).clip(1)
+                wanted = signatures[source] - start[source] + gradient / seen
                 chance = _CAUTION * variance * (1 / seen).sum(axis=1) * held
                 size = (np.abs(wanted) ** 2).sum(axis=1)
                 trust = np.maximum(size - chance, 0) / np.where(size > 0, size, 1)
-                own += 0.6 * (start[source] + trust[:, None] * wanted - own)
-            if np.array_equal(gains, start):
+                signatures[source] += _PACE * (start[source] + trust[:, None] * wanted - signatures[source])
+            if np.array_equal(signatures, start):
                 return model
-        return self.powers(np.where(powers > 0, gains / np.sqrt(np.where(powers > 0, powers, 1)), common))
+        return self.powers(common * np.divide(signatures, start, out=np.ones_like(start), where=start != 0))
 
     def suppression(self, model: SourceModel, source: int) -> float:
         """A source's eigenvalue over the greatest that is left in its direction, of whatever gains."""
-        feeds = np.arange(self.n_feeds)
-        parts = (self._outer(model.gains) * model.coherency[..., None, None])[:, feeds, feeds]
-        weights, gains = self.weights[feeds, feeds], model.gains[source][..., None]
-        residual = self.means[source, feeds, feeds] - weights * (parts * self.fringes[source][:, None]).sum(
-            axis=0
-        )
-        before, after = (np.linalg.norm(matrix @ gains) for matrix in (weights * parts[source], residual))
-        return float(before / max(after, 1e-6 * before))
+        signatures = self._signatures(model)
+        gradient, seen, _ = self._pull(signatures, source)
+        before, after = np.linalg.norm(seen * signatures[source]), np.linalg.norm(gradient)
+        return float(before / max(after, 1e-6 * before)) if before else np.nan
 
     def per_cell(self, model: SourceModel, source: int) -> NDArray:
         """(cell, feed, feed) coherencies, which follow scintillation as far as it stands out from the noise."""

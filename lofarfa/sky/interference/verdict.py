@@ -13,7 +13,8 @@ _UNEVEN = 0.55
 _BRIGHTER_THAN_LOW_SKY = 0.02  # of an antenna's noise; Cas A overhead gives about 0.01
 STRONG = 0.1
 _OVERWHELMING = 0.3
-_POLARISED = 0.9
+_POLARISED, _PARTLY_POLARISED = 0.9, 0.6
+_POINT = 0.85  # a match that no piece of the Galaxy reaches
 _FIRST_LINE_HZ = 1e9  # from here up, the sky has bright spectral lines
 
 #: The classes that are removed, and their meanings.
@@ -42,6 +43,8 @@ class Evidence:
     coherence : between the feeds: 1 if it is fully polarised, and 0 where that was not measured
     wave : None where the phases of the antennas are unknown
     curved : whether its wavefront bends more than the ionosphere or wrong gains could make it
+    clear : whether it stands so far above the noise and the faint sky that its shape can be believed
+    galactic : whether the Galaxy could give that much power, from there if its direction is known
     sun_in_view : whether the Sun or Jupiter could be its cause
     narrow : whether most channels of its own subband lack it
     broad : whether other subbands show it at the same time; None if there are none to ask
@@ -52,6 +55,8 @@ class Evidence:
     power: float
     evenness: float
     coherence: float
+    clear: bool
+    galactic: bool
     sun_in_view: bool
     narrow: bool
     wave: Wavefront | None = None
@@ -62,7 +67,10 @@ class Evidence:
 
 def _by_direction(seen: Evidence, wave: Wavefront) -> str:
     elevation = wave.elevation_deg
-    if wave.is_near and wave.match > 0.5 and (elevation < LOW_DEG or seen.curved):
+    man_made = seen.narrow or seen.curved or seen.coherence > _PARTLY_POLARISED or wave.match > _POINT
+    if seen.steady and seen.galactic and not man_made:
+        return "steady"
+    if wave.is_near and wave.match > 0.4 and (elevation < LOW_DEG or seen.curved):
         return "near-field"
     if elevation < HORIZON_DEG:
         return "horizon" if wave.match > 0.5 else "local"
@@ -76,7 +84,7 @@ def _by_direction(seen: Evidence, wave: Wavefront) -> str:
         return "low" if elevation < LOW_DEG else "high"
     if elevation < LOW_DEG and seen.power > _BRIGHTER_THAN_LOW_SKY:
         return "broadband" if seen.broad() else "low"
-    if wave.match < 0.3 and seen.evenness < _UNEVEN and seen.coherence > _POLARISED:
+    if seen.clear and wave.match < 0.3 and seen.evenness < _UNEVEN and seen.coherence > _POLARISED:
         return "local"
     return "ground-fixed" if wave.match > 0.7 and seen.ground_fixed() else "steady"
 
@@ -88,8 +96,10 @@ def judge_all_sky(seen: Evidence) -> str:
     if seen.narrow:
         return "narrow-band"
     # Diffuse emission is uneven too, but it is steady, unpolarised and faint.
-    unlike_galaxy = not seen.steady or seen.coherence > _POLARISED or seen.power > STRONG
-    if unlike_galaxy and (seen.evenness < _UNEVEN or (seen.wave is not None and seen.wave.match < 0.3)):
+    unlike_galaxy = not seen.steady or seen.coherence > _POLARISED or not seen.galactic
+    uneven = seen.clear and seen.evenness < _UNEVEN
+    no_wave = seen.wave is not None and seen.wave.match < 0.3 and (seen.clear or not seen.steady)
+    if unlike_galaxy and (uneven or no_wave):
         return "local"
     if seen.power > _OVERWHELMING and not seen.sun_in_view:
         return "strong"

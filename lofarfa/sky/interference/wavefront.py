@@ -20,7 +20,8 @@ from lofarfa.sky.naming import brightest_direction
 _CLEAR_MATCH = 0.85  # no other start can do better
 _LEAST_SIGNIFICANCE = 13.0  # chance reaches about the logarithm of the number of places tried
 _SEED_ANTENNAS = 96
-_NEAR_SIGMAS = 5.0
+_NEAR_SIGMAS = 3.5
+_ALIKE = 1.7  # gains that come from the sky err alike in neighbouring antennas, which scatter cannot show
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ def _descend(feeds: NDArray, enu_m: NDArray, wavenumber: float, start: NDArray, 
     leverage = share * (1 + np.vecdot(slopes @ inverse, slopes))
     pulls = slopes * (errors.imag / (1 - leverage.clip(max=0.9)))[:, None] @ inverse / errors.real.sum()
     covariance = np.zeros((3, 3))
-    covariance[:free, :free] = pulls.T @ pulls + 1e-8 * inverse
+    covariance[:free, :free] = _ALIKE**2 * pulls.T @ pulls + 1e-8 * inverse
     match = float((np.abs(sums) ** 2).sum() / (used * (size**2).sum()))
     return Wavefront(parameters, covariance, match, match * used)
 
@@ -169,7 +170,13 @@ def fit_wavefront(signature: NDArray, array: AntennaArray, frequency_hz: float) 
     loudest = feeds[np.linalg.norm(feeds, axis=1).argmax()]
     start = np.append(brightest_direction(loudest, enu_m, frequency_hz)[0][:2], 0)
     plane = _descend(feeds, enu_m, wavenumber, start, 2)
-    curved = _descend(feeds, enu_m, wavenumber, plane.parameters, 3)
+    # Outlying antennas may be a whole turn off the plane, so they join in last.
+    radii_m = np.linalg.norm(enu_m, axis=1)
+    inner = radii_m < 2 * np.median(radii_m)
+    start = plane.parameters
+    if not inner.all():
+        start = _descend(feeds * inner, enu_m, wavenumber, start, 3).parameters
+    curved = _descend(feeds, enu_m, wavenumber, start, 3)
     if curved.match < _CLEAR_MATCH:
         ground = _from_ground(feeds, enu_m, frequency_hz)
         # The ground offers more places to match by chance.
