@@ -15,6 +15,7 @@ FITS = (
     Column("iterations", "int64", "steps of the solver"),
     Column("status", "string", "ok, or why the fit was not used"),
     Column("method", "string", "likelihood, or least-squares where there is no likelihood"),
+    Column("fallback", "string", "why there is no likelihood"),
     Column("n_antennas", "int64", "antennas that had data"),
     Column("log_likelihood", "float64", "at the solution"),
     Column("stage", "string", "the stage that made the fit"),

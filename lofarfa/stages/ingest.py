@@ -17,6 +17,7 @@ from lofarfa.sky.block import Block, concatenate, feeds
 
 _PIECE_ELEMENTS = 2**18  # matrix elements per polarisation that are read at once
 _WEAK = 0.05  # of the median input's power
+_SILENT = 0.03  # of the median input's cross-correlations, for one that has no autocorrelation
 
 
 def table_corrections(stretch: Stretch, times_s: NDArray, frequencies_hz: NDArray) -> NDArray | None:
@@ -61,7 +62,11 @@ def without_dead_inputs(block: Block) -> Block:
     present = np.isfinite(cross)
     empty = ~present.any(axis=-1)
     cross = np.where(present, cross, 0).sum(axis=-1) / np.where(empty, np.nan, present.sum(axis=-1))
-    dead = (power <= _WEAK * usual) & (cross <= np.sqrt(2 * _WEAK) * _median(cross))
+    with np.errstate(invalid="ignore"):
+        cross /= _median(cross)
+    dead = (power <= _WEAK * usual) & (cross <= np.sqrt(2 * _WEAK))
+    if block.phase_centre is None:  # on long baselines, a live station may see next to nothing
+        dead |= np.isnan(power) & (cross <= _SILENT)
 
     parallel_feeds = feeds(block.polarisations[: block.n_parallel])[:, 0]
     in_use = ~empty.all(axis=-1, keepdims=True)

@@ -83,6 +83,7 @@ def fit_row(block: Block, separation: Separation) -> dict[str, Any]:
         "iterations": int(fit.iterations),
         "status": str(fit.status),
         "method": str(fit.method),
+        "fallback": str(fit.fallback),
         "n_antennas": int(fit.used.sum()),
         "log_likelihood": float(fit.log_likelihood),
     }

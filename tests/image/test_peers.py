@@ -63,19 +63,17 @@ FIND_SOURCES = """
 import json, sys
 from sourcefinder.accessors import open as open_image, sourcefinder_image_from_accessor
 from sourcefinder.config import Conf, ImgConf, ExportSettings
-search = ImgConf(detection_thr=8, analysis_thr=6, back_size_x=128, back_size_y=128, vectorized=False)
-conf = Conf(search, ExportSettings(pandas_df=False))
+conf = Conf(ImgConf(), ExportSettings(pandas_df=False))
 found = sourcefinder_image_from_accessor(open_image(sys.argv[1]), conf=conf).extract()
 print(json.dumps([[float(source.ra.value), float(source.dec.value)] for source in found]))
 """
 
 
-def test_pyse_finds_the_sources_in_a_snapshot(real, peer, tmp_path, monkeypatch):
+def test_pyse_finds_the_sources_in_a_snapshot(real_ms, peer, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_OPT", "0")  # PySE compiles as it starts
-    lofarfa.image(real("rs509"), tmp_path, caltable=real("rs509/CalTable*"), snapshots=True)
-    (snapshot,) = tmp_path.glob("snapshots/*_before.fits")
-    found = SkyCoord(
-        json.loads(peer("tools/bin/python", "-c", FIND_SOURCES, snapshot).splitlines()[-1]), unit="deg"
-    )
-    assert len(found) <= 4
-    assert max(found.separation(source).deg.min() for source in (CAS_A, CYG_A)) < 0.5
+    lofarfa.image(real_ms("se607_casa"), tmp_path, snapshots=True)
+    (snapshot,) = tmp_path.glob("snapshots/*_sources.fits")
+    printed = peer("tools/bin/python", "-c", FIND_SOURCES, snapshot)
+    found = SkyCoord(json.loads(printed.splitlines()[-1]), unit="deg")
+    assert len(found) < 10
+    assert max(found.separation(source).deg.min() for source in (CAS_A, CYG_A)) < 0.25

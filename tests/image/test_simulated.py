@@ -42,7 +42,7 @@ def test_a_compact_field_gets_a_shorter_mask(tmp_path, refusal):
     assert table(tmp_path / "out" / "fits.ecsv")["mask"].max() < 4
     assert {"Cas A", "Cyg A"} <= set(table(tmp_path / "out" / "sources.ecsv")["source"])
     sky = Sky(tmp_path / "out" / "sources.fits")
-    assert max(sky.peak_near(source, within=25)[1] for source in (CAS_A, CYG_A)) < 1.5
+    assert max(sky.peak_near(source, within=25)[1] for source in (CAS_A, CYG_A)) < sky.header["BMIN"] / 4
     assert "mask" in refusal("image", tmp_path / "in", "--mask", 9)
 
 
