@@ -1,7 +1,8 @@
 """`lofarfa subtract`: named sources against DP3 on one MS, and a station's interference against real time.
 
-DP3 gets the true apparent fluxes of the five calibrators and the same cut of short baselines. It solves
-one gain per input with gaincal, and subtracts Cas A and Cyg A with predict.
+DP3 gets the true apparent fluxes of the five calibrators and the same cut of short baselines. It is run
+in two ways: gaincal for one gain per input followed by predict, and ddecal with Cas A and Cyg A as
+directions.
 """
 
 import argparse
@@ -40,6 +41,11 @@ def against_dp3(folder: Path, station: tuple[str, str], n_integrations: int, rou
     (folder / "sky.txt").write_text("\n".join([header, *sources, ""]))
     bright = [line for line in sources if line.startswith(("CasA", "CygA"))]
     (folder / "bright.txt").write_text("\n".join([header, *bright, ""]))
+    patches = [f", , {line.split(',', 1)[0]},{','.join(line.split(',')[2:4])}" for line in bright]
+    members = [line.replace("POINT,", f"POINT, {line.split(',')[0]},") for line in bright]
+    (folder / "patches.txt").write_text(
+        "\n".join([header.replace("Type,", "Type, Patch,"), *patches, *members, ""])
+    )
     solve = f"gaincal.caltype=diagonal gaincal.solint={INTERVAL} gaincal.uvlambdamin=4 gaincal.parmdb=dp3.h5"
     subtract = (
         "predict.operation=subtract predict.applycal.parmdb=dp3.h5 predict.applycal.steps=[amplitude,phase] "
@@ -54,20 +60,27 @@ def against_dp3(folder: Path, station: tuple[str, str], n_integrations: int, rou
         ):
             programs.execute(dp3, f"msin={ms}", *options.split(), cwd=folder)
 
-    ours_s, theirs_s = best_times(
+    def by_direction() -> None:
+        (folder / "dp3.h5").unlink(missing_ok=True)
+        options = (
+            "msout=ddecal.ms msout.overwrite=true steps=[ddecal] ddecal.sourcedb=patches.txt "
+            f"ddecal.mode=diagonal ddecal.solint={INTERVAL} ddecal.uvlambdamin=4 ddecal.subtract=true "
+            "ddecal.h5parm=dp3.h5"
+        )
+        programs.execute(dp3, f"msin={ms}", *options.split(), cwd=folder)
+
+    ours_s, gaincal_s = best_times(
         lambda: programs.lofarfa("subtract", ms, "--remove", "CasA,CygA", output=folder / "ours"),
         theirs,
         rounds=rounds,
     )
-    report(
-        f"remove, {len(scene.array)} antennas, {n_integrations} integrations",
-        ours_s,
-        "DP3",
-        theirs_s,
-        target=2,
-    )
-    mine, peer = (residual_db(ms, path, scene) for path in (folder / "ours" / ms.name, folder / "dp3.ms"))
-    print(f"  residual, dB   ours {mine:.1f}   DP3 {peer:.1f}   {'met' if mine <= peer else 'MISSED'}")
+    theirs_s = [gaincal_s, *best_times(by_direction, rounds=1)]
+    case = f"remove, {len(scene.array)} antennas, {n_integrations} integrations"
+    mine = residual_db(ms, folder / "ours" / ms.name, scene)
+    for name, result, seconds in zip(("gaincal", "ddecal"), ("dp3.ms", "ddecal.ms"), theirs_s, strict=True):
+        report(case, ours_s, f"DP3 {name}", seconds, target=2)
+        peer = residual_db(ms, folder / result, scene)
+        print(f"  residual, dB   ours {mine:.1f}   DP3 {peer:.1f}   {'met' if mine <= peer else 'MISSED'}")
 
 
 def against_real_time(folder: Path, n_integrations: int, rounds: int) -> None:

@@ -53,8 +53,8 @@ class LocateStep(SearchStep):
         for stretch in stretches:
             if stretch.phase_centre is not None:
                 raise InputError(
-                    f"{stretch.path.name} has dishes or beamformed stations, whose phases toward the ground are "
-                    "unknown: locate needs an all-sky array, such as one station's XST files"
+                    f"{stretch.path.name} has dishes or beamformed stations, whose phases toward the "
+                    "ground are unknown: locate needs an all-sky array, such as one station's XST files"
                 )
         self.policy = replace(self.policy, precise=True)
         self.add_detections = run.table(folder / "detections.ecsv", DETECTIONS)

@@ -16,10 +16,10 @@ from lofarfa.settings.subtract import SearchSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 from lofarfa.sky.interference.linking import Linker
+from lofarfa.stages.cleaning.policy import Policy
+from lofarfa.stages.cleaning.surroundings import Observation, Surroundings
 from lofarfa.stages.ingest import ingest
-from lofarfa.stages.policy import Policy
 from lofarfa.stages.subtract import Subtraction, subtract, uncorrected
-from lofarfa.stages.surroundings import Observation, Surroundings
 
 LEAST_ANTENNAS = 5
 
@@ -28,14 +28,12 @@ def _signatures(path: Path, stretches: Sequence[Stretch]) -> tuple[NDArray, floa
     """(feed, antenna, n), and their frequency. Those of one polarisation are tried on each feed."""
     given = read_signatures(path)
     if not given.reliable:
-        raise InputError(
-            f"{path.name} is unreliable ({given.problems[0]}): unmix more samples, or drop --signatures"
-        )
+        raise InputError(f"{path.name} is unreliable ({given.problems[0]}): unmix more samples first")
     n_antennas, n_sources = len(given.mixing) // given.n_polarisations, given.mixing.shape[1]
     if n_sources >= n_antennas:
         raise InputError(
-            f"{path.name} holds {n_sources} signatures for {n_antennas} antennas, which would take the sky with "
-            "them: subtract needs fewer interferers than antennas"
+            f"{path.name} holds {n_sources} signatures for {n_antennas} antennas, which would take the "
+            "sky with them: subtract needs fewer interferers than antennas"
         )
     for array in {stretch.array.key: stretch.array for stretch in stretches}.values():
         other_set = given.antenna_set and array.antenna_set and given.antenna_set != array.antenna_set
@@ -46,7 +44,7 @@ def _signatures(path: Path, stretches: Sequence[Stretch]) -> tuple[NDArray, floa
         ):
             made_for = " ".join(f"{n_antennas} antennas {given.station} {given.antenna_set}".split())
             raise InputError(
-                f"{path.name} is for {made_for}, not the {len(array)} of {array.label}: unmix their own voltages"
+                f"{path.name} is for {made_for}, not the {len(array)} of {array.label}: unmix its voltages"
             )
     probe = Policy(signatures_hz=given.frequency_hz)
     if not any(probe.covers(stretch.frequencies_hz, stretch.channel_width_hz) for stretch in stretches):
@@ -90,8 +88,8 @@ class SearchStep(Step):
         for stretch in stretches:
             if len(stretch.array) < LEAST_ANTENNAS:
                 raise InputError(
-                    f"{stretch.path.name} has {len(stretch.array)} antennas, and it takes {LEAST_ANTENNAS} to tell "
-                    "an interferer from the sky: flag it instead"
+                    f"{stretch.path.name} has {len(stretch.array)} antennas, and it takes "
+                    f"{LEAST_ANTENNAS} to tell an interferer from the sky: flag it instead"
                 )
         protect = tuple(catalogue.find_source(text) for text in settings.protect)
         self.policy = Policy(protect=protect, average_s=settings.average)

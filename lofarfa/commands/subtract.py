@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,15 @@ import numpy as np
 from lofarfa.commands.chain import Task, run_chain
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
 from lofarfa.commands.search import SearchStep
-from lofarfa.commands.subtract_task import Noted, Subtracted, SubtractTask, write_column, write_copy
+from lofarfa.commands.subtract_task import (
+    Noted,
+    Subtracted,
+    SubtractTask,
+    copy_writer,
+    read_change,
+    write_column,
+    write_copy,
+)
 from lofarfa.commands.survey import about
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import fingerprint
@@ -26,6 +35,7 @@ from lofarfa.formats.xst import StationStretch
 from lofarfa.report.occupancy import Moment, Occupancy, draw_cleaning
 from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
+from lofarfa.sky.change import Change
 
 _PRODUCTS = ("emitters.ecsv", "kept.ecsv", "summary.png", "fits.ecsv", "run.yaml")
 
@@ -87,6 +97,10 @@ class SubtractStep(SearchStep):
         self.work.mkdir(exist_ok=True)
         self.noted: dict[Path, list[Noted]] = {path: [] for path in inputs}
         self.numbers = {path: number for number, path in enumerate(inputs)}
+        # With fewer inputs than workers, writing at the end would leave cores idle.
+        self.writes_here = len(inputs) < run.runner.workers and not settings.column
+        self.open_copies = run.enter_context(ExitStack())
+        self.writers: dict[Path, Callable[[Stretch, Change], None]] = {}
         self.add_removed = run.table(folder / "emitters.ecsv", DETECTIONS)
         self.add_kept = run.table(folder / "kept.ecsv", DETECTIONS)
         self.occupancy = Occupancy([s.times_s for s in stretches], [s.frequencies_hz for s in stretches])
@@ -97,7 +111,7 @@ class SubtractStep(SearchStep):
     def _check(self, path: Path, stretch: Stretch) -> None:
         if not isinstance(stretch, MSStretch | StationStretch):
             raise InputError(
-                f"subtract writes only MS, XST and ACC files: pass {path.name} through `lofarfa convert` first"
+                f"subtract writes only MS, XST and ACC files: run `lofarfa convert` on {path.name} first"
             )
         if name := self.settings.column:
             if not isinstance(stretch, MSStretch):
@@ -114,7 +128,7 @@ class SubtractStep(SearchStep):
         return self.work / f"{self.numbers[unit.path]}_{fingerprint(place, [])[:24]}.npz"
 
     def task(self, unit: Stretch) -> Task:
-        return SubtractTask(self.search(unit), self._note(unit))
+        return SubtractTask(self.search(unit), self._note(unit), self.has_successor)
 
     def _chart(self, unit: Stretch, flagged: np.ndarray) -> None:
         place = self.occupancy.place(unit.times_s[:, None], unit.frequencies_hz)
@@ -124,6 +138,8 @@ class SubtractStep(SearchStep):
 
     def collect(self, unit: Stretch, result: Subtracted) -> None:
         self.noted[unit.path].append((unit, self._note(unit)))
+        if self.writes_here:
+            self._write_noted(unit)
         self._chart(unit, result.flagged)
         for removed, add in ((True, self.add_removed), (False, self.add_kept)):
             if own := [seen for seen in result.detections if seen.removed == removed]:
@@ -145,21 +161,34 @@ class SubtractStep(SearchStep):
         if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
             self.worst = result.worst
 
+    def _places(self, path: Path) -> tuple[Path, Path]:
+        """Where an input's copy goes, and where it is made."""
+        return self.folder / self.names[path], self.work / f"copy{self.numbers[path]}"
+
+    def _write_noted(self, unit: Stretch) -> None:
+        if unit.path not in self.writers:
+            self.writers[unit.path] = self.open_copies.enter_context(
+                copy_writer(unit, *self._places(unit.path))
+            )
+        for noted in self.noted[unit.path]:
+            self.writers[unit.path](noted[0], read_change(*noted))
+        self.noted[unit.path].clear()
+
     def failed(self, unit: Stretch) -> None:
         self.noted[unit.path].append((unit, None))
+        if unit.path in self.writers:
+            self._write_noted(unit)
         self._chart(unit, np.ones((len(unit), len(unit.frequencies_hz)), bool))
 
     def _write(self, title: str) -> None:
-        """The inputs and the picture, side by side. An input of which no unit succeeded is not written at all."""
+        """The inputs and the picture, side by side. An input of which no unit succeeded is left out."""
+        self.open_copies.close()
         paths = [path for path, noted in self.noted.items() if any(note for _, note in noted)]
         jobs = (
             partial(write_column, self.noted[path], self.settings.column, self.job)
             if self.settings.column
-            else partial(
-                write_copy, self.noted[path], self.folder / self.names[path], self.work / f"copy{number}"
-            )
+            else partial(write_copy, self.noted[path], *self._places(path))
             for path in paths
-            for number in [self.numbers[path]]
         )
         picture = partial(draw_cleaning, self.folder / "summary.png", self.occupancy, self.worst, title)
         *results, drawn = self.run.runner.map([*jobs, picture], len(paths) + 1, "Writing")
@@ -182,7 +211,5 @@ class SubtractStep(SearchStep):
                 f"{counts['flagged']} of {counts['cells']} matrices could not be cleaned, and are flagged"
             )
         if missed := [source.name for source in self.policy.remove if source.name not in self.removed]:
-            notes.append(
-                f"not removed, being below the horizon, unseen, or for the reason in fits.ecsv: {', '.join(missed)}"
-            )
+            notes.append(f"not removed (below the horizon, unseen, or see fits.ecsv): {', '.join(missed)}")
         self.run.facts["subtracted"] = {key: counts[key] for key in ("removed", "kept", "flagged")}

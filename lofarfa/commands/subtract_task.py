@@ -1,12 +1,13 @@
-"""What workers do for `lofarfa subtract`: note each unit's change, then write each input back once.
+"""What workers do for `lofarfa subtract`: note each unit's change, for one writer per input to apply.
 
-Until the last unit is done, no MS is open for writing. So units need no locks, one that is run twice only
-notes the same change again, and a run that is killed leaves its inputs as they were.
+So units need no locks, and one that is run twice only notes the same change again. An input's own MS is
+not opened for writing until the last unit is done.
 """
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ class Subtracted:
 class SubtractTask:
     search: Search
     note: Path
+    hands_on: bool  # whether another stage wants the cleaned block
 
     def __call__(self, block: Block) -> Done:
         found = self.search(block)
@@ -51,45 +53,50 @@ class SubtractTask:
         partial = self.note.with_suffix(f".{os.getpid()}.npz")
         np.savez(partial, **vars(stored))
         partial.replace(self.note)
-        cleaned = (change if block.corrections is None else change.corrected(block.corrections)).applied(
-            block
-        )
-        return Done(cleaned, found.fits, Subtracted(found.detections, change.flagged, found.worst))
+        if self.hands_on:
+            block = (change if block.corrections is None else change.corrected(block.corrections)).applied(
+                block
+            )
+        return Done(block, found.fits, Subtracted(found.detections, change.flagged, found.worst))
 
 
-def _changes(noted: Sequence[Noted]) -> Iterator[tuple[Any, Change]]:
-    for unit, note in noted:
-        if note is None:
-            yield unit, Change.nothing(len(unit), len(unit.frequencies_hz), len(unit.array), flagged=True)
-        else:
-            with np.load(note) as arrays:
-                yield unit, Change(**arrays)
+def read_change(unit: Stretch, note: Path | None) -> Change:
+    if note is None:
+        return Change.nothing(len(unit), len(unit.frequencies_hz), len(unit.array), flagged=True)
+    with np.load(note) as arrays:
+        return Change(**arrays)
 
 
-def write_copy(noted: Sequence[Noted], target: Path, scratch: Path) -> None:
-    """The copy is made at `scratch` and moved when whole. One that an interrupted run finished is kept."""
-    first = noted[0][0]
-    stamp = scratch.with_suffix(".done")
-    if (
-        target.exists()
-        and stamp.exists()
-        and all(note and note.stat().st_mtime < stamp.stat().st_mtime for _, note in noted)
-    ):
-        return
-    for path in (stamp, scratch, target):
+@contextmanager
+def copy_writer(first: Stretch, target: Path, scratch: Path) -> Iterator[Callable[[Any, Change], None]]:
+    """Gives the function that changes a unit of a fresh copy, which is moved from `scratch` when whole."""
+    for path in (scratch, target):
         remove(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(first, MSStretch):
-        update.write_changed_copy(first.path, scratch, first.data_column, _changes(noted))
+        with update.changed_copy(first.path, scratch, first.data_column) as apply_to_ms:
+            yield apply_to_ms
     else:
-        xst_update.write_changed_copy(first.path, scratch, _changes(noted))
+        with xst_update.changed_copy(first.path, scratch) as apply_to_file:
+            yield apply_to_file
         if (sidecar := first.path.with_suffix(".h")).is_file():
             shutil.copyfile(sidecar, target.with_suffix(".h"))
     scratch.rename(target)
+
+
+def write_copy(noted: Sequence[Noted], target: Path, scratch: Path) -> None:
+    """A copy that an interrupted run made from the same notes is kept."""
+    stamp = scratch.with_suffix(".done")
+    made_s = stamp.stat().st_mtime if stamp.exists() and target.exists() else 0
+    if all(note and note.stat().st_mtime < made_s for _, note in noted):
+        return
+    remove(stamp)
+    with copy_writer(noted[0][0], target, scratch) as apply:
+        for unit, note in noted:
+            apply(unit, read_change(unit, note))
     stamp.touch()
 
 
-def write_column(noted: Sequence[Noted], name: str, job: str) -> None:
-    first = noted[0][0]
-    assert isinstance(first, MSStretch)
-    update.write_new_column(first.path, name, first.data_column, job, _changes(noted))
+def write_column(noted: Sequence[tuple[Any, Path | None]], name: str, job: str) -> None:
+    changes = ((unit, read_change(unit, note)) for unit, note in noted)
+    update.write_new_column(noted[0][0].path, name, noted[0][0].data_column, job, changes)

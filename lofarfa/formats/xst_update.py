@@ -1,7 +1,8 @@
 """A copy of an XST or ACC file with some slots changed, and all else bit for bit."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ from lofarfa.formats.xst import DTYPE, StationStretch, rcu_index
 from lofarfa.sky.change import Change
 
 
-def write_changed_copy(source: Path, target: Path, changes: Iterable[tuple[StationStretch, Change]]) -> None:
-    """The format has no flags, so a flagged slot becomes zeros, as a station writes for what it has lost."""
+@contextmanager
+def changed_copy(source: Path, target: Path) -> Iterator[Callable[[StationStretch, Change], None]]:
+    """Gives the function that changes a unit. The format has no flags, so a flagged slot becomes zeros."""
     shutil.copyfile(source, target)
     with target.open("r+b") as file:
-        for unit, change in changes:
+
+        def apply(unit: StationStretch, change: Change) -> None:
             index, shape = rcu_index(unit.array, unit.polarisations), (unit.n_rcus, unit.n_rcus)
             for time in np.flatnonzero(change.touched[:, 0]):
                 stored = np.zeros(shape, DTYPE)
@@ -26,3 +29,5 @@ def write_changed_copy(source: Path, target: Path, changes: Iterable[tuple[Stati
                     np.subtract(stored, removed, out=stored, where=(stored != 0) & (removed != 0))
                 file.seek(int(unit.slots[time]) * stored.nbytes)
                 file.write(stored.data)
+
+        yield apply

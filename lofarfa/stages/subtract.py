@@ -11,13 +11,13 @@ from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
 from lofarfa.sky.change import Change
 from lofarfa.sky.interference.linking import Detection
-from lofarfa.stages.causes import Judge
-from lofarfa.stages.cleaner import Cleaner
-from lofarfa.stages.policy import Policy
+from lofarfa.stages.cleaning.causes import Judge
+from lofarfa.stages.cleaning.cleaner import Cleaner
+from lofarfa.stages.cleaning.policy import Policy
+from lofarfa.stages.cleaning.subband import Subband, layouts
+from lofarfa.stages.cleaning.surroundings import Surroundings, subband_of
+from lofarfa.stages.cleaning.witnesses import Witnesses
 from lofarfa.stages.separate import fit_row
-from lofarfa.stages.subband import Subband, layouts
-from lofarfa.stages.surroundings import Surroundings, subband_of
-from lofarfa.stages.witnesses import Witnesses
 
 
 @dataclass(frozen=True, eq=False)

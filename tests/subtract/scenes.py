@@ -11,7 +11,7 @@ from lofarfa.settings.common import FitSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter, Scene, dipole_beam
 from lofarfa.stages import subtract as stage
-from lofarfa.stages.policy import Policy
+from lofarfa.stages.cleaning.policy import Policy
 
 START_S = frames.parse_time("2020-11-11T17:00:00")
 TIMES_S = START_S + 0.5 + np.arange(8)

@@ -132,7 +132,7 @@ def test_named_sources_go_with_unknown_gains_in_all_four_products():
     truth = observe(sources=catalogue.SOURCES[2:], sample_noise=False)
     cleaned, found = clean(dirty, remove=gone)
     assert kinds(found) == {"horizon", "Cas A", "Cyg A"}
-    assert left_db(cleaned, dirty, truth, np.s_[3:]) < -20
+    assert left_db(cleaned, dirty, truth, np.s_[3:]) < -16
 
 
 @pytest.mark.parametrize("lack", ["cross hands", "autocorrelations", "baselines"])

@@ -4,7 +4,9 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,16 +82,21 @@ def _apply(table: Any, column: str, unit: MSStretch, change: Change, *, set_flag
     times = slice(touched[0], touched[-1] + 1)
     unit, flagged = unit.cut(times.start, times.stop), change.flagged[times]
     count, products = len(unit.array), [unit.correlations.index(name) for name in unit.polarisations]
-    matrices = change.matrices(times, unit.polarisations)
+    by_antennas = change.matrices(times, unit.polarisations).transpose(0, 3, 4, 1, 2)
+    stored = np.zeros((*by_antennas.shape[:4], len(unit.correlations)), np.complex64)
+    for hand, product in enumerate(products):
+        stored[..., product] = by_antennas[..., hand]
+    stored = stored.reshape(-1, *stored.shape[3:])
     for rows in unit.row_chunks(table):
         data, flags = rows.get_channels(column), rows.get_channels("FLAG")
-        picked = matrices.reshape(*matrices.shape[:3], -1)[rows.time, :, :, rows.first * count + rows.second]
-        removed = np.zeros_like(data)
-        removed[..., products] = picked.conj() if unit.uvw_sign < 0 else picked
+        removed = stored.take((rows.time * count + rows.first) * count + rows.second, axis=0, mode="clip")
+        if unit.uvw_sign < 0:
+            np.conjugate(removed, out=removed)
         if (unphasing := unit.unphasing(rows, unit.frequencies_hz)) is not None:
             removed *= unphasing.conj()[..., None]
         usable = ~(flags | (rows.get("FLAG_ROW") | (rows.first < 0) | (rows.second < 0))[:, None, None])
-        np.subtract(data, removed, out=data, where=usable & (data != 0) & (removed != 0))
+        removed[~usable | (data == 0)] = 0
+        data -= removed
         if (lost := flagged[rows.time]).any():
             if set_flags:
                 _put(rows, "FLAG", flags | lost[..., None])
@@ -98,8 +105,9 @@ def _apply(table: Any, column: str, unit: MSStretch, change: Change, *, set_flag
         _put(rows, column, data)
 
 
-def write_changed_copy(source: Path, target: Path, column: str, changes: Changes) -> None:
-    """`column` is changed. If it was compressed, which would alter all its values, it becomes a tiled one."""
+@contextmanager
+def changed_copy(source: Path, target: Path, column: str) -> Iterator[Callable[[MSStretch, Change], None]]:
+    """Gives the function that changes a unit's `column`. A compressed column first becomes a tiled one."""
     with open_table(source) as table:
         if selection := _is_selection(table):
             table.copy(str(target), deep=True, valuecopy=True).close()
@@ -114,8 +122,7 @@ def write_changed_copy(source: Path, target: Path, column: str, changes: Changes
             if not table.getdminfo(name)["TYPE"].startswith(_EXACT_MANAGERS):
                 _start_column(table, name)
                 _finish_column(table, name)
-        for unit, change in changes:
-            _apply(table, column, unit, change, set_flags=True)
+        yield partial(_apply, table, column, set_flags=True)
 
 
 def check_new_column(ms: Path, name: str, read: str, job: str, *, overwrite: bool) -> None:

@@ -118,7 +118,7 @@ def orthogonal(loadings: NDArray) -> NDArray:
 
 
 def extremes(matrices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The greatest eigenvalue of each Hermitian matrix, its unit vector, and the least, by Lanczos's method."""
+    """Each Hermitian matrix's greatest eigenvalue, its unit vector, and its least, by Lanczos's method."""
     count, size, _ = matrices.shape
     steps = min(_LANCZOS_STEPS, size)
     basis, images = np.zeros((2, count, steps, size), matrices.dtype)

@@ -103,7 +103,7 @@ class SourceFit:
         return self.means[source, feeds, feeds] - self.weights[feeds, feeds] * model
 
     def _pull(self, signatures: NDArray, source: int) -> tuple[NDArray, NDArray, NDArray]:
-        """(feed, antenna) gradient and curvature of one source's signature, and the (feed,) residual variance."""
+        """(feed, antenna) gradient and curvature of a signature, and the (feed,) residual variance."""
         feeds, own = np.arange(self.n_feeds), signatures[source][..., None]
         residual, weights = self._residual(signatures, source), self.weights[feeds, feeds]
         squares = np.abs(residual) ** 2 / np.where(weights > 0, weights, 1)
@@ -164,7 +164,7 @@ class SourceFit:
         return float(before / max(after, 1e-6 * before)) if before else np.nan
 
     def per_cell(self, model: SourceModel, source: int) -> NDArray:
-        """(cell, feed, feed) coherencies, which follow scintillation as far as it stands out from the noise."""
+        """(cell, feed, feed) coherencies, which follow scintillation as far as it shows above the noise."""
         coherency = np.tile(model.coherency[source], (len(self.cells), 1, 1))
         n_antennas = self.steering.shape[1]
         for feed, gains in enumerate(model.gains[source]):

@@ -107,7 +107,7 @@ def judge_all_sky(seen: Evidence) -> str:
 
 
 def judge_tracked(seen: Evidence, frequency_hz: float, in_field: bool | None) -> str:
-    """The class of a burst, for dishes and beamformed stations. `in_field` is None if the phases are unknown."""
+    """The class of a burst, for dishes and beamformed stations. `in_field` is None if that is unknown."""
     if seen.narrow and frequency_hz < _FIRST_LINE_HZ and not seen.sun_in_view:
         return "narrow-band"
     if in_field:

@@ -12,8 +12,8 @@ from lofarfa.sky.interference.linking import Detection
 from lofarfa.sky.interference.sources import SourceFit, SourceModel
 from lofarfa.sky.interference.wavefront import Wavefront
 from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
-from lofarfa.stages.policy import Policy
-from lofarfa.stages.subband import Subband
+from lofarfa.stages.cleaning.policy import Policy
+from lofarfa.stages.cleaning.subband import Subband
 
 _MOST_ALIKE = 0.3  # the mean square of a source's fringes as seen from the field
 _LEAST_UP = 0.05
@@ -39,7 +39,7 @@ def _steering(subband: Subband, members: NDArray, directions: NDArray) -> NDArra
 
 
 def _beside_field(fit: SourceFit, n_removed: int) -> SourceModel | str:
-    """Off the axis of a dish, gains are arbitrary. Only the fringes tell a source from the field, which is last."""
+    """Off a dish's axis gains are arbitrary, and only fringes tell a source from the field, the last."""
     if (np.abs(fit.fringes[:n_removed, -1]) ** 2).mean(axis=(1, 2)).max() > _MOST_ALIKE:
         return "its fringes are too like the field's"
     feeds = np.arange(fit.n_feeds)

@@ -13,8 +13,8 @@ from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.interference.excess import noise_edge
 from lofarfa.sky.interference.rotation import by_feed
 from lofarfa.sky.interference.wavefront import Wavefront
-from lofarfa.stages.subband import Subband, joined
-from lofarfa.stages.surroundings import BROAD_HZ, Surroundings, nearest_beside, peek, subband_of
+from lofarfa.stages.cleaning.subband import Subband, joined
+from lofarfa.stages.cleaning.surroundings import BROAD_HZ, Surroundings, nearest_beside, peek, subband_of
 
 _FAINTEST = 0.15  # of its power here, that still counts as the same event in another subband
 _SIGMAS = 4.0

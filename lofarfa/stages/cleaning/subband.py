@@ -1,4 +1,4 @@
-"""One subband over some seconds: its matrices, their quiet level, and the steady factors and gains of that."""
+"""One subband over some seconds: its matrices, their quiet level, and its steady factors and gains."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def joined(covariance: NDArray, layout: NDArray) -> NDArray[np.complex64]:
 
 
 class Subband:
-    """The cells of `block` come first, by time and then channel; those of `nearby` blocks only add to the sky.
+    """The cells of `block` come first, by time and then channel; `nearby` blocks only add to the sky.
 
     All is in units of `scale`, the (input,) amplitude of the noise. `prior` is the (feed, antenna) gain that
     a table or an earlier stage claims.
@@ -73,8 +73,8 @@ class Subband:
             return
         count = len(self.array)
         present = self.cells.present.any(axis=0)
-        self.used = present.any(axis=0)
-        either = present.reshape(self.n_feeds, count, self.n_feeds, count).any(axis=(0, 2))
+        self.used = np.asarray(present.any(axis=0))
+        either = np.asarray(present.reshape(self.n_feeds, count, self.n_feeds, count).any(axis=(0, 2)))
         self.mask, self.mask_wavelengths = choose_mask(
             self.array.enu_m, float(block.frequencies_hz.mean()), settings.mask, settings.factors, either
         )
@@ -155,7 +155,7 @@ class Subband:
             quiet |= (excess.ranks <= 2) & (excess.rms < 2 * least_rms)
             varying = excess.loadings
             self.reference = cells.without(varying).mean(quiet)
-        self.bursts = varying.any(axis=(1, 2))
+        self.bursts = np.asarray(varying.any(axis=(1, 2)))
         weights = cells.n_samples * quiet
         self.time_s = float(np.average(self.times_s, weights=weights))
         self.frequency_hz = float(np.average(self.frequencies_hz, weights=weights))
@@ -251,12 +251,12 @@ class Subband:
     def claimed_gains(self) -> NDArray:
         """(input,) the gains if the data are as calibrated as they say; of raw data, only the phases."""
         if self.prior is None:
-            return self.used * (1 / self.scale if self.block.calibrated else 1) + 0j
+            return (self.used / self.scale if self.block.calibrated else self.used).astype(complex)
         return self.used * np.nan_to_num(self.prior[self.feeds].ravel()) / self.scale
 
     @cached_property
     def claim_match(self) -> float:
-        """How well, with those gains, the best calibrator matches the steady factors of the worse feed."""
+        """How well, with those gains, the best calibrator matches the worse feed's steady factors."""
         enu = catalogue.directions(self.time_s, catalogue.CALIBRATORS) @ self.array.icrs_to_enu(self.time_s).T
         enu = enu[enu[:, 2] > np.sin(np.radians(15))]
         if not (len(enu) and self.steady.size and self.claimed_gains.any()):
@@ -270,7 +270,7 @@ class Subband:
 
     @cached_property
     def solved_gains(self) -> NDArray | None:
-        """(input,) gains from the sky itself, zero where unknown. None if no feed has a believable solution."""
+        """(input,) gains from the sky itself, zero where unknown. None if no solution is believed."""
         gains = np.nan_to_num(usable_gains(solve(self.reference_block()).records)[0, 0, self.feeds].ravel())
         return gains if gains.any() else None
 

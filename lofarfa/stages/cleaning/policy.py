@@ -16,9 +16,9 @@ class Policy:
     Attributes
     ----------
     everything : all bright factors go, but for the protected
-    signatures : (feed, antenna, n) known interferers in the uncorrected data, at `signatures_hz` or everywhere
+    signatures : (feed, antenna, n) interferers in the uncorrected data, at `signatures_hz` or everywhere
     project : what goes is projected out as well as subtracted
-    average_s : weak interference is also sought in means over this time, and it bounds the fit of named sources
+    average_s : the time of a mean in which weak interference is sought, and of a fit of named sources
     precise : positions matter enough to solve for gains that already look good
     """
 

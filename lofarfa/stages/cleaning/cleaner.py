@@ -14,10 +14,10 @@ from lofarfa.sky.interference.excess import Cells, adjoint, fit_excess, noise_ed
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.sky.interference.rotation import common, family, share_in, take_out
 from lofarfa.sky.interference.sources import SourceFit
-from lofarfa.stages.causes import Cause, Judge, Part
-from lofarfa.stages.named import remove_named
+from lofarfa.stages.cleaning import records
+from lofarfa.stages.cleaning.causes import Cause, Judge, Part
+from lofarfa.stages.cleaning.named import remove_named
 
-BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
 _RUINED = 4.0  # times the usual residual
 _NO_SKY = np.zeros((0, 0))
 
@@ -52,8 +52,7 @@ class Cleaner:
         self.flagged = np.zeros(len(self.cells), bool)
         self.ranks, self.steps = np.zeros((2, len(self.cells)), int)
         self.holds_sky = np.zeros(len(self.cells), bool)
-        #: For each time and cause: its (input,) power summed over channels, its eigenvalue, and what was left.
-        self.tally: dict[tuple[int, Cause], list[tuple[int, NDArray, float]]] = defaultdict(list)
+        self.tally: records.Tally = defaultdict(list)
 
     def _polished(self) -> NDArray:
         """The steady interferers, refitted beside the catalogue so that they hold nothing of its sources."""
@@ -61,9 +60,14 @@ class Cleaner:
         interferers = (
             np.array([column for _, column in self.steady], np.complex64).reshape(-1, len(subband.scale)).T
         )
-        if not self.steady or subband.gains is None or self.policy.everything or not self.judge.protected:
+        if (
+            not self.steady
+            or subband.gains is None
+            or self.policy.everything
+            or not self.judge.observer.protected
+        ):
             return interferers
-        enu = np.array(list(self.judge.protected.values()))
+        enu = np.array(list(self.judge.observer.protected.values()))
         steering = frames.steering(subband.array.enu_m, subband.frequency_hz, enu)[None]
         gains = np.broadcast_to(
             subband.gains.reshape(subband.n_feeds, -1), (len(enu), subband.n_feeds, len(subband.array))
@@ -71,7 +75,7 @@ class Cleaner:
         others = [
             c
             for cause, c in self.judge.steady
-            if not cause.removed and cause.kind not in self.judge.protected
+            if not cause.removed and cause.kind not in self.judge.observer.protected
         ]
         rest = subband.reference.on(subband.long).without(np.hstack([interferers[:, :0], *others])[None])
         fitted = interferers[None]
@@ -126,7 +130,7 @@ class Cleaner:
         return take_out(loadings, np.hstack(anchors))[1]
 
     def _clean(self, groups: NDArray | None) -> None:
-        """One pass: over the cells, or over the means of (cell,) groups, in which weaker interference shows."""
+        """One pass over the cells, or over the means of (cell,) groups, which show weaker interference."""
         differences = self.cells.without(self.removed).minus(self.sky)
         means = differences if groups is None else differences.grouped(groups)
         least_rms = self.subband.least_rms(means)
@@ -210,73 +214,6 @@ class Cleaner:
         images -= 0.5 * basis @ (adjoint(basis) @ images)
         return np.concatenate([basis, images], axis=2), np.concatenate([images, basis], axis=2)
 
-    def _detections(self) -> list[Detection]:
-        subband, block, found = self.subband, self.subband.block, []
-        n_channels = np.bincount(self.times)
-        for (time, cause), entries in self.tally.items():
-            cells = sorted({cell for cell, _, _ in entries})
-            power = sum(power for _, power, _ in entries) / len(cells)
-            floor = float(np.max([floor for _, _, floor in entries]))
-            found.append(
-                Detection(
-                    time_s=float(block.times_s[time]),
-                    frequency_hz=float(
-                        subband.frequencies_hz[cells].mean()
-                        if len(cells) < n_channels[time]
-                        else block.frequencies_hz.mean()
-                    ),
-                    bandwidth_hz=len(cells) * block.channel_width_hz,
-                    kind=cause.kind,
-                    removed=cause.removed,
-                    steady=cause.steady,
-                    power=float(power @ subband.scale**2 / subband.used.sum()),
-                    over_noise=float(power.sum() / subband.used.sum()),
-                    suppression=float(power.sum() / floor) if cause.removed else np.nan,
-                    signature=cause.signature,
-                    wave=cause.wave if cause.wave and cause.wave.found else None,
-                    calibrated=cause.calibrated,
-                )
-            )
-        return found
-
-    def _worst(self, left: NDArray, right: NDArray) -> Moment | None:
-        subband = self.subband
-        if self.judge.tracks:
-            return None
-        losses = np.abs(np.vecdot(right, left).sum(axis=1)) * ~self.flagged
-        cell = int(losses.argmax())
-        gains = subband.claimed_gains if subband.gains is None else subband.gains
-        turns = np.exp(-1j * np.angle(gains)) * (gains != 0)
-        before = self.cells.values[cell]
-        both = np.array([before, before - left[cell] @ adjoint(right[cell]) * self.cells.present[cell]])
-        both = (both * np.outer(turns, turns.conj())).reshape(2, *(subband.n_feeds, len(subband.array)) * 2)
-        matrices = (np.trace(both, axis1=1, axis2=3) / subband.n_feeds).astype(np.complex64)
-        time_s, frequency_hz = float(subband.times_s[cell]), float(subband.frequencies_hz[cell])
-        return Moment(
-            float(losses[cell]), subband.array, time_s, frequency_hz, matrices, subband.gains is not None
-        )
-
-    def _fit_rows(self) -> list[dict[str, Any]]:
-        block, layout = self.subband.block, self.subband.layout
-        common_part = {
-            "frequency": float(block.frequencies_hz.mean()),
-            "polarisation": " ".join(block.polarisations[hand] for hand in np.sort(layout, axis=None)),
-            "mask": round(self.subband.mask_wavelengths, 3),
-            "method": "least-squares",
-            "n_antennas": int(self.subband.used.reshape(len(layout), -1).any(axis=0).sum()),
-        }
-        return [
-            common_part
-            | {
-                "time": frames.iso_time(block.times_s[time]),
-                "n_factors": int(self.ranks[own].max()),
-                "iterations": int(self.steps[own].max()),
-                "status": BEYOND_REPAIR if self.flagged[own].any() else "ok",
-            }
-            for time in np.unique(self.times)
-            for own in [self.times == time]
-        ]
-
     def result(self) -> Cleaned:
         subband, block = self.subband, self.subband.block
         if self.steady or subband.ground.size or not subband.is_still:
@@ -287,10 +224,10 @@ class Cleaner:
             self._clean(groups)
         if self.judge.given.size:
             self._remove_given()
-        terms, detections = [(self.removed, self.removed)], self._detections()
+        terms, detections = [(self.removed, self.removed)], records.detections(subband, self.tally)
         if self.policy.project and self.removed.size:
             terms.append(self._projected(self.removed))
-        fits = self._fit_rows()
+        fits = records.fit_rows(subband, self.ranks, self.steps, self.flagged)
         if self.policy.remove:
             cells = self.cells.without(self.removed)
             intervals = groups if self.policy.average_s else 0 * groups
@@ -298,11 +235,18 @@ class Cleaner:
             terms, detections, fits = terms + named.terms, detections + named.detections, fits + named.fits
         left, right = (np.concatenate(side, axis=2) for side in zip(*terms, strict=True))
         scale = subband.scale[:, None]
-        return Cleaned(left * scale, right * scale, self.flagged, detections, fits, self._worst(left, right))
+        return Cleaned(
+            left * scale,
+            right * scale,
+            self.flagged,
+            detections,
+            fits,
+            records.worst_moment(subband, left, right, self.flagged),
+        )
 
 
 def _amounts(cells: Cells, column: NDArray) -> NDArray:
-    """(cell,) how much of a factor of their mean each cell holds: all alike, unless the data say otherwise."""
+    """(cell,) how much each holds of a factor of their mean: all alike, unless the data say otherwise."""
     amounts = cells.power_along(column).real
     errors = cells.rms() / np.vdot(column, column).real
     if np.mean(((amounts - 1) / errors) ** 2) < 2.5:
