@@ -49,6 +49,25 @@ def test_a_quiet_sky_is_never_touched(hours, antenna_set, hz):
     assert not clean(block)[1].change.touched.any()
 
 
+def test_an_emitter_that_moves_through_every_integration_goes():
+    dirty = observe(*(transmitter(100 + 3 * time, 20, 1, span_s=second(time)) for time in range(8)))
+    assert left_db(clean(dirty)[0], dirty, observe()) < -27
+
+
+def test_scintillation_and_drifting_gains_are_no_interference():
+    random = np.random.default_rng(0)
+    flickers = [
+        Emitter(power=random.uniform(2e3, 5e4), jones=None, span_s=second(time), source=astray)
+        for time in range(8)
+        for source in catalogue.SOURCES[:2]
+        for astray in [catalogue.Source("", tuple(source.ra_dec_deg + 0.5 * random.normal(size=2)))]
+    ]
+    drifts = np.exp(random.normal(size=(8, 1, 2, 48, 2)) @ [0.02, 0.05j])
+    assert not clean(observe(*flickers, sources=catalogue.SOURCES[2:]).corrected(drifts))[
+        1
+    ].change.touched.any()
+
+
 def test_a_burst_of_the_low_sun_stays():
     noon = TIMES_S - 5.5 * 3600
     burst = Emitter(power=3e7, source=catalogue.SUN, span_s=(noon[2], noon[5]))

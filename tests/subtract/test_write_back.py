@@ -11,11 +11,15 @@ from astropy.io import fits
 
 import lofarfa
 from lofarfa.commands import search, subtract_task
+from lofarfa.formats.inputs import open_input
 from lofarfa.formats.ms.tables import open_table
+from lofarfa.formats.ms.update import write_new_column
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.xst import write_station_file
+from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
+from lofarfa.sky.change import Change
 from lofarfa.sky.simulation import Scene
 from tests.subtract.scenes import (
     ARRAY,
@@ -269,3 +273,27 @@ def test_bad_options_are_refused(ms, refusal, options, cause):
 def test_an_input_is_never_replaced_by_its_copy(ms):
     with pytest.raises(lofarfa.InputError, match="would replace an input"):
         lofarfa.subtract(ms, ms.parent, overwrite=True, **QUICK)
+
+
+@pytest.mark.parametrize("name", ["ovro_lwa_20", "alma_two_fields", "lofar_hba_7", "se607_casa_j2000"])
+def test_a_change_reads_back_as_it_was_meant_whoever_wrote_the_ms(real_ms, tmp_path, name):
+    own = shutil.copytree(real_ms(name), tmp_path / "own.ms")
+    unit = open_input(own, InputSettings())[-1].cut(0, 2)
+    before = unit.read(cross_hands=True, channels=True)
+    draws = np.random.default_rng(0).normal(size=(*before.n_samples.shape, 2, len(unit.array), 1, 2)) @ [
+        1,
+        1j,
+    ]
+    size = np.nanmedian(np.abs(before.covariance))
+    factors = (draws * np.sqrt(size)).astype(np.complex64)
+    change = Change(factors, factors, np.zeros(before.n_samples.shape, bool))
+    write_new_column(own, "NEW", unit.data_column, "", [(unit, change)])
+    after = replace(unit, data_column="NEW").read(cross_hands=True, channels=True)
+    np.testing.assert_allclose(
+        after.covariance, change.applied(before).covariance, rtol=1e-4, atol=1e-3 * size
+    )
+
+
+def test_formats_that_cannot_be_written_are_refused(refusal, monkeypatch, ms):
+    monkeypatch.setattr("lofarfa.commands.subtract.MSStretch", type("Other", (), {}))
+    assert "lofarfa convert" in refusal("subtract", ms)

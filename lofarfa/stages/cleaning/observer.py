@@ -133,6 +133,8 @@ class Observer:
     def _could_be_galaxy(self, column: NDArray, wave: Wavefront | None) -> bool:
         """The shorter the mask that the array allows, the more of the Galaxy gets into the factors."""
         most = STRONG if self.subband.mask_wavelengths >= 2 else 5 * STRONG
+        if self.array.baseline_range_m[1] * self.subband.frequency_hz < 3 * frames.SPEED_OF_LIGHT:
+            return True  # nothing is resolved
         # A factor of the Galaxy can run away on a few close antennas, which the median ignores.
         power = np.median(np.abs(column.reshape(self.n_feeds, -1)) ** 2, axis=1).max()
         if wave is None:

@@ -23,6 +23,7 @@ _CONFUSION = 0.003  # what faint sources add to a dipole pair's cross-correlatio
 _PARTNER = 0.1  # a source whose second polarisation is weaker than this is one factor
 _FAIR_PHASES, _GOOD_PHASES = 0.4, 0.93  # the match of the best calibrator
 _MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
+_MOST_PASSES = 4
 _LEAST_TIMES = 6  # to tell what turns with the ground
 
 
@@ -150,11 +151,14 @@ class Subband:
         quiet, self.is_still = quiet_cells(cells, least_rms)
         self.reference = cells.mean(quiet)
         varying = self.ground[..., :0]
-        if not self.is_still:
+        for _ in range(0 if self.is_still else _MOST_PASSES):
             excess = fit_excess(cells.minus(self.reference), least_rms, self.reference)
+            none_is_quiet = excess.ranks[quiet].all()
             quiet |= (excess.ranks <= 2) & (excess.rms < 2 * least_rms)
             varying = excess.loadings
             self.reference = cells.without(varying).mean(quiet)
+            if not none_is_quiet:  # else something moves through all cells, and leaves the mean by degrees
+                break
         self.bursts = np.asarray(varying.any(axis=(1, 2)))
         weights = cells.n_samples * quiet
         self.time_s = float(np.average(self.times_s, weights=weights))
