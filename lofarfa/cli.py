@@ -1,8 +1,6 @@
 """The command line: options to settings, and outcomes to lines of text."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from typing import Any, NoReturn
 
 from lofarfa import __version__
 from lofarfa.errors import InputError
+from lofarfa.execution.tuning import tune_process
 from lofarfa.settings.base import flag, value_type
 from lofarfa.verbs import VERBS, Verb, load
 
@@ -89,10 +88,9 @@ def _report(outcome: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    if arguments is None:  # this is the program, and not a call from one
-        gc.set_threshold(100_000)  # imports make many objects and no garbage
-        atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
     verb, options = _parse(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # this is the program, and not a call from one
+        tune_process()
     if verb.single_threaded and "numpy" not in sys.modules:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads take time to start, and workers use one each
     try:

@@ -14,6 +14,7 @@ from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import Journal
+from lofarfa.execution.tuning import tune_process
 from lofarfa.settings.common import RunSettings
 
 #: Errors of the machine rather than of one unit. They stop the run, which can then be resumed.
@@ -65,6 +66,7 @@ def _serve_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
 
+    tune_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait_and_exit, daemon=True).start()
 

@@ -1,0 +1,20 @@
+"""Settings for processes that lofarfa owns: its command and its workers, but never a user's Python."""
+
+import atexit
+import gc
+import sys
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
+
+
+def tune_process() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
+    if sys.platform == "linux":
+        import ctypes
+
+        # By default each large temporary goes back to the system, and faulting its pages in again can
+        # cost as much as the arithmetic.
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_MMAP_THRESHOLD, 2**25)
+            mallopt(_TRIM_THRESHOLD, 2**28)
