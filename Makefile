@@ -16,6 +16,7 @@ test: .venv/has-test
 	$(BIN)/pytest -n auto --dist loadfile
 
 bench: .venv/has-bench
+	$(BIN)/python -m compileall -q lofarfa
 	$(BIN)/python -m benchmarks
 
 # Installs a built wheel, and this commit by its git URL, away from the checkout, and runs the demo in each.

@@ -35,8 +35,8 @@ if __name__ == "__main__":
     compare("24 subband MSs, 48 antennas, 132²", [], 132)
     compare("24 subband MSs, 96 antennas, 256²", ["--station", "SE607"], 256, rounds=3)
     compare(
-        "one MS of 64 channels, 48 antennas, 60 s",
-        ["--subbands", 1, "--channels", 64, "--duration", 60],
+        "one MS of 64 channels, 48 antennas, 300 s",
+        ["--subbands", 1, "--channels", 64, "--duration", 300],
         256,
         rounds=3,
         target=2,

@@ -5,7 +5,6 @@ in two ways: gaincal for one gain per input followed by predict, and ddecal with
 directions.
 """
 
-import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +20,9 @@ from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter, Scene
 
 REMOVED = (catalogue.CAS_A, catalogue.CYG_A)
+
+DUTCH, INTERNATIONAL = ("CS002", "LBA_OUTER"), ("SE607", "LBA_INNER")
+SHORT = 300  # integrations
 
 
 def residual_db(raw: Path, cleaned: Path, scene: Scene) -> float:
@@ -74,10 +76,12 @@ def against_dp3(folder: Path, station: tuple[str, str], n_integrations: int, rou
         theirs,
         rounds=rounds,
     )
-    theirs_s = [gaincal_s, *best_times(by_direction, rounds=1)]
+    peers = [("gaincal", "dp3.ms", gaincal_s)]
+    if n_integrations <= SHORT:  # it takes minutes on the long ones
+        peers.append(("ddecal", "ddecal.ms", *best_times(by_direction, rounds=1)))
     case = f"remove, {len(scene.array)} antennas, {n_integrations} integrations"
     mine = residual_db(ms, folder / "ours" / ms.name, scene)
-    for name, result, seconds in zip(("gaincal", "ddecal"), ("dp3.ms", "ddecal.ms"), theirs_s, strict=True):
+    for name, result, seconds in peers:
         report(case, ours_s, f"DP3 {name}", seconds, target=2)
         peer = residual_db(ms, folder / result, scene)
         print(f"  residual, dB   ours {mine:.1f}   DP3 {peer:.1f}   {'met' if mine <= peer else 'MISSED'}")
@@ -103,16 +107,9 @@ def against_real_time(folder: Path, n_integrations: int, rounds: int) -> None:
     report(f"clean, 96 antennas, {n_integrations} s of XST", seconds, "real time", n_integrations, target=20)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--integrations", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=2)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for station in (("CS002", "LBA_OUTER"), ("SE607", "LBA_INNER")):
-            against_dp3(Path(folder), station, options.integrations, options.rounds)
-        against_real_time(Path(folder), options.integrations, options.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    for station, count in ((DUTCH, SHORT), (DUTCH, 2000), (INTERNATIONAL, SHORT), (INTERNATIONAL, 2000)):
+        with tempfile.TemporaryDirectory() as name:
+            against_dp3(Path(name), station, count, rounds=2)
+    with tempfile.TemporaryDirectory() as name:
+        against_real_time(Path(name), SHORT, rounds=2)

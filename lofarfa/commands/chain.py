@@ -25,9 +25,9 @@ from lofarfa.sky.block import Block
 from lofarfa.stages.ingest import ingest
 from lofarfa.verbs import VERBS, load
 
-_UNIT_ELEMENTS = 2**19  # matrix elements per polarisation that a unit holds, unless one interval has more
-_UNIT_READ = 2**20  # and that it reads: small units keep all workers busy to the end
-_UNIT_FITS = 32  # per polarisation
+# Matrix elements per polarisation that a unit holds, reads and fits, unless one interval has more.
+_UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
+_UNIT_INTERVALS = 32
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,19 @@ class Reading:
     raw: bool = False
 
 
+def _intervals_per_unit(stretch: Stretch, reading: Reading, per_interval: int) -> int:
+    size, n_subbands = len(stretch.array) ** 2, len(stretch.subband_frequencies_hz)
+    held = per_interval / max(1, round((reading.average_s or 0) / stretch.integration_s))
+    limits = (
+        _UNIT_HELD
+        / (max(1, held) * (len(stretch.frequencies_hz) if reading.channels else n_subbands) * size),
+        _UNIT_READ / (per_interval * len(stretch.frequencies_hz) * size),
+        _UNIT_FITTED / (n_subbands * size),
+        _UNIT_INTERVALS,
+    )
+    return max(1, int(min(limits)))
+
+
 def plan_units(
     stretches: Sequence[Stretch], reading: Reading, average_s: float | None
 ) -> list[tuple[Stretch, int, int]]:
@@ -102,16 +115,11 @@ def plan_units(
     units = []
     for stretch in stretches:
         bounds = interval_bounds(stretch.times_s, stretch.integration_s, average_s)
-        held = int(np.diff(bounds).max()) / max(1, round((reading.average_s or 0) / stretch.integration_s))
-        n_subbands = len(stretch.subband_frequencies_hz)
-        elements = (
-            max(1, held)
-            * (len(stretch.frequencies_hz) if reading.channels else n_subbands)
-            * len(stretch.array) ** 2
-        )
-        read = int(np.diff(bounds).max()) * len(stretch.frequencies_hz) * len(stretch.array) ** 2
-        step = max(1, min(int(_UNIT_ELEMENTS / elements), _UNIT_READ // read, _UNIT_FITS // n_subbands))
-        edges = [*bounds[:-1:step].tolist(), len(stretch)]
+        n_intervals = len(bounds) - 1
+        count = -(-n_intervals // _intervals_per_unit(stretch, reading, int(np.diff(bounds).max())))
+        if 1 < count < n_intervals:
+            count += count % 2  # equal units in pairs leave no core idle at the end
+        edges = bounds[np.arange(count + 1) * n_intervals // count].tolist()
         units += [(stretch, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +29,11 @@ class Panel:
 
 def resample(values: NDArray, size: int) -> NDArray[np.float32]:
     """The image at another size, NaN taken as its mean. Shrinking keeps peaks that are a pixel wide."""
-    filled = np.where(np.isnan(values), np.nanmean(values[::4, ::4]), values).astype(np.float32)
     if (factor := len(values) // size) > 1:
-        count = len(values) // factor
-        rows = filled[: count * factor, : count * factor].reshape(count, factor, -1).max(axis=1)
-        filled = np.maximum.reduce([rows[:, offset::factor] for offset in range(factor)])
+        end = len(values) // factor * factor
+        rows = reduce(np.fmax, (values[offset:end:factor, :end] for offset in range(factor)))
+        values = reduce(np.fmax, (rows[:, offset::factor] for offset in range(factor)))
+    filled = np.where(np.isnan(values), np.nanmean(values[::4, ::4]), values).astype(np.float32, copy=False)
     return np.asarray(Image.fromarray(filled).resize((size, size), Image.Resampling.BILINEAR))
 
 

@@ -26,7 +26,8 @@ def interval_bounds(times_s: NDArray, duration_s: float, average_s: float | None
 def _weighted_mean(covariance: NDArray, weights: NDArray, axis: int) -> tuple[NDArray, NDArray]:
     """The mean of what is not missing, and its total weight."""
     if np.ptp(weights, axis=axis).max() == 0:
-        mean = covariance.mean(axis=axis, dtype=np.complex128)
+        mean = covariance.sum(axis=axis)
+        mean *= 1 / covariance.shape[axis]
         missing = np.isnan(mean)
         # Data that are missing throughout, such as a flagged antenna's, need no weighting either.
         if not missing.any() or np.isnan(np.moveaxis(covariance, axis, 0)[:, missing]).all():

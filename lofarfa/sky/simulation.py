@@ -177,7 +177,7 @@ class Scene:
         )
 
 
-def sample_covariance(covariance: NDArray, n_samples: float, generator: np.random.Generator) -> NDArray:
+def sample_covariance(covariance: NDArray, n_samples: float, generator: "np.random.Generator") -> NDArray:
     """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett."""
     from scipy.linalg import blas, cholesky
 

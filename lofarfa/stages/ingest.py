@@ -15,7 +15,7 @@ from lofarfa.sky import stations
 from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
 
-_PIECE_ELEMENTS = 2**18  # matrix elements per polarisation that are read at once
+_PIECE_ELEMENTS = 2**20  # matrix elements per polarisation that are read at once
 _WEAK = 0.05  # of the median input's power
 _SILENT = 0.03  # of the median input's cross-correlations, for one that has no autocorrelation
 
