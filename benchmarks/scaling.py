@@ -40,7 +40,8 @@ def growth(folder, short=100, long=1000):
         )
         print(
             f"{case:<28} {short} to {long} integrations: memory {small_mb:.0f} to {large_mb:.0f} MB "
-            f"({large_mb / small_mb:.2f} x), time {large_s / small_s:.1f} x, {long / large_s:.0f} integrations a second",
+            f"({large_mb / small_mb:.2f} x), time {large_s / small_s:.1f} x, "
+            f"{long / large_s:.0f} integrations a second",
             flush=True,
         )
 

@@ -1,6 +1,7 @@
 """What every reader offers: a description of data that can be cut up, sent to a worker and read there."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -61,6 +62,10 @@ class Stretch(ABC):
     def cut(self, start: int, stop: int) -> Self:
         """Some of the integrations."""
         return replace(self, slots=self.slots[start:stop], times_s=self.times_s[start:stop])
+
+    def held_open(self) -> AbstractContextManager:
+        """A context in which reading many cuts of this stretch is cheaper."""
+        return nullcontext()
 
     def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:
         """All the integrations. Unless `channels`, those of each subband are averaged."""

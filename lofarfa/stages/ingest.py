@@ -15,7 +15,7 @@ from lofarfa.sky import stations
 from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
 
-_PIECE_ELEMENTS = 2**20  # matrix elements per polarisation that are read at once
+_PIECE_ELEMENTS = 2**17  # matrix elements per polarisation that are read at once
 _WEAK = 0.05  # of the median input's power
 _SILENT = 0.03  # of the median input's cross-correlations, for one that has no autocorrelation
 
@@ -133,7 +133,8 @@ def ingest(
     if len(bounds) > len(stretch):
         block = _read(stretch, cross_hands, channels)
     else:
-        block = concatenate(list(_averaged(stretch, bounds, cross_hands, channels)))
+        with stretch.held_open():
+            block = concatenate(list(_averaged(stretch, bounds, cross_hands, channels)))
     return _corrected(without_dead_inputs(block), stretch)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lofarfa.commands.calibrate_store import time_slots
@@ -52,7 +52,9 @@ def test_a_transmitter_below_a_rising_calibrator_is_not_taken_for_it():
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 23), st.floats(0, 360), st.sampled_from([0.003, 0.015, 1]))
+@given(st.integers(0, 23), st.floats(0, 360), st.sampled_from([0.003, 0.015, 1, 30]))
+@example(9, 1.0, 1)
+@example(20, 77.0, 30)
 def test_an_interferer_alone_is_not_taken_for_a_calibrator(hour, azimuth, power):
     emitter = Emitter(power=power, direction_enu=frames.enu_direction(azimuth, 2))
     scene = Scene(array=OUTER, gain_spread=1, sources=(), emitters=(emitter,), diffuse=hour % 2 == 0)

@@ -211,7 +211,7 @@ def test_a_failed_unit_is_flagged(ms, monkeypatch, tmp_path):
     monkeypatch.setattr(subtract_task.Search, "__call__", fail_late)
     assert len(lofarfa.subtract(ms, tmp_path, **QUICK).failures) == 1
     new = columns(tmp_path / ms.name)
-    np.testing.assert_array_equal(new["FLAG"].all(axis=(1, 2)), new["TIME"] > TIMES_S[31])
+    np.testing.assert_array_equal(new["FLAG"].all(axis=(1, 2)), new["TIME"] >= TIMES_S[len(TIMES_S) // 2])
 
 
 def test_a_recipe_calibrates_cleans_and_images(tmp_path):

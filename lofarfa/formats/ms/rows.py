@@ -1,6 +1,7 @@
 """Rows of an MS to covariance matrices."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -69,6 +70,9 @@ class MSStretch(Stretch):
         part = super().cut(start, stop)
         first, last = np.searchsorted(self.runs[:, 0], [part.slots[0], part.slots[-1] + 1])
         return replace(part, runs=self.runs[first:last])
+
+    def held_open(self) -> AbstractContextManager:
+        return open_table(self.path)  # casacore shares a table between all who have it open
 
     def row_chunks(self, table: Any) -> Iterator[Rows]:
         """The stretch's rows of the open main table, a bounded number at a time."""

@@ -43,9 +43,8 @@ _GALAXY_SIGMAS = 6.0
 #: The calibrators' brightness beside the Galaxy's, over what the catalogue says. Real arrays give 0.6 to 2.
 _PLAUSIBLE, _TOO_FAINT = (0.55, 3.0), 0.3
 _MISSING = 0.25  # calibrators that show less than this share of what they should speak against a solution
-_LONELY = (
-    0.02  # witnesses this faint for their flux, beside the brightest, are what a transmitter leaves over
-)
+#: Witnesses this faint beside the brightest, for their flux or outright, are what a transmitter leaves over.
+_LONELY, _LEFT_OVER = 0.02, 0.01
 _FEW_FACTORS = 4
 _RESOLVED = 0.15  # sources whose visibilities correlate more than this cannot vouch for each other
 
@@ -150,6 +149,7 @@ def weigh(model: Model, variance: float, gram: NDArray, test: GalaxyTest, sky: C
     contradicted = galaxy < _FAIR_GALAXY and test.mean_square > 4 * variance and fair == _FAIR_GALAXY
     relative = model.powers / sky.fluxes_jy
     lonely = not is_sun and others.any() and relative[others].max() < _LONELY * relative[first]
+    lonely |= model.powers[others].max(initial=0) < _LEFT_OVER * model.powers[first]
 
     if max(galaxy, mirror) > fair and brightness < _TOO_FAINT:  # a knot in the Galactic plane
         status = UNCONFIRMED
