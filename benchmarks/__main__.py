@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("fit", "imager", "image", "calibrate", "subtract", "foobi", "scaling"):
+for name in ("fit", "imager", "image", "calibrate", "subtract", "foobi", "others", "scaling"):
     print(f"\n== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -15,12 +15,12 @@ def best_times(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
     return best
 
 
-def report(case: str, ours_s: float, peer: str, peer_s: float, *, target: float) -> None:
+def report(case: str, ours_s: float, peer: str, peer_s: float, *, target: float | None = None) -> None:
     """Print one row. `target` is the least wanted peer time over our time."""
     ratio = peer_s / ours_s
-    verdict = "met" if ratio >= target else "MISSED"
+    verdict = "" if target is None else f"   target {target:g} x {'met' if ratio >= target else 'MISSED'}"
     print(
         f"{case:<52} ours {ours_s * 1e3:9.2f} ms   {peer} {peer_s * 1e3:9.2f} ms   "
-        f"speed {ratio:6.2f} x (cost {1 / ratio:.2f} x)   target {target:g} x {verdict}",
+        f"speed {ratio:6.2f} x (cost {1 / ratio:.2f} x){verdict}",
         flush=True,
     )
