@@ -63,6 +63,11 @@ class Scene:
         """(quantity, feed, antenna) numbers between −1 and 1."""
         return np.random.default_rng([self.seed, 0]).uniform(-1, 1, (4, 2, len(self.array)))
 
+    @cached_property
+    def _backgrounds(self) -> dict[float, dict[float, tuple[NDArray, float]]]:
+        """The latest refresh's `_background` at each frequency, kept from one block to the next."""
+        return {}
+
     def gains(self, frequency_hz: float) -> NDArray[np.complex128]:
         """(feed, antenna)."""
         amplitude, phase, delay = self._draws[:3] * self.gain_spread
@@ -117,13 +122,16 @@ class Scene:
 
     def _matrices(self, times_s: NDArray, frequency_hz: float, n_samples: float) -> Iterator[NDArray]:
         """(input, input) covariances, with all X inputs before all Y."""
-        gains, refreshed = self.gains(frequency_hz).ravel(), None
+        gains = self.gains(frequency_hz).ravel()
         low, high = self.receiver_noise
         for time_s in times_s:
-            if refreshed != (tick := time_s // _DIFFUSE_REFRESH_S):
-                refreshed = tick
-                background, sky_jy = self._background((tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz)
-                receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
+            tick = time_s // _DIFFUSE_REFRESH_S
+            if tick not in self._backgrounds:
+                self._backgrounds.clear()
+            if frequency_hz not in (latest := self._backgrounds.setdefault(tick, {})):
+                latest[frequency_hz] = self._background((tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz)
+            background, sky_jy = latest[frequency_hz]
+            receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
             sky = background
             if self.sources:
                 enu = catalogue.directions(time_s, self.sources) @ self.array.icrs_to_enu(time_s).T

@@ -119,17 +119,19 @@ def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> N
     ):
         positions_m = antenna_uvw_m(block.array, time_s, centre)
         uvw_m = positions_m[second] - positions_m[first]
-        data = covariance[..., first, second][:, order].conj().transpose(2, 0, 1)
+        picked = covariance.reshape(*covariance.shape[:2], -1).take(
+            first * len(block.array) + second, axis=-1
+        )
+        data = picked[:, order].transpose(2, 0, 1).astype(np.complex64, order="C")
         if block.phase_centre is None:
-            data = (
-                data
-                * np.exp(-2j * np.pi * uvw_m[:, 2:] * block.frequencies_hz / frames.SPEED_OF_LIGHT)[..., None]
-            )
+            turns = uvw_m[:, 2:] * (block.frequencies_hz / frames.SPEED_OF_LIGHT)
+            data *= frames.turns_to_phasors(turns)[..., None]
         missing = ~np.isfinite(data)
+        data[missing] = 0
         ones = np.ones((len(first), len(products)), np.float32)
         columns = {
-            "DATA": np.where(missing, 0, data).astype(np.complex64, order="C"),
-            "FLAG": np.ascontiguousarray(missing),
+            "DATA": np.conjugate(data, out=data),
+            "FLAG": missing,
             "UVW": uvw_m,
             "WEIGHT": ones,
             "SIGMA": ones,
