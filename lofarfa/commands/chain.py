@@ -26,7 +26,7 @@ from lofarfa.stages.ingest import ingest
 from lofarfa.verbs import VERBS, load
 
 # Matrix elements per polarisation that a unit holds, reads and fits, unless one interval has more.
-_UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**21, 2**21, 2**18
+_UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
 _UNIT_INTERVALS = 32
 
 
