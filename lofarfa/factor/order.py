@@ -20,6 +20,7 @@ _AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking on
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
 _FALSE_ALARM = 0.01
 _MOST_TESTED = 20
+_ROUGH, _FAR = 1000, 3  # a fit with this much of the tolerance has been seen to halve its misfit, not more
 
 
 def grow(fit: LowRank, n_factors: int) -> None:
@@ -136,13 +137,22 @@ def choose_by_likelihood(
 
     p, entries = len(fit.scale), int(fit.partners.sum())
     real = fit.covariance.dtype.kind == "f"
+    least_cost, most = np.linalg.slogdet(fit.covariance)[1] + p, min(limit, _MOST_TESTED)
+
+    def misfit_of(estimate: Estimate) -> float:
+        return (1 if real else 2) * (estimate.cost - least_cost)
+
     tried = []
-    for m in range(min(limit, _MOST_TESTED) + 1):
+    for m in range(most + 1):
         grow(fit, m)
-        estimate = maximise(fit, solver, tolerance)
-        misfit = (1 if real else 2) * (estimate.cost - np.linalg.slogdet(fit.covariance)[1] - p)
         left = freedom(p, entries, m, real)
-        if rule == "lrt" and (n_samples - (p + 2 * m) / 3) * misfit <= chdtri(left, _FALSE_ALARM):
+        bar = chdtri(left, _FALSE_ALARM) / (n_samples - (p + 2 * m) / 3)
+        # Surplus factors converge slowly, and a rough fit is enough to reject most orders.
+        if rule == "lrt" and m < most and misfit_of(maximise(fit, solver, _ROUGH * tolerance)) > _FAR * bar:
+            continue
+        estimate = maximise(fit, solver, tolerance)
+        misfit = misfit_of(estimate)
+        if rule == "lrt" and misfit <= bar:
             return fit, estimate, True
         tried.append((n_samples * misfit - left * log(n_samples), m, fit.copy(), estimate))
         if rule == "mdl" and min(tried)[1] <= m - 2:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.factor.identify import max_factors
 from lofarfa.sky.averaging import interval_bounds
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.gains import evidence
@@ -43,6 +44,11 @@ def _store(record: np.void, feed: int, fit: GainFit) -> None:
     record["levels"][feed] = fit.noise / typical(fit.noise)
 
 
+def _most_factors(fitted: NDArray, n_calibrators: int) -> int:
+    partners = fitted.sum(axis=1)
+    return max(0, max_factors(partners[partners > partners.max() / 8]) - n_calibrators)
+
+
 def _solve_subband(
     block: Block,
     time: int,
@@ -64,6 +70,11 @@ def _solve_subband(
         if (key := (channel, present.tobytes())) not in masks:
             masks[key] = choose_mask(block.array.enu_m, frequency_hz, wavelengths, None, present)
         mask, length = masks[key]
+        if n_factors and n_factors > (most := _most_factors(present & ~mask, len(sky.names))):
+            raise InputError(
+                f"the unmasked baselines at {frequency_hz / 1e6:.1f} MHz leave room for {most} factors "
+                f"beside the calibrators, not {n_factors}: lower --factors or --mask"
+            )
         if sky.names and wavelengths is None and length < _LEAST_MASK_WAVELENGTHS:
             fit = unsolved(evidence.TOO_COMPACT, sky)
         else:

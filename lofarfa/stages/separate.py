@@ -81,9 +81,9 @@ def fit_row(block: Block, separation: Separation) -> dict[str, Any]:
         "mask": round(separation.mask_wavelengths, 3),
         "n_factors": int(fit.n_factors),
         "iterations": int(fit.iterations),
-        "status": str(fit.status),
+        "status": "ok" if separation.good else str(fit.status),
         "method": str(fit.method),
-        "fallback": str(fit.fallback),
+        "fallback": str(fit.status if separation.good and fit.status != "ok" else fit.fallback),
         "n_antennas": int(fit.used.sum()),
         "log_likelihood": float(fit.log_likelihood),
     }
