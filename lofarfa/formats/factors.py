@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
 
 FORMAT_VERSION = 1
 
 
-class FactorFile:
+class FactorFile(NewHDF5):
     """Appends fits. Each dataset's first axis runs over them; loadings are padded with zero columns."""
 
     def __init__(self, path: Path) -> None:
-        import h5py
-
-        self.file = h5py.File(path, "w", locking=False, rdcc_nbytes=0)
+        super().__init__(path, rdcc_nbytes=0)
         self.file.attrs["format_version"] = FORMAT_VERSION
         self.groups: dict[Any, dict[str, Any]] = {}
 
@@ -46,6 +45,4 @@ class FactorFile:
             values, shape = columns[name], dataset.shape
             dataset.resize((shape[0] + len(values), *np.maximum(shape[1:], values.shape[1:]).astype(int)))
             dataset[(slice(shape[0], None), *(slice(length) for length in values.shape[1:]))] = values
-
-    def close(self) -> None:
-        self.file.close()
+        self.check()

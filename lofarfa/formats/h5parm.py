@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import feeds
 
@@ -24,7 +25,7 @@ _CHUNK_VALUES = 2**12
 _NEAR = 0.02  # of the frequency: gains from further away than this, and than their own spacing, are refused
 
 
-class H5parmWriter:
+class H5parmWriter(NewHDF5):
     """Writes amplitude000, phase000 and error000 piece by piece. What is never written is flagged."""
 
     def __init__(
@@ -37,9 +38,7 @@ class H5parmWriter:
         *,
         conjugated: bool,
     ) -> None:
-        import h5py
-
-        self.file = h5py.File(path, "w", locking=False, rdcc_nbytes=2**17)
+        super().__init__(path, rdcc_nbytes=2**17)
         self.feeds, self.conjugated = feeds(polarisations)[:, 0], conjugated
         solutions = self.file.create_group("sol000")
         solutions.attrs["h5parm_version"], solutions.attrs[_CONJUGATED] = (
@@ -77,9 +76,7 @@ class H5parmWriter:
         for kind, values in (("amplitude", np.abs(gains)), ("phase", phases), ("error", errors)):
             self.datasets[kind, "val"][place] = np.where(solved, values, np.nan).astype("f4", order="C")
             self.datasets[kind, "weight"][place] = solved.astype("f4", order="C")
-
-    def close(self) -> None:
-        self.file.close()
+        self.check()
 
 
 @dataclass(frozen=True, eq=False)

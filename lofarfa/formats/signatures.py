@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lofarfa.errors import InputError
+from lofarfa.formats.hdf5 import NewHDF5
 
 FORMAT = "lofarfa signatures 1"
 _ARRAYS = ("mixing", "kurtoses", "errors", "positions_m", "input_rows")
@@ -56,9 +57,8 @@ class Signatures:
 
 def write_signatures(path: Path, signatures: Signatures) -> None:
     """Write arrays as datasets and the rest as attributes; what is unknown is left out."""
-    import h5py
-
-    with h5py.File(path, "w") as file:
+    with NewHDF5(path) as new:
+        file = new.file
         file.attrs["format"] = FORMAT
         file.attrs["reliable"] = signatures.reliable
         file.attrs["problems"] = "\n".join(signatures.problems)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lofarfa.cumulant.samples import NEEDS_VOLTAGES, holds_covariances
 from lofarfa.errors import InputError
+from lofarfa.formats.hdf5 import NewHDF5
 
 _USUAL_NAMES = ("voltages", "samples", "data")
 _IQ_FIELDS = ({"r", "i"}, {"re", "im"}, {"real", "imag"}, {"i", "q"}, {"f0", "f1"})
@@ -114,9 +115,8 @@ def open_voltages(path: Path | str, dataset: str | None = None) -> Iterator[Volt
 
 def write_voltages(path: Path, samples: np.ndarray, **facts: Any) -> None:
     """Write (rows, N) samples as HDF5, with `facts` (such as frequency_hz and positions_m) beside them."""
-    import h5py
-
-    with h5py.File(path, "w") as file:
+    with NewHDF5(path) as new:
+        file = new.file
         file["voltages"] = samples
         for name, value in facts.items():
             (file if np.ndim(value) else file.attrs)[name] = value
