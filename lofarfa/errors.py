@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Input or settings that cannot be used. The message is one line: the cause, then the cure."""
+
+
+class Resumable(InputError):
+    """A run stopped for a reason that does not spoil its finished units, which are kept."""

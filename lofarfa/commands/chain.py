@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run, as_paths, start_run
-from lofarfa.commands.survey import about, files_read, survey
+from lofarfa.commands.survey import about, apart_from_column, files_read, survey
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import Journal
 from lofarfa.execution.runner import Failure
@@ -205,6 +205,8 @@ def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Out
     """A whole run of stages, given by verb with their settings."""
     paths = as_paths(inputs)
     found = find_inputs(paths, next(iter(stages.values())))
-    with start_run(stages, paths, output, files_read(found)) as run:
+    column = getattr(stages.get("subtract"), "column", None)
+    found, files = apart_from_column(found, column) if column else (found, files_read(found))
+    with start_run(stages, paths, output, files) as run:
         run_steps(run, stages, found)
     return run.outcome

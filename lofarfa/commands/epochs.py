@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,22 @@ def file_stamp(time_s: float) -> str:
 def safe_name(text: str) -> str:
     """Text from a file's header, fit to be part of a file's name."""
     return "".join(letter if letter.isalnum() else "-" for letter in text)[:40]
+
+
+def input_tags(stretches: Sequence[Stretch]) -> dict[Path, str]:
+    """A distinct tag for each input that shares a sky, a frequency and a time with another."""
+    bands: dict[Any, list[Stretch]] = defaultdict(list)
+    for stretch in sorted(stretches, key=lambda stretch: stretch.times_s[0]):
+        key = sky_key(stretch)
+        for frequency_hz in stretch.subband_frequencies_hz.tolist():
+            bands[key, round(frequency_hz, -2)].append(stretch)
+    alike: set[Path] = set()
+    for latest, *others in bands.values():
+        for stretch in others:
+            if stretch.times_s[0] <= latest.times_s[-1] + 1e-3 and stretch.path != latest.path:
+                alike |= {stretch.path, latest.path}
+            latest = stretch if stretch.times_s[-1] > latest.times_s[-1] else latest
+    return {path: f"{safe_name(path.stem)}_{number}_" for number, path in enumerate(sorted(alike), 1)}
 
 
 def _spans(times_s: np.ndarray, most_s: float) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lofarfa.commands.chain import Step, Task, run_chain
-from lofarfa.commands.epochs import Epoch, find_epochs, safe_name, sky_key
+from lofarfa.commands.epochs import Epoch, find_epochs, input_tags, safe_name, sky_key
 from lofarfa.commands.image_task import CURE, Imaged, ImageTask, mirror_message, write_epoch
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
 from lofarfa.errors import InputError
@@ -19,8 +19,11 @@ from lofarfa.formats.stretch import Stretch
 from lofarfa.report.movie import MOST_FRAMES, Movie
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
+from lofarfa.sky.averaging import interval_bounds
 from lofarfa.sky.gains.evidence import MIRRORED
 from lofarfa.sky.images import SkyImages, combine
+
+_SNAPSHOT_BYTES_PER_PIXEL = 3 * 4
 
 
 def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
@@ -75,9 +78,21 @@ class ImageStep(Step):
         if settings.light_curve:
             self.add_light_curves = run.table(folder / "light_curves.ecsv", tables.LIGHT_CURVES)
         self.movie, self.moments = Movie(), np.empty((0, 2))
+        self.tags: dict[Path, str] = {}
         if settings.snapshots:
             (folder / "snapshots").mkdir(exist_ok=True)
-            self.moments = _movie_moments(stretches)
+            self.moments, self.tags = _movie_moments(stretches), input_tags(stretches)
+            run.output.require_space(self._snapshot_bytes(), "lower --size or raise --average")
+
+    def _snapshot_bytes(self) -> int:
+        pixels = {epoch.key: epoch.grid.size**2 for epoch in self.epochs.values()}
+        return sum(
+            (len(interval_bounds(stretch.times_s, stretch.integration_s, self.average_s)) - 1)
+            * len(stretch.subband_frequencies_hz)
+            * pixels[sky_key(stretch)]
+            * _SNAPSHOT_BYTES_PER_PIXEL
+            for stretch in self.stretches
+        )
 
     def task(self, unit: Stretch) -> Task:
         key, first_s, last_s = sky_key(unit), unit.times_s[0], unit.times_s[-1]
@@ -86,6 +101,7 @@ class ImageStep(Step):
         ]
         number = self.skies.index(key)
         prefix = f"{safe_name(unit.array.label)}_{number + 1}_" if len(self.skies) > 1 else ""
+        prefix += self.tags.get(unit.path, "")
         moments = self.moments[
             (first_s <= self.moments[:, 0]) & (self.moments[:, 0] <= last_s) & (number == 0)
         ]
@@ -150,6 +166,7 @@ class ImageStep(Step):
             self.run.notes.append(f"no images, for want of usable data: {', '.join(empty)}")
         if self.named <= {"unidentified"} and any(stretch.phase_centre is None for stretch in self.stretches):
             self.run.notes.append(
-                "no known source was found: if one is up, check the station, subband, time and calibration"
+                "no known source was found: if one is up, check the station, subband and time, "
+                "and give raw data --calibrate or --caltable"
             )
         self.movie.save(self.folder / "movie.gif")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lofarfa import __version__
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, Resumable
 from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.output import RECORD, Output
 from lofarfa.execution.runner import Runner
@@ -19,6 +19,9 @@ from lofarfa.settings.common import RunSettings
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+
+# What these wrote earlier may be the only copy of other data, so it goes only if its name is needed.
+_COPYING = {"subtract", "convert"}
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,13 @@ class AlreadyDone(InputError):
         self.outcome = outcome
 
 
-def _earlier_run(folder: Path) -> tuple[list[str], str | None]:
-    """What the run recorded in the folder wrote there, and its identity if nothing failed or is gone."""
+def _earlier_run(folder: Path, verbs: list[str]) -> tuple[list[str], str | None]:
+    """What a run of the same verbs wrote into the folder, and its identity if nothing failed or is gone."""
     try:
-        record = mapping(read_yaml(folder / RECORD).get("record"), "record")
+        content = read_yaml(folder / RECORD)
+        record = mapping(content.get("record"), "record")
+        if [verb for stage in as_list(content.get("stages")) for verb in mapping(stage, "stage")] != verbs:
+            return [], None
     except InputError:
         return [], None
     present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
@@ -106,7 +112,7 @@ def start_run(
     named = [getattr(stage, name) for stage in stages.values() for name in stage.path_names()]
     read = [*(inputs if files is None else files), *(p for value in named for p in as_paths(value or ()))]
     identity = fingerprint(recipe, read)
-    earlier, earlier_identity = _earlier_run(folder)
+    earlier, earlier_identity = _earlier_run(folder, list(stages))
     if earlier_identity == identity and not settings.overwrite:
         kept = tuple(folder / name for name in [*earlier, RECORD])
         raise AlreadyDone(Outcome(folder, kept, ("nothing to do: the results are up to date",), ()))
@@ -119,9 +125,10 @@ def start_run(
         names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
         record = {"files": names, "notes": run.notes, "failures": run.failures, "identity": identity}
         write_yaml(run.folder / RECORD, recipe | {"record": record | run.facts})
-        target.publish(earlier)
-    except InputError:
-        target.discard()
+        target.publish([] if set(stages) <= _COPYING else earlier)
+    except InputError as error:
+        if not (target.resumed or isinstance(error, Resumable)):
+            target.discard()
         raise
     finally:
         target.release()

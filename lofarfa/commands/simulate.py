@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from lofarfa.commands.convert import write_each
 from lofarfa.commands.run import Outcome, PathLike, Run, start_run
 from lofarfa.commands.simulate_voltages import write_simulated_voltages
 from lofarfa.errors import InputError
-from lofarfa.formats.ms.writer import write_ms
+from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.xst import write_station_file
 from lofarfa.settings.simulate import SimulateSettings
 from lofarfa.sky import catalogue, frames, stations
@@ -22,6 +23,8 @@ from lofarfa.sky.block import Block
 from lofarfa.sky.simulation import Emitter, Scene
 
 _BLOCK_ELEMENTS = 2**18
+_MOST_TIMES = 10**6
+_MOST_ELEMENTS = 2**25  # channels × antennas², since an integration is made in one piece
 
 
 def simulated_array(settings: SimulateSettings) -> AntennaArray:
@@ -74,9 +77,13 @@ def _write_slots(
     write_station_file(path, (block for part in parts for block in part))
 
 
+def _n_times(settings: SimulateSettings) -> int:
+    return max(1, round(settings.duration / settings.integration))
+
+
 def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[str, Callable[[Path], None]]:
     array, integration_s = scene.array, settings.integration
-    times_s = start_s + (np.arange(max(1, round(settings.duration / integration_s))) + 0.5) * integration_s
+    times_s = start_s + (np.arange(_n_times(settings)) + 0.5) * integration_s
     centres_hz = np.linspace(settings.low, settings.high, settings.subbands) * 1e6
     if settings.format == "ms":
         return {
@@ -111,11 +118,40 @@ def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[s
     return {name: partial(_write_slots, scene, sweep, mode, integration_s)}
 
 
+def _refuse_too_large(run: Run, n_antennas: int, settings: SimulateSettings) -> None:
+    n_times = stations.N_SUBBANDS if settings.format == "acc" else _n_times(settings)
+    if n_times > _MOST_TIMES:
+        raise InputError(
+            f"{n_times} integrations are more than {_MOST_TIMES}: lower --duration or raise --integration"
+        )
+    if settings.format == "ms":
+        if settings.channels > (most := _MOST_ELEMENTS // n_antennas**2):
+            raise InputError(f"{n_antennas} antennas take at most {most} --channels: use more --subbands")
+        size = ms_bytes(n_antennas, n_times, settings.channels)
+    else:
+        size = n_times * (2 * n_antennas) ** 2 * 16
+    n_files = 1 if settings.format == "acc" else settings.subbands
+    run.output.require_space(n_files * size, "lower --duration, --subbands or --channels")
+
+
+def _tuned(settings: SimulateSettings, array: AntennaArray) -> SimulateSettings:
+    """With --subband in terms of frequencies."""
+    if settings.subband is None:
+        return settings
+    mhz = stations.subband_frequency_hz(settings.subband, 5 if array.antenna_set == "HBA" else 3) / 1e6
+    if mhz < 5:
+        raise InputError(f"subband {settings.subband} is below 5 MHz: raise --subband")
+    return replace(settings, subbands=1, low=mhz, high=mhz)
+
+
 def write_observation(run: Run, folder: Path, settings: SimulateSettings) -> None:
     """Simulate into a folder of the run, and record the truth."""
     emitters = tuple(_emitter(text) for text in settings.emitter)
+    array = simulated_array(settings)
+    settings = _tuned(settings, array)
+    _refuse_too_large(run, len(array), settings)
     scene = Scene(
-        array=simulated_array(settings),
+        array=array,
         emitters=emitters,
         gain_spread=settings.gain_errors,
         seed=settings.seed,
@@ -139,7 +175,8 @@ def simulate(output: PathLike, **options: Any) -> Outcome:
     settings = SimulateSettings.parse(options)
     with start_run({"simulate": settings}, [], output) as run:
         if settings.voltages:
-            write_simulated_voltages(run, simulated_array(settings), settings)
+            array = simulated_array(settings)
+            write_simulated_voltages(run, array, _tuned(settings, array))
         elif settings.interferer or settings.antennas:
             raise InputError("--interferer and --antennas describe voltage samples: add --voltages")
         else:

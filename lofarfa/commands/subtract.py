@@ -25,7 +25,7 @@ from lofarfa.commands.subtract_task import (
 )
 from lofarfa.commands.survey import about
 from lofarfa.errors import InputError
-from lofarfa.execution.journal import fingerprint
+from lofarfa.execution.journal import fingerprint, size_on_disk
 from lofarfa.execution.runner import Failure
 from lofarfa.formats.emitters import DETECTIONS, detection_rows
 from lofarfa.formats.ms.rows import MSStretch
@@ -93,6 +93,8 @@ class SubtractStep(SearchStep):
             run.output.claim([*_PRODUCTS, *copies])
         else:
             run.output.claim([folder.name])
+        if not settings.column:
+            run.output.require_space(sum(map(size_on_disk, inputs)), "write elsewhere (an MS takes --column)")
         self.work = run.output.work / "changes"
         self.work.mkdir(exist_ok=True)
         self.noted: dict[Path, list[Noted]] = {path: [] for path in inputs}
@@ -185,7 +187,7 @@ class SubtractStep(SearchStep):
         self.open_copies.close()
         paths = [path for path, noted in self.noted.items() if any(note for _, note in noted)]
         jobs = (
-            partial(write_column, self.noted[path], self.settings.column, self.job)
+            partial(write_column, self.noted[path], self.settings.column, self.job, self._places(path)[1])
             if self.settings.column
             else partial(write_copy, self.noted[path], *self._places(path))
             for path in paths

@@ -84,11 +84,15 @@ def copy_writer(first: Stretch, target: Path, scratch: Path) -> Iterator[Callabl
     scratch.rename(target)
 
 
+def _is_written(noted: Sequence[Noted], stamp: Path) -> bool:
+    """Whether an interrupted run has already applied these very notes."""
+    made_s = stamp.stat().st_mtime if stamp.exists() else 0
+    return all(note and note.stat().st_mtime < made_s for _, note in noted)
+
+
 def write_copy(noted: Sequence[Noted], target: Path, scratch: Path) -> None:
-    """A copy that an interrupted run made from the same notes is kept."""
     stamp = scratch.with_suffix(".done")
-    made_s = stamp.stat().st_mtime if stamp.exists() and target.exists() else 0
-    if all(note and note.stat().st_mtime < made_s for _, note in noted):
+    if target.exists() and _is_written(noted, stamp):
         return
     remove(stamp)
     with copy_writer(noted[0][0], target, scratch) as apply:
@@ -97,6 +101,11 @@ def write_copy(noted: Sequence[Noted], target: Path, scratch: Path) -> None:
     stamp.touch()
 
 
-def write_column(noted: Sequence[tuple[Any, Path | None]], name: str, job: str) -> None:
+def write_column(noted: Sequence[tuple[Any, Path | None]], name: str, job: str, scratch: Path) -> None:
+    first, stamp = noted[0][0], scratch.with_suffix(".done")
+    if _is_written(noted, stamp) and update.before_new_column(first.path, name)[1]:
+        return
+    remove(stamp)
     changes = ((unit, read_change(unit, note)) for unit, note in noted)
-    update.write_new_column(noted[0][0].path, name, noted[0][0].data_column, job, changes)
+    update.write_new_column(first.path, name, first.data_column, job, changes)
+    stamp.touch()

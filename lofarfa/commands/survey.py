@@ -1,12 +1,16 @@
 """Finding out what the inputs hold."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from lofarfa.errors import InputError
 from lofarfa.execution.runner import Failure, Runner
 from lofarfa.formats.inputs import Input, open_input
+from lofarfa.formats.ms.tables import is_ms
+from lofarfa.formats.ms.update import before_new_column
 from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.stages.ingest import table_corrections
@@ -16,6 +20,19 @@ def files_read(inputs: Sequence[Input]) -> list[Path]:
     """The inputs with their sidecars and tables."""
     files = (f for path, own in inputs for f in (path, path.with_suffix(".h"), own.caltable, own.positions))
     return list(dict.fromkeys(file for file in files if file))
+
+
+def apart_from_column(inputs: Sequence[Input], column: str) -> tuple[list[Input], list[Path]]:
+    """The inputs and their `files_read`, as if a run that writes this column into them had not begun."""
+    found, parts = [], {}
+    for path, own in inputs:
+        ours = False
+        if is_ms(path):
+            with suppress(InputError):  # opening it will report the damage
+                parts[path], ours = before_new_column(path, column)
+        by_default = column == "CORRECTED_DATA" and not own.data_column
+        found.append((path, replace(own, data_column="DATA") if ours and by_default else own))
+    return found, [part for file in files_read(inputs) for part in parts.get(file) or [file]]
 
 
 def open_checked(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Stretch]:

@@ -44,6 +44,11 @@ def _states(path: str) -> Iterator[tuple[str, int, int]]:
             yield path, status.st_size, status.st_mtime_ns
 
 
+def size_on_disk(path: Path) -> int:
+    """Of a file, or of all that a folder holds."""
+    return sum(size for _, size, _ in _states(str(path)))
+
+
 def fingerprint(description: Any, paths: Iterable[Path]) -> str:
     """A digest of a description, and of the sizes and dates of files and of all that folders hold."""
     digest = hashlib.sha256(repr(description).encode())

@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, Resumable
+from lofarfa.execution.journal import size_on_disk
 
 WORK_FOLDER = ".unfinished"
 RECORD = "run.yaml"
@@ -50,7 +51,8 @@ class Output:
 
         marker = self.work / "identity"
         self.restarted = marker.exists() and marker.read_text() != identity
-        if self.restarted or not marker.exists():
+        self.resumed = marker.exists() and not self.restarted
+        if not self.resumed:
             for path in self.work.iterdir():
                 if path.name != "lock":
                     remove(path)
@@ -84,11 +86,26 @@ class Output:
             if not self.overwrite:
                 raise InputError(f"{target} exists: add --overwrite to replace it, or choose another folder")
 
+    def require_space(self, n_bytes: float, cure: str) -> None:
+        """Refuse results that the disk cannot hold. An interrupted run's work counts as room."""
+        free = shutil.disk_usage(self.work).free
+        if n_bytes > free:
+            free += size_on_disk(self.work)
+        if n_bytes > free:
+            raise InputError(
+                f"the results take {n_bytes / 1e6:,.0f} MB, and the disk of {self.folder} has "
+                f"{free / 1e6:,.0f} MB of space left: free some, or {cure}"
+            )
+
     def publish(self, stale: Iterable[str]) -> None:
         """Move the results up, the record last, in place of an earlier run's `stale` ones."""
         names = sorted((path.name for path in self.staged.iterdir()), key=lambda name: name == RECORD)
+        stale = [name for name in stale if (self.folder / name).resolve() not in self._protected]
         replaced = sorted({*names, *stale}, key=lambda name: name != RECORD)
-        self.claim(replaced)
+        try:
+            self.claim(replaced)
+        except InputError as error:
+            raise Resumable(str(error)) from None
         for name in replaced:
             remove(self.folder / name)
         for name in names:

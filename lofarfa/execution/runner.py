@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, Resumable
 from lofarfa.execution.journal import Journal
 from lofarfa.execution.tuning import tune_process
 from lofarfa.settings.common import RunSettings
@@ -107,8 +107,9 @@ class Runner(ExitStack):
             try:
                 yield pool, lambda: count
             except BrokenExecutor:
-                raise InputError(
-                    "a worker died, from too little memory or a damaged file: try again with fewer --workers"
+                raise Resumable(
+                    "a worker died, from too little memory, a full disk or a damaged file: "
+                    "mend that or use fewer --workers, and the same command resumes"
                 ) from None
             finally:
                 pool.shutdown(cancel_futures=True)

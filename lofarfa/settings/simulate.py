@@ -18,6 +18,7 @@ class SimulateSettings(VoltageSimulationSettings, RunSettings):
     antenna_set: str | None = option(None, "default: LBA_OUTER at Dutch stations, else LBA_INNER", "NAME")
     start: str = option("2020-11-11T17:00:00", "UTC", "TIME")
     subbands: int = option(24, "how many, spread evenly", "N", within=(1, 512))
+    subband: int | None = option(None, "only this subband of a LOFAR station", "N", within=(1, 511))
     low: float = option(45.3, "the first subband's frequency", "MHZ", within=(5, 350))
     high: float = option(67.3, "the last subband's frequency", "MHZ", within=(5, 350))
     bandwidth: float = option(156.25, "of a subband", "KHZ", within=(0.1, 1e4))

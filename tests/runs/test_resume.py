@@ -7,6 +7,8 @@ import pytest
 
 import lofarfa
 from lofarfa.cli import main
+from lofarfa.commands import chain
+from lofarfa.formats.ms import update
 
 
 @pytest.fixture
@@ -80,8 +82,51 @@ def test_results_are_replaced_only_on_request(observation, tmp_path, capsys):
 def test_inputs_are_never_replaced(tmp_path):
     lofarfa.simulate(tmp_path, subbands=1, duration=1)
     with pytest.raises(lofarfa.InputError, match="input"):
-        lofarfa.image(tmp_path / "SB000.ms", tmp_path, overwrite=True)
+        lofarfa.subtract(tmp_path / "SB000.ms", tmp_path, overwrite=True)
     assert (tmp_path / "SB000.ms" / "table.dat").exists()
+
+
+def test_overwriting_spares_data_whose_names_it_does_not_need(observation, tmp_path):
+    for name in ("SB000.ms", "SB001.ms"):
+        lofarfa.subtract(observation / name, tmp_path, overwrite=True)
+    lofarfa.image(tmp_path / "SB001.ms", tmp_path, overwrite=True)
+    assert sorted(path.name for path in tmp_path.glob("*.ms")) == ["SB000.ms", "SB001.ms"]
+
+
+def test_work_is_kept_when_a_name_turns_out_to_be_taken(observation, tmp_path):
+    (tmp_path / "summary.png").write_text("mine")
+    for options in ({}, {"scheduler": "no:where"}):
+        with pytest.raises(lofarfa.InputError, match=r"--overwrite|Dask"):
+            lofarfa.image(observation / "SB000.ms", tmp_path, **options)
+    assert (tmp_path / "summary.png").read_text() == "mine"
+    assert "resumed: 1 of 1" in lofarfa.image(observation / "SB000.ms", tmp_path, overwrite=True).notes[0]
+
+
+def test_work_is_kept_when_a_worker_dies(observation, assert_as_usual, monkeypatch, tmp_path):
+    def read_or_die(unit, *arguments, ingest=chain.ingest, **options):
+        return os._exit(1) if unit.path.name == "SB007.ms" else ingest(unit, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(lofarfa.InputError, match="worker died"):
+        patch.setattr(chain, "ingest", read_or_die)
+        lofarfa.image(observation, tmp_path, snapshots=True, workers=2)
+    assert lofarfa.image(observation, tmp_path, snapshots=True).notes[0].startswith("resumed")
+    assert_as_usual(tmp_path)
+
+
+def test_a_column_that_was_written_into_some_inputs_is_resumed(observation, monkeypatch, tmp_path):
+    def finish_one(table, name, finish=update._finish_column):
+        if table.name().endswith("SB001.ms"):
+            raise KeyboardInterrupt
+        finish(table, name)
+
+    inputs = [shutil.copytree(observation / name, tmp_path / name) for name in ("SB000.ms", "SB001.ms")]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(update, "_finish_column", finish_one)
+        lofarfa.subtract(inputs, tmp_path / "out", column="CORRECTED_DATA", workers=1)
+    written = (inputs[0] / "table.dat").stat().st_mtime_ns
+    assert "resumed: 2 of 2" in lofarfa.subtract(inputs, tmp_path / "out", column="CORRECTED_DATA").notes[0]
+    assert (inputs[0] / "table.dat").stat().st_mtime_ns == written
+    assert update.before_new_column(inputs[1], "CORRECTED_DATA")[1]
 
 
 def test_two_runs_do_not_share_a_folder(observation, start, wait_for, tmp_path):

@@ -1,5 +1,6 @@
 """Writing changes back: into a copy of an MS, or into a new column of the MS itself."""
 
+import errno
 import itertools
 import os
 import re
@@ -25,6 +26,8 @@ UNFINISHED = "LOFARFA_UNFINISHED"  # the column that is being filled, until it i
 _MADE_BY = "LOFARFA_JOB"
 _EXACT_MANAGERS = ("Tiled", "StandardStMan", "StManAipsIO", "IncrementalStMan")
 _COPY_VALUES = 2**20
+_VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
+_SPARE_BYTES = 2**19
 
 
 def _is_selection(table: Any) -> bool:
@@ -41,6 +44,10 @@ def _start_column(table: Any, like: str) -> None:
     firsts = runs.first_row[np.unique(runs.description, return_index=True)[1]]
     shapes = {table.getcell(like, int(row)).shape for row in firsts}
     original = table.getcoldesc(like)
+    # casacore aborts the process if the disk fills while it closes a table, so it must never get that far.
+    size = table.nrows() * max(map(np.prod, shapes)) * _VALUE_BYTES[original["valueType"]]
+    if len(shapes) == 1 and size + _SPARE_BYTES > shutil.disk_usage(table.name()).free:
+        raise OSError(errno.ENOSPC, f"No space for a new column of {size / 1e6:,.0f} MB", table.name())
     column, manager = tiled_column(UNFINISHED, 0, original["valueType"], max(shapes))
     taken = {other["NAME"] for other in table.getdminfo().values()}
     manager["NAME"] = next(
@@ -141,6 +148,21 @@ def check_new_column(ms: Path, name: str, read: str, job: str, *, overwrite: boo
             raise InputError(f"{name} of {ms.name} is input and is never replaced: name a new column{cure}")
         if not overwrite and table.getcolkeywords(name).get(_MADE_BY) != job:
             raise InputError(f"{ms.name} already has {name}: add --overwrite to replace it, or name another")
+
+
+def before_new_column(ms: Path, name: str) -> tuple[list[Path], bool]:
+    """The files of an MS that writing this column leaves alone, and whether we have already written it."""
+    with open_table(ms) as table:
+        managers = table.getdminfo().values()
+        numbers = {
+            str(manager["SEQNR"]) for manager in managers if {*manager["COLUMNS"]} - {name, UNFINISHED}
+        }
+        ours = name in table.colnames() and _MADE_BY in table.getcolkeywords(name)
+    return [
+        path
+        for path in sorted(ms.iterdir())
+        if path.is_dir() or ((stored := re.match(r"table\.f(\d+)", path.name)) and stored[1] in numbers)
+    ], ours
 
 
 def write_new_column(ms: Path, name: str, read: str, job: str, changes: Changes) -> None:

@@ -14,6 +14,7 @@ from lofarfa.sky import frames
 from lofarfa.sky.block import Block
 
 _TILE_VALUES = 2**14
+_EMPTY_BYTES = 2**20  # subtables, and tiles that are partly filled
 #: Columns that seldom change from row to row. As in LOFAR's own files, only their changes are stored.
 _STEADY = [
     *("TIME", "TIME_CENTROID", "INTERVAL", "EXPOSURE", "FLAG_ROW", "SCAN_NUMBER", "FEED1", "FEED2"),
@@ -39,6 +40,12 @@ def tiled_column(name: str, value: Any, value_type: str, shape: tuple[int, ...])
         "SPEC": {"DEFAULTTILESHAPE": tile},
         "COLUMNS": [name],
     }
+
+
+def ms_bytes(n_antennas: int, n_times: int, n_channels: int, n_products: int = 4) -> int:
+    """The size of an MS from `write_ms`, a little on the high side."""
+    row = n_products * (8.125 * n_channels + 8) + 42
+    return int(n_times * n_antennas * (n_antennas + 1) / 2 * row) + _EMPTY_BYTES
 
 
 def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None:
@@ -114,8 +121,9 @@ def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span
 def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> None:
     first, second = np.triu_indices(len(block.array))
     order = [block.polarisations.index(name) for name in products]
-    for time_s, duration_s, covariance in zip(
-        block.times_s, block.durations_s, block.covariance, strict=True
+    all_weights = np.broadcast_to(block.weights, (len(block.times_s), *block.weights.shape[1:]))
+    for time_s, duration_s, covariance, weight in zip(
+        block.times_s, block.durations_s, block.covariance, all_weights, strict=True
     ):
         positions_m = antenna_uvw_m(block.array, time_s, centre)
         uvw_m = positions_m[second] - positions_m[first]
@@ -128,13 +136,14 @@ def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> N
             data *= frames.turns_to_phasors(turns)[..., None]
         missing = ~np.isfinite(data)
         data[missing] = 0
-        ones = np.ones((len(first), len(products)), np.float32)
+        weights = np.broadcast_to(weight, (len(weight), *covariance.shape[1:]))[..., first, second]
+        weights = weights.mean(axis=0, dtype=np.float32)[order].T.copy()
         columns = {
             "DATA": np.conjugate(data, out=data),
             "FLAG": missing,
             "UVW": uvw_m,
-            "WEIGHT": ones,
-            "SIGMA": ones,
+            "WEIGHT": weights,
+            "SIGMA": np.where(weights > 0, weights, 1) ** -0.5,
             "ANTENNA1": first,
             "ANTENNA2": second,
         }
