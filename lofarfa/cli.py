@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import Field, fields
 from typing import Any, NoReturn
 
 from lofarfa import __version__
@@ -19,6 +19,20 @@ _MOST_LINES = 12
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _details(setting: Field) -> dict[str, Any]:
+    """How argparse is to treat a setting."""
+    kind, choices, many = value_type(setting)
+    details: dict[str, Any] = {"help": setting.metadata["help"].replace("%", "%%")}
+    if kind is bool:
+        details["action"] = "store_true" if setting.default is False else argparse.BooleanOptionalAction
+    else:
+        details["action"] = "append" if many else "store"
+        details["metavar"] = "{" + ",".join(choices) + "}" if choices else setting.metadata["metavar"]
+        if setting.default not in (None, ()):
+            details["help"] += f" (default {setting.default})"
+    return details
 
 
 def _verb_parser(name: str, verb: Verb) -> _Parser:
@@ -42,18 +56,14 @@ def _verb_parser(name: str, verb: Verb) -> _Parser:
     for owner in owners:
         group = parser.add_argument_group((owner.__doc__ or "").splitlines()[0].rstrip("."))
         for setting in (declared.pop(name) for name in owner.__annotations__ if name in declared):
-            kind, choices, many = value_type(setting)
-            details: dict[str, Any] = {"help": setting.metadata["help"].replace("%", "%%")}
-            if kind is bool:
-                details["action"] = (
-                    "store_true" if setting.default is False else argparse.BooleanOptionalAction
-                )
-            else:
-                details["action"] = "append" if many else "store"
-                details["metavar"] = "{" + ",".join(choices) + "}" if choices else setting.metadata["metavar"]
-                if setting.default not in (None, ()):
-                    details["help"] += f" (default {setting.default})"
-            group.add_argument(flag(setting.name), **details)
+            group.add_argument(flag(setting.name), **_details(setting))
+    if verb.passes_on:
+        parser.epilog = (
+            f"It also takes the options of {', '.join(verb.passes_on)}, for every stage that has them."
+        )
+        others = {s.name: s for other in verb.passes_on[::-1] for s in fields(load(VERBS[other].settings))}
+        for key in sorted(others.keys() - settings.names()):
+            parser.add_argument(flag(key), **_details(others[key])).help = argparse.SUPPRESS
     return parser
 
 

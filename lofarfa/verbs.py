@@ -19,6 +19,7 @@ class Verb:
     inputs: str = "Measurement Sets, station files, folders of them, or a manifest"
     writes: bool = True
     has_default_output: bool = False
+    passes_on: tuple[str, ...] = ()  # the verbs whose options it also takes, and hands to them
     single_threaded: bool = True  # whether its processes each want one BLAS thread
 
 
@@ -77,6 +78,7 @@ VERBS = {
         "settings.common:RunSettings",
         inputs="",
         has_default_output=True,
+        passes_on=("simulate", "image"),
     ),
     "run": Verb(
         "run a recipe, or the run.yaml of an earlier run",
@@ -84,6 +86,7 @@ VERBS = {
         "settings.recipe:RecipeSettings",
         inputs="the recipe, then any inputs that replace its own",
         has_default_output=True,
+        passes_on=("image", "calibrate", "subtract", "locate", "unmix", "simulate"),
     ),
     "info": Verb("say what inputs hold", "commands.info:info", "settings.common:InputSettings", writes=False),
 }

@@ -1,15 +1,21 @@
 """`lofarfa demo`: the factor-analysis paper's experiment, simulated and imaged."""
 
+from pathlib import Path
 from typing import Any
 
-from lofarfa.commands.recipe import run_stages
+from lofarfa.commands.recipe import run_stages, stage_settings
 from lofarfa.commands.run import Outcome, PathLike
-from lofarfa.settings.common import RunSettings
-from lofarfa.settings.image import ImageSettings
-from lofarfa.settings.simulate import SimulateSettings
+from lofarfa.errors import InputError
+from lofarfa.formats.ms.tables import casacore_tables
 
 
 def demo(output: PathLike = "demo", **options: Any) -> Outcome:
-    """Simulate 24 subband MSs into `output`/data and image them. Options: `RunSettings`."""
-    how = vars(RunSettings.parse(options))
-    return run_stages({"simulate": SimulateSettings(**how), "image": ImageSettings(**how)}, [], output)
+    """Simulate 24 subbands into `output`/data and image them. Options: those of `simulate` and `image`.
+
+    They are MSs, or XST files where python-casacore is not installed.
+    """
+    try:
+        casacore_tables()
+    except InputError:
+        options = {"format": "xst"} | options
+    return run_stages(stage_settings({"stages": ["simulate", "image"]}, Path(), options), [], output)

@@ -8,6 +8,7 @@ from lofarfa.commands.chain import run_chain, run_steps
 from lofarfa.commands.run import AlreadyDone, Outcome, PathLike, Paths, as_paths, start_run
 from lofarfa.commands.simulate import write_observation
 from lofarfa.errors import InputError
+from lofarfa.execution.output import RECORD
 from lofarfa.formats.inputs import find_inputs
 from lofarfa.formats.yaml_file import as_list, mapping, parse_yaml, read_yaml
 from lofarfa.settings.base import refuse_unknown, setting_name
@@ -47,7 +48,8 @@ def _beside(folder: Path, value: Any) -> Any:
     return value and folder / Path(str(value).replace("\\", "/")).expanduser()
 
 
-def _stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+def stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Each stage's settings, from a recipe that lies in `folder`."""
     own = _stage_options(content.get("stages"))
     classes = {name: load(VERBS[name].settings) for name in own}
     common = mapping(content.get("settings"), "'settings'")
@@ -103,12 +105,14 @@ def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> 
 def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcome:
     """Run the recipe that `inputs` starts with. Any further inputs, and `output`, replace its own.
 
-    All of the recipe is checked before any work starts. Options: `RecipeSettings`.
+    All of the recipe is checked before any work starts. Options: `RecipeSettings` and those of its stages.
     """
     import yaml
 
-    given, (recipe, *paths) = RecipeSettings.parse(options), as_paths(inputs)
-    overrides = {key: value for key, value in vars(given).items() if value and key != "set"}
+    overrides, (recipe, *paths) = {setting_name(k): v for k, v in options.items()}, as_paths(inputs)
+    given = RecipeSettings.parse({k: overrides.pop(k) for k in RecipeSettings.names() if k in overrides})
+    overrides |= {key: value for key, value in vars(given).items() if value and key != "set"}
+    recipe = recipe / RECORD if (recipe / RECORD).is_file() else recipe
     content = read_yaml(recipe)
     try:
         for text in given.set:
@@ -117,8 +121,9 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
                 raise InputError(f"--set takes KEY=VALUE, not {text!r}")
             overrides[setting_name(key)] = parse_yaml(value)
         refuse_unknown(content, _KEYS, "key")
-        stages = _stage_settings(content, recipe.parent, overrides)
-        if not (output := output or _beside(recipe.parent, content.get("output"))):
+        stages = stage_settings(content, recipe.parent, overrides)
+        own_output = content.get("output") or (recipe.name == RECORD and ".")
+        if not (output := output or _beside(recipe.parent, own_output)):
             raise InputError("it names no output: give -o")
     except (InputError, yaml.YAMLError) as error:
         raise InputError(f"{recipe.name}: {error}") from None

@@ -1,10 +1,14 @@
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from astropy.io import fits
 
 import lofarfa
 from lofarfa.cli import main
+from lofarfa.formats.ms.tables import open_table
 from lofarfa.verbs import VERBS
 
 
@@ -58,3 +62,47 @@ def test_a_terminal_gets_progress_bars(observation, tmp_path, monkeypatch, capsy
     monkeypatch.setenv("TERM", "xterm")
     lofarfa.image(observation, tmp_path, workers=1)
     assert "8/8" in capsys.readouterr().err
+
+
+def test_demo_and_run_take_the_options_of_their_stages(tmp_path, capsys):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert main(["demo", "--subband", "300", "--station", "rs106", "--size", "32", "-o", str(first)]) == 0
+    header = fits.getheader(first / "before.fits")
+    assert (header["NAXIS1"], header["CRVAL3"]) == (32, pytest.approx(300 * 195312.5))
+    assert main(["run", str(first / "run.yaml"), "--size", "48", "-o", str(second)]) == 0
+    assert fits.getheader(second / "before.fits")["NAXIS1"] == 48
+    assert main(["run", str(first)]) == 0
+    assert "up to date" in capsys.readouterr().err
+
+
+def test_the_demo_needs_no_casacore(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "casacore", None)
+    lofarfa.demo(tmp_path, subbands=2, duration=2)
+    assert "Cas A" in (tmp_path / "sources.ecsv").read_text()
+
+
+def test_snapshots_of_like_inputs_are_all_kept(observation, tmp_path):
+    twin = shutil.copytree(observation / "SB000.ms", tmp_path / "twin" / "SB000.ms")
+    lofarfa.image([observation / "SB000.ms", twin], tmp_path / "out", snapshots=True, average=3, size=32)
+    assert len(list(tmp_path.glob("out/snapshots/*_before.fits"))) == 4
+
+
+def test_calibrate_refuses_more_factors_than_there_is_room_for(observation, refusal):
+    assert "lower --factors" in refusal("calibrate", observation / "SB000.ms", "--factors", 47)
+
+
+def test_convert_keeps_fields_apart(real_ms, tmp_path):
+    def centres(inputs):
+        return {(*block.phase_centre.round(6), *block.times_s) for block in lofarfa.read(inputs)}
+
+    ms = real_ms("alma_two_fields")
+    assert centres(lofarfa.convert(ms, tmp_path).output) == centres(ms)
+
+
+def test_convert_keeps_weights(observation, tmp_path):
+    ms = shutil.copytree(observation / "SB000.ms", tmp_path / "own.ms")
+    with open_table(ms, write=True) as table:
+        weights = np.random.default_rng(0).uniform(1, 2, (table.nrows(), 4)).astype("f4")
+        table.putcol("WEIGHT", weights)
+    with open_table(lofarfa.convert(ms, tmp_path / "out").files[0]) as table:
+        np.testing.assert_allclose(table.getcol("WEIGHT")[:, [0, 3]], weights[:, [0, 3]], rtol=1e-6)
