@@ -51,6 +51,13 @@ def sun_direction(time_s: ArrayLike) -> NDArray[np.float64]:
     return -earth["p"] / np.linalg.norm(earth["p"], axis=-1, keepdims=True)
 
 
+def jupiter_direction(time_s: float) -> NDArray[np.float64]:
+    """The ICRS unit vector toward Jupiter."""
+    mjd = time_s / erfa.DAYSEC
+    offset = erfa.plan94(erfa.DJM0, mjd, 5)["p"] - erfa.plan94(erfa.DJM0, mjd, 3)["p"]
+    return offset / np.linalg.norm(offset)
+
+
 def direction(ra_deg: ArrayLike, dec_deg: ArrayLike) -> NDArray[np.float64]:
     """(..., 3) unit vectors of right ascension and declination, or of any longitude and latitude."""
     return erfa.s2c(np.radians(ra_deg), np.radians(dec_deg))
@@ -60,6 +67,11 @@ def ra_dec(vectors: ArrayLike) -> tuple[NDArray, NDArray]:
     """The inverse of `direction`, in degrees, with right ascension in [0, 360)."""
     ra, dec = np.degrees(erfa.c2s(vectors))
     return ra % 360, dec
+
+
+def galactic_deg(vectors: ArrayLike) -> NDArray[np.float64]:
+    """(2, ...) Galactic longitude and latitude of (..., 3) ICRS vectors."""
+    return np.degrees(erfa.icrs2g(*erfa.c2s(vectors)))
 
 
 def enu_direction(azimuth_deg: ArrayLike, elevation_deg: ArrayLike) -> NDArray[np.float64]:

@@ -1,12 +1,12 @@
-"""A smooth model of the diffuse radio sky, for simulations."""
+"""A smooth model of the diffuse radio sky."""
 
 from functools import lru_cache
 
-import erfa
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky import frames
+from lofarfa.sky.array import dipole_beam
 
 _BOLTZMANN_JY_M2_PER_K = 1380.649
 
@@ -17,7 +17,7 @@ def temperature_k(directions: NDArray, frequency_hz: float) -> NDArray[np.float6
     A uniform background, a thick and a thin disc that brighten toward the Galactic centre, the Cygnus
     region and the North Polar Spur. The thin disc is narrow enough to reach beyond 4λ, as the real one does.
     """
-    longitude, latitude = np.degrees(erfa.icrs2g(*erfa.c2s(directions)))
+    longitude, latitude = frames.galactic_deg(directions)
     longitude = (longitude + 180) % 360 - 180
 
     def bell(offset_deg: NDArray, width_deg: float) -> NDArray:
@@ -43,8 +43,18 @@ def _patches(count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return directions, temperature_k(directions, 60e6)
 
 
-def patches(frequency_hz: float, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The whole sky as (count, 3) ICRS directions with their fluxes in Jy."""
+def apparent_patches(to_enu: NDArray, frequency_hz: float, count: int) -> tuple[NDArray, NDArray]:
+    """Of `count` patches over the sphere, those that are up: (patch, 3) east, north, up, and apparent Jy."""
     directions, at_60mhz = _patches(count)
     per_kelvin = 2 * _BOLTZMANN_JY_M2_PER_K * (frequency_hz / frames.SPEED_OF_LIGHT) ** 2 * 4 * np.pi / count
-    return directions, at_60mhz * (frequency_hz / 60e6) ** -2.55 * per_kelvin
+    enu, fluxes = directions @ to_enu.T, at_60mhz * (frequency_hz / 60e6) ** -2.55 * per_kelvin
+    up = enu[:, 2] > 0
+    return enu[up], fluxes[up] * dipole_beam(enu[up, 2])
+
+
+def covariance(enu_m: NDArray, frequency_hz: float, enu: NDArray, fluxes_jy: NDArray) -> NDArray:
+    """(antenna, antenna) of `apparent_patches`, in single precision. Long baselines alias on the lattice."""
+    positions = (enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32)
+    vectors = frames.phasors(positions @ (2 * np.pi * enu.T).astype(np.float32))
+    vectors *= np.sqrt(fluxes_jy).astype(np.float32)
+    return vectors @ vectors.conj().T

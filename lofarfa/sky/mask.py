@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
+from lofarfa.sky.frames import SPEED_OF_LIGHT
 
 DEFAULT_WAVELENGTHS = 4.0
-_LIGHT_M_PER_S = 299_792_458.0
 _LEAST_UNMASKED = 1 / 3  # of all baselines
 _ROOM_FOR_FACTORS = 4  # where the order is not given
 
@@ -37,7 +37,7 @@ def baseline_mask(
            [1, 1, 0],
            [0, 0, 1]])
     """
-    return _shorter(_lengths(positions_m, frequency_hz), wavelengths)
+    return _shorter(baseline_wavelengths(positions_m, frequency_hz), wavelengths)
 
 
 def choose_mask(
@@ -66,7 +66,7 @@ def choose_mask(
     InputError
         If a given length leaves too few baselines. The message names the longest that does not.
     """
-    lengths = _lengths(positions_m, frequency_hz)
+    lengths = baseline_wavelengths(positions_m, frequency_hz)
     usable = ~np.eye(len(lengths), dtype=bool) & (True if present is None else present)
     counts = usable.sum(axis=1)
     alive = counts > counts.max() / 4
@@ -100,7 +100,7 @@ def choose_mask(
     return mask, length
 
 
-def _lengths(positions_m: ArrayLike, frequency_hz: ArrayLike) -> NDArray:
+def baseline_wavelengths(positions_m: ArrayLike, frequency_hz: ArrayLike) -> NDArray:
     """(..., p, p) baseline lengths in wavelengths."""
     positions, frequency = np.asarray(positions_m, float), np.asarray(frequency_hz, float)
     if positions.ndim != 2 or positions.shape[1] not in (2, 3) or not positions.size:
@@ -108,7 +108,7 @@ def _lengths(positions_m: ArrayLike, frequency_hz: ArrayLike) -> NDArray:
     if not np.all((frequency > 0) & (frequency < np.inf)):
         raise InputError("the frequency is not positive and finite; give it in hertz")
     squares = sum(np.subtract.outer(axis, axis) ** 2 for axis in positions.T)
-    return np.sqrt(squares) * (frequency[..., None, None] / _LIGHT_M_PER_S)
+    return np.sqrt(squares) * (frequency[..., None, None] / SPEED_OF_LIGHT)
 
 
 def _shorter(lengths: NDArray, wavelengths: float) -> NDArray:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky import catalogue, frames, galaxy
-from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.array import AntennaArray, dipole_beam
 from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.mask import baseline_wavelengths
 
 POLARISATIONS = ("XX", "YY", "XY", "YX")
 _DIFFUSE_REFRESH_S = 10.0  # the short baselines that see it turn by a thousandth of a fringe in that time
@@ -33,11 +34,6 @@ class Emitter:
     span_s: tuple[float, float] = (-np.inf, np.inf)
     band_hz: tuple[float, float] = (0, np.inf)
     jones: tuple[complex, complex] | None = (1.0, 0.8 + 0.6j)
-
-
-def dipole_beam(up: NDArray) -> NDArray[np.float64]:
-    """Power response at the sine of the elevation."""
-    return np.clip(up, 0, None) ** 1.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,26 +76,14 @@ class Scene:
     def _background(self, time_s: float, frequency_hz: float) -> tuple[NDArray, float]:
         """The diffuse sky's covariance, and its power. Without `diffuse`, it is spatially white."""
         longest = self.array.baseline_range_m[1] * frequency_hz / frames.SPEED_OF_LIGHT
-        directions, fluxes = galaxy.patches(
-            frequency_hz, int(np.clip(4000 * np.ceil(longest**2 / 120), 8000, 40000))
-        )
-        enu = directions @ self.array.icrs_to_enu(time_s).T
-        fluxes = (fluxes * dipole_beam(enu[:, 2]))[enu[:, 2] > 0]
+        count = int(np.clip(4000 * np.ceil(longest**2 / 120), 8000, 40000))
+        enu, fluxes = galaxy.apparent_patches(self.array.icrs_to_enu(time_s), frequency_hz, count)
         if not self.diffuse:
             return fluxes.sum() * np.eye(len(self.array)), fluxes.sum()
-        turns = (self.array.enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32) @ enu[
-            enu[:, 2] > 0
-        ].T.astype(np.float32)
-        vectors = frames.phasors(2 * np.pi * turns)
-        vectors *= np.sqrt(fluxes).astype(np.float32)
-        covariance = (vectors @ vectors.conj().T).astype(complex)
+        covariance = galaxy.covariance(self.array.enu_m, frequency_hz, enu, fluxes)
         # Baselines too long for the lattice would alias on it; the smooth sky has nothing there.
-        lengths = (
-            np.linalg.norm(self.array.enu_m[:, None] - self.array.enu_m, axis=-1)
-            * frequency_hz
-            / frames.SPEED_OF_LIGHT
-        )
-        return covariance * np.exp(-0.5 * (lengths / (0.12 * np.sqrt(len(directions)))) ** 2), fluxes.sum()
+        lengths = baseline_wavelengths(self.array.enu_m, frequency_hz)
+        return covariance * np.exp(-0.5 * (lengths / (0.12 * np.sqrt(count))) ** 2), fluxes.sum()
 
     def _emission(self, emitter: Emitter, time_s: float, frequency_hz: float, noise_jy: float) -> NDArray:
         """The (input, input) covariance of an emitter."""

@@ -9,7 +9,8 @@ from astropy.table import Table
 import lofarfa
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.simulation import Emitter, Scene, dipole_beam
+from lofarfa.sky.array import dipole_beam
+from lofarfa.sky.simulation import Emitter, Scene
 from lofarfa.stages import subtract as stage
 from lofarfa.stages.cleaning.policy import Policy
 

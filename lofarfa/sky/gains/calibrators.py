@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky import catalogue, frames, galaxy
-from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.array import AntennaArray, dipole_beam
 from lofarfa.sky.mask import baseline_mask
-from lofarfa.sky.simulation import dipole_beam
 
 LEAST_ELEVATION_DEG = 3.0
 _SURE_ELEVATION_DEG = 25.0
@@ -53,13 +52,8 @@ class CalibratorSky:
     @cached_property
     def diffuse(self) -> NDArray[np.complex64]:
         """(antenna, antenna) a rough covariance of the Galaxy, in Jy; zero on long baselines."""
-        directions, fluxes = galaxy.patches(self.frequency_hz, _PATCHES)
-        enu = directions @ self.to_enu.T
-        up = enu[:, 2] > 0
-        positions = (self.array.enu_m * (self.frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32)
-        vectors = frames.phasors(positions @ (2 * np.pi * enu[up].T).astype(np.float32))
-        vectors *= np.sqrt(fluxes[up] * dipole_beam(enu[up, 2])).astype(np.float32)
-        return (vectors @ vectors.conj().T) * self.short
+        patches = galaxy.apparent_patches(self.to_enu, self.frequency_hz, _PATCHES)
+        return galaxy.covariance(self.array.enu_m, self.frequency_hz, *patches) * self.short
 
 
 def calibrator_sky(array: AntennaArray, time_s: float, frequency_hz: float) -> CalibratorSky:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-import erfa
 import numpy as np
 from numpy.typing import NDArray
 
@@ -81,7 +80,7 @@ class Observer:
         sources = (*self.policy.protect, *catalogue.SOURCES)
         places = {source.name: to_enu @ source.direction(time_s) for source in sources}
         if self.subband.frequency_hz < _JUPITER_BELOW_HZ:
-            places["Jupiter"] = to_enu @ _jupiter_direction(time_s)
+            places["Jupiter"] = to_enu @ frames.jupiter_direction(time_s)
         return {name: enu for name, enu in places.items() if enu[2] > (-0.02 if self._flares(name) else 0.05)}
 
     def _flares(self, name: str) -> bool:
@@ -139,8 +138,8 @@ class Observer:
         power = np.median(np.abs(column.reshape(self.n_feeds, -1)) ** 2, axis=1).max()
         if wave is None:
             return bool(power < most)
-        latitude = erfa.icrs2g(*erfa.c2s(wave.enu @ self.array.icrs_to_enu(self.subband.time_s)))[1]
-        near_plane = abs(np.degrees(latitude)) < _GALACTIC_PLANE_DEG or wave.match < 0.35
+        latitude = frames.galactic_deg(wave.enu @ self.array.icrs_to_enu(self.subband.time_s))[1]
+        near_plane = abs(latitude) < _GALACTIC_PLANE_DEG or wave.match < 0.35
         return bool(near_plane and power < most * np.clip(2 * wave.enu[2] ** 2, 0.06, 0.5))
 
     def _sun_in_view(self) -> bool:
@@ -188,12 +187,6 @@ class Observer:
         if best > max(0.4, 10 / len(self.array)):
             return True
         return False if len(options) > 1 and np.isfinite(best) else None
-
-
-def _jupiter_direction(time_s: float) -> NDArray:
-    mjd = time_s / erfa.DAYSEC
-    offset = erfa.plan94(erfa.DJM0, mjd, 5)["p"] - erfa.plan94(erfa.DJM0, mjd, 3)["p"]
-    return offset / np.linalg.norm(offset)
 
 
 def _sharper(wave: Wavefront, other: Wavefront) -> bool:
