@@ -98,7 +98,7 @@ def _skies(moment: Moment) -> Image.Image:
     array = moment.array
     present = np.where(moment.matrices[0] != 0, moment.matrices, np.nan)
     before, after = sky_image(present, array.enu_m, moment.frequency_hz, _SKY_PIXELS)
-    places = catalogue.directions(moment.time_s) @ array.icrs_to_enu(moment.time_s).T
+    places = catalogue.directions_enu(array, moment.time_s)
     labels = {
         source.name: ((1 + enu[:2] * [-1, 1]) * _SKY_PIXELS / 2).tolist()
         for source, enu in zip(catalogue.SOURCES, places, strict=True)

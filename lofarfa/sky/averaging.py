@@ -23,6 +23,11 @@ def interval_bounds(times_s: NDArray, duration_s: float, average_s: float | None
     return np.array(bounds)
 
 
+def block_intervals(block: Block, average_s: float | None) -> NDArray[np.intp]:
+    """The `interval_bounds` of a block's times."""
+    return interval_bounds(block.times_s, float(block.durations_s.max()), average_s)
+
+
 def _weighted_mean(covariance: NDArray, weights: NDArray, axis: int) -> tuple[NDArray, NDArray]:
     """The mean of what is not missing, and its total weight."""
     if np.ptp(weights, axis=axis).max() == 0:
@@ -89,5 +94,4 @@ def average_channels(block: Block) -> Block:
 
 def average(block: Block, average_s: float | None) -> Block:
     """One matrix for each subband and interval: what a fit takes."""
-    bounds = interval_bounds(block.times_s, float(block.durations_s.max()), average_s)
-    return average_channels(average_times(block, bounds))
+    return average_channels(average_times(block, block_intervals(block, average_s)))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.sky import frames
+from lofarfa.sky.array import AntennaArray
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ SOURCES = (
 def directions(time_s: ArrayLike, sources: tuple[Source, ...] = SOURCES) -> NDArray[np.float64]:
     """(..., source, 3) ICRS unit vectors."""
     return np.stack([source.direction(time_s) for source in sources], axis=-2)
+
+
+def directions_enu(array: AntennaArray, time_s: float, sources: tuple[Source, ...] = SOURCES) -> NDArray:
+    """(source, 3) east, north and up at an array."""
+    return directions(time_s, sources) @ array.icrs_to_enu(time_s).T
 
 
 def find_source(text: str) -> Source:

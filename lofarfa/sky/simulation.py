@@ -118,10 +118,9 @@ class Scene:
             receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
             sky = background
             if self.sources:
-                enu = catalogue.directions(time_s, self.sources) @ self.array.icrs_to_enu(time_s).T
-                powers = np.array([source.flux_jy(frequency_hz) for source in self.sources]) * dipole_beam(
-                    enu[:, 2]
-                )
+                enu = catalogue.directions_enu(self.array, time_s, self.sources)
+                fluxes = np.array([source.flux_jy(frequency_hz) for source in self.sources])
+                powers = fluxes * dipole_beam(enu[:, 2])
                 vectors = frames.steering(self.array.enu_m, frequency_hz, enu)
                 sky = sky + (vectors * powers) @ vectors.conj().T
             covariance = np.diag(receivers).astype(complex)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
-from lofarfa.sky.averaging import interval_bounds
+from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.gains import evidence
 from lofarfa.sky.gains.calibrators import calibrator_sky
@@ -122,7 +122,7 @@ def apply(block: Block, records: NDArray, average_s: float | None, previous: NDA
     """
     gains = usable_gains(records)
     gains = referenced(gains, int(np.isfinite(gains).sum(axis=(0, 1, 2)).argmax()), previous)
-    lengths = np.diff(interval_bounds(block.times_s, float(block.durations_s.max()), average_s))
+    lengths = np.diff(block_intervals(block, average_s))
     with np.errstate(invalid="ignore"):
         return block.corrected((1 / gains).repeat(lengths, axis=0).repeat(block.channels_per_subband, axis=1))
 

@@ -43,7 +43,7 @@ def compare(block: Block, old: NDArray | None, new: NDArray, *, independent: boo
     counts = np.isfinite(hands).sum(axis=1) * ~np.eye(len(array), dtype=bool)
     matrices = np.where(counts > 0, np.nansum(hands, axis=1) / counts.clip(1), np.nan)
     images = sky_image(matrices, array.enu_m, frequency_hz, _SIZE)
-    enu = catalogue.directions(time_s, catalogue.CALIBRATORS) @ array.icrs_to_enu(time_s).T
+    enu = catalogue.directions_enu(array, time_s, catalogue.CALIBRATORS)
     peaks = (
         direct_sum(np.nan_to_num(matrices), array.enu_m, frequency_hz, enu)
         / (counts > 0).sum(axis=(1, 2))[:, None]

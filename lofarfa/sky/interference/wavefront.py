@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, phasors
+from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, turns_to_phasors
 from lofarfa.sky.naming import brightest_direction
 
 _CLEAR_MATCH = 0.85  # no other start can do better
@@ -126,8 +126,7 @@ def ground_response(enu_m: NDArray, frequency_hz: float, points_m: NDArray) -> N
     plane = np.linalg.lstsq(np.column_stack([enu_m[:, :2], np.ones(len(enu_m))]), enu_m[:, 2])[0]
     points = np.column_stack([points_m, points_m @ plane[:2] + plane[2]])
     squares = (points**2).sum(axis=1)[:, None] + (enu_m**2).sum(axis=1) - 2 * points @ enu_m.T
-    turns = np.sqrt(squares.clip(0)) * (frequency_hz / SPEED_OF_LIGHT)
-    return phasors((2 * np.pi * (turns - np.rint(turns))).astype(np.float32))
+    return turns_to_phasors(np.sqrt(squares.clip(0)) * (frequency_hz / SPEED_OF_LIGHT))
 
 
 @lru_cache(maxsize=2)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lofarfa.report.occupancy import Moment
 from lofarfa.sky import frames
-from lofarfa.sky.averaging import interval_bounds
+from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.interference.excess import Cells, adjoint, fit_excess, noise_edge, refine
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.sky.interference.rotation import common, family, share_in, take_out
@@ -218,7 +218,7 @@ class Cleaner:
         subband, block = self.subband, self.subband.block
         if self.steady or subband.ground.size or not subband.is_still:
             self._clean(None)
-        bounds = interval_bounds(block.times_s, float(block.durations_s.max()), self.policy.average_s)
+        bounds = block_intervals(block, self.policy.average_s)
         groups = np.unique(np.searchsorted(bounds, self.times, side="right"), return_inverse=True)[1]
         if groups.max() + 1 < len(groups):
             self._clean(groups)

@@ -34,8 +34,7 @@ def _steering(subband: Subband, members: NDArray, directions: NDArray) -> NDArra
     if subband.block.phase_centre is not None:
         directions = directions - subband.block.phase_centre
     delays_s = subband.array.icrs_m(times_s) @ directions.T / frames.SPEED_OF_LIGHT
-    turns = delays_s[number] * subband.frequencies_hz[members, None, None]
-    return frames.phasors((2 * np.pi * (turns - np.rint(turns))).astype(np.float32))
+    return frames.turns_to_phasors(delays_s[number] * subband.frequencies_hz[members, None, None])
 
 
 def _beside_field(fit: SourceFit, n_removed: int) -> SourceModel | str:

@@ -261,7 +261,7 @@ class Subband:
     @cached_property
     def claim_match(self) -> float:
         """How well, with those gains, the best calibrator matches the worse feed's steady factors."""
-        enu = catalogue.directions(self.time_s, catalogue.CALIBRATORS) @ self.array.icrs_to_enu(self.time_s).T
+        enu = catalogue.directions_enu(self.array, self.time_s, catalogue.CALIBRATORS)
         enu = enu[enu[:, 2] > np.sin(np.radians(15))]
         if not (len(enu) and self.steady.size and self.claimed_gains.any()):
             return 0.0
