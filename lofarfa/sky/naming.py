@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.frames import SPEED_OF_LIGHT, enu_direction, steering
-from lofarfa.sky.imager import sky_image
-from lofarfa.sky.nufft import pixel_offsets
+from lofarfa.sky.bearings import brightest_direction, refine_directions, wave_matches
+from lofarfa.sky.frames import steering
 
 _LEAST_MATCH = 0.3
 _LEAST_UP = 0.09  # 5°: lower down the dipoles are deaf, and what matches is a transmitter
@@ -32,49 +31,6 @@ class Component:
     enu: NDArray[np.float64]
     match: float
     signature: NDArray[np.complex128]
-
-
-def _matches(basis: NDArray, vectors: NDArray) -> NDArray[np.float64]:
-    return (np.abs(basis.conj().T @ vectors) ** 2).sum(axis=0) / len(vectors)
-
-
-def refine_directions(
-    basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray
-) -> NDArray[np.float64]:
-    """Move (source, 3) directions to the nearest plane waves that best match an orthonormal basis."""
-    phase_slopes = (enu_m - enu_m.mean(axis=0)) * (2 * np.pi * frequency_hz / SPEED_OF_LIGHT)
-    curvature = phase_slopes[:, :2].T @ phase_slopes[:, :2] / len(enu_m)
-    inverse = np.linalg.inv(
-        curvature + np.eye(2)
-    )  # the identity bounds steps along which nothing is resolved
-    enu = np.array(enu)
-    for _ in range(4):
-        vectors = np.exp(1j * (phase_slopes @ enu.T))
-        aligned = (basis @ (basis.conj().T @ vectors)) * vectors.conj()
-        gradient = aligned.imag.T @ phase_slopes / aligned.real.sum(axis=0)[:, None]
-        enu[:, :2] += (gradient[:, :2] - gradient[:, 2:] * enu[:, :2] / enu[:, 2:].clip(0.1)) @ inverse
-        radius = np.hypot(enu[:, 0], enu[:, 1])
-        enu[:, :2] /= radius.clip(1)[:, None]
-        enu[:, 2] = np.sqrt(1 - radius.clip(max=1) ** 2)
-    return enu
-
-
-def brightest_direction(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> tuple[NDArray, float]:
-    """The east-north-up direction of the plane wave that best matches a signature, and that match."""
-    extent = np.ptp(enu_m[:, :2], axis=0).max() * frequency_hz / SPEED_OF_LIGHT
-    size = int(np.clip(16 * np.ceil(6 * extent / 16), 64, 2048))
-    unit = (signature / np.linalg.norm(signature))[:, None]
-    image = sky_image(unit @ unit.conj().T, enu_m, frequency_hz, size)
-    north, west = pixel_offsets(size, 2 / size)[list(divmod(int(np.nanargmax(image)), size))]
-    # Pixels fall short of the horizon, where most transmitters are, so it gets a search of its own.
-    horizon = enu_direction(np.linspace(0, 360, 2 * size, endpoint=False), 0)
-    starts = [
-        [-west, north, np.sqrt(max(0, 1 - west**2 - north**2))],
-        horizon[_matches(unit, steering(enu_m, frequency_hz, horizon)).argmax()],
-    ]
-    enu = refine_directions(unit, enu_m, frequency_hz, np.array(starts))
-    matches = _matches(unit, steering(enu_m, frequency_hz, enu))
-    return enu[matches.argmax()], float(matches.max())
 
 
 def _threshold(n_antennas: int, n_factors: int) -> float:
@@ -123,7 +79,7 @@ def name_factors(
         named = [
             Component(names[index], float(power), enu, float(match), signature)
             for index, power, enu, match, signature in zip(
-                chosen, powers, fitted, _matches(basis, vectors), signatures.T, strict=True
+                chosen, powers, fitted, wave_matches(basis, vectors), signatures.T, strict=True
             )
         ]
         remainder = loadings @ _complement(mixing)
@@ -146,7 +102,7 @@ def handedness(loadings: NDArray, enu_m: NDArray, frequency_hz: float, candidate
     if not (len(high) and loadings.shape[1]):
         return 0
     basis, vectors = np.linalg.qr(loadings)[0], steering(enu_m, frequency_hz, high)
-    right, mirrored = _matches(basis, vectors), _matches(basis, vectors.conj())
+    right, mirrored = wave_matches(basis, vectors), wave_matches(basis, vectors.conj())
     threshold = _threshold(*loadings.shape)
     if ((right > threshold) & (right > 2 * mirrored)).any():
         return 1

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.bearings import brightest_direction
 from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, turns_to_phasors
-from lofarfa.sky.naming import brightest_direction
 
 _CLEAR_MATCH = 0.85  # no other start can do better
 _LEAST_SIGNIFICANCE = 13.0  # chance reaches about the logarithm of the number of places tried
