@@ -59,6 +59,11 @@ def power(values: NDArray) -> NDArray:
     return (values * values.conj()).real
 
 
+def middle(values: NDArray) -> float:
+    """The upper median of a vector without NaN."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
 def exceeds(matrix: NDArray, least: float) -> bool:
     """Whether all eigenvalues of a Hermitian matrix are above `least`."""
     return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels, power
+from lofarfa.factor.kernels import ADJOINT, kernels, middle, power
 from lofarfa.factor.minimise import Operator, quasi_newton
 
 _LANCZOS_STEPS = 7
@@ -169,7 +169,7 @@ class LowRank:
     def _residual_level(self) -> NDArray:
         """(p,) the size of each antenna's residuals. One that is fitted exactly counts as small, not 0."""
         rows = self._row_energies() / np.maximum(self.partners, 1)
-        return np.maximum(rows, 0.05 * _middle(rows)) / (sqrt(rows.mean()) or 1)
+        return np.maximum(rows, 0.05 * middle(rows)) / (sqrt(rows.mean()) or 1)
 
     def _row_energies(self) -> NDArray:
         parts = self.residual.T.view(float)
@@ -187,7 +187,7 @@ class LowRank:
             noise = np.maximum(np.abs(noise), 1.7 * self._residual_level())
             # A factor that takes over one antenna must not give it all the weight.
             share = noise / self.covariance.diagonal().real
-            noise *= np.maximum(1e-2 * _middle(share) / share, 1)
+            noise *= np.maximum(1e-2 * middle(share) / share, 1)
         elif self.exact or self.energy > 0.01 * self._total:
             return False
         else:
@@ -198,10 +198,6 @@ class LowRank:
         self._total = self.blas.nrm2((self.covariance * self._select).ravel("K")) ** 2
         self.set(np.asfortranarray(self.loadings / change[:, None]))
         return True
-
-
-def _middle(values: NDArray) -> float:
-    return float(np.sort(values)[len(values) // 2])
 
 
 def balance(matrix: NDArray, weight: NDArray) -> NDArray:

@@ -21,11 +21,11 @@ from lofarfa.report.panels import Panel, draw_panels
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import feeds
-from lofarfa.sky.gains.band import median
 from lofarfa.sky.gains.comparison import Comparison
 from lofarfa.sky.gains.evidence import NO_DATA, OK, STATUSES
 from lofarfa.sky.gains.health import FAULTS, foreign
 from lofarfa.sky.gains.records import succeeded
+from lofarfa.sky.gains.robust import median
 from lofarfa.sky.gains.spectra import disturbed
 from lofarfa.sky.gains.station import Calibration
 

@@ -14,7 +14,8 @@ from lofarfa.sky.gains import evidence
 from lofarfa.sky.gains.calibrators import calibrator_sky
 from lofarfa.sky.gains.gauge import referenced
 from lofarfa.sky.gains.records import empty_records, look_swapped, succeeded, usable_gains
-from lofarfa.sky.gains.solve import GainFit, crossed_amplitudes, solve_gains, typical, unsolved
+from lofarfa.sky.gains.robust import typical
+from lofarfa.sky.gains.solve import GainFit, crossed_amplitudes, solve_gains, unsolved
 from lofarfa.sky.mask import choose_mask
 from lofarfa.stages.separate import place_row
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.gains.gauge import common_phase, phases_of
+from lofarfa.sky.gains.gauge import common_phase, phases_of, relative_phases
 from lofarfa.sky.gains.records import MOST_ERROR
+from lofarfa.sky.gains.robust import median, robust_sigma
 
 LEAST_SUBBANDS = 4
 MOST_DELAY_ERROR_S = 1e-9  # 11° at 30 MHz from the middle of the data
@@ -42,15 +43,6 @@ class BandFit:
     def gains(self, frequencies_hz: NDArray) -> NDArray[np.complex128]:
         """(frequency, antenna)."""
         return self.amplitudes * _line(frequencies_hz - self.centre_hz, self.delays_s, self.phases)
-
-
-def median(values: NDArray, axis: int = 0) -> NDArray:
-    """Of what is not NaN; NaN where there is nothing. Far quicker than `np.nanmedian` on many short rows."""
-    ordered, counts = np.sort(values, axis=axis), (~np.isnan(values)).sum(axis=axis, keepdims=True)
-    low, high = (
-        np.take_along_axis(ordered, place.clip(0), axis) for place in ((counts - 1) // 2, counts // 2)
-    )
-    return ((low + high) / 2).squeeze(axis)
 
 
 def _line(offsets_hz: NDArray, delays_s: NDArray, phases: NDArray) -> NDArray:
@@ -126,10 +118,10 @@ def fit_band(frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference
         turned = phasors * common_phase(phasors * _line(offsets_hz, delays_s, phases).conj()).conj()
     for _ in range(4):
         products = phasors * _line(offsets_hz, delays_s, phases).conj()
-        angles = np.where(valid, np.angle(products * common_phase(products).conj()), np.nan)
-        misfit = 1.48 * median(np.abs(angles) / errors, axis=1)
+        angles = np.where(valid, relative_phases(products), np.nan)
+        misfit = robust_sigma(angles / errors, axis=1)
         usual = np.fmax(median(misfit), 1.0)
-        used = (misfit < _OUTLYING_SUBBAND * usual) & (1.48 * median(np.abs(angles), axis=1) < _MOST_SCATTER)
+        used = (misfit < _OUTLYING_SUBBAND * usual) & (robust_sigma(angles, axis=1) < _MOST_SCATTER)
         variances = (errors * np.fmax(misfit, usual)[:, None]) ** 2
         weights = np.nan_to_num(used[:, None] / (variances + (angles / 3) ** 2))
         slopes, intercepts, delay_variances, phase_variances = _regress(

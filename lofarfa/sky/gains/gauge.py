@@ -18,6 +18,11 @@ def common_phase(values: NDArray) -> NDArray[np.complex128]:
     return np.where(centre == 0, 1, centre)
 
 
+def relative_phases(values: NDArray) -> NDArray[np.float64]:
+    """In radians, against the phase that most of the last axis has."""
+    return np.angle(values * common_phase(values).conj())
+
+
 def aligned(gains: NDArray, template: NDArray) -> NDArray:
     """(..., antenna) gains, turned to agree best with a template."""
     return gains * common_phase(template * gains.conj())

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.gains.band import BandFit, median
-from lofarfa.sky.gains.gauge import common_phase
+from lofarfa.sky.gains.band import BandFit
+from lofarfa.sky.gains.gauge import relative_phases
 from lofarfa.sky.gains.records import MOST_ERROR, look_swapped
+from lofarfa.sky.gains.robust import median, robust_sigma
 from lofarfa.sky.gains.spectra import Spectra
 
 FAULTS = ("dead", "swapped", "weak", "noisy", "oscillating", "reversed", "delay changed")
@@ -126,15 +127,14 @@ def _oscillations(spectra: Spectra, signs: Vitals, feed: int, fit: BandFit) -> I
 
 def centred(fit: BandFit) -> tuple[NDArray, NDArray]:
     """Delays and phases against those of most inputs, and no longer against the reference antenna."""
-    phasors = np.exp(1j * fit.phases)
-    return fit.delays_s - median(fit.delays_s), np.angle(phasors * common_phase(phasors).conj())
+    return fit.delays_s - median(fit.delays_s), relative_phases(np.exp(1j * fit.phases))
 
 
 def _at_zero_frequency(fit: BandFit) -> tuple[NDArray, NDArray]:
     """Phases that no cable explains, against those of most inputs, and their errors."""
     phasors = np.exp(1j * (fit.phases - 2 * np.pi * fit.centre_hz * fit.delays_s))
     errors = np.hypot(fit.phase_errors, 2 * np.pi * fit.centre_hz * fit.delay_errors_s)
-    return np.angle(phasors * common_phase(phasors).conj()), errors
+    return relative_phases(phasors), errors
 
 
 def foreign(change: BandFit) -> bool:
@@ -147,7 +147,7 @@ def _changes(change: BandFit) -> Iterator[tuple[int, str, str]]:
     (delays_s, phases), (offsets, offset_errors) = centred(change), _at_zero_frequency(change)
     if foreign(change):
         return
-    least = max(_PHASE_CHANGE, _SIGMAS * 1.48 * float(median(np.abs(phases))))
+    least = max(_PHASE_CHANGE, _SIGMAS * float(robust_sigma(phases)))
     for antenna, (delay_s, phase) in enumerate(zip(delays_s, phases, strict=True)):
         turned = f"its phase at {change.centre_hz / 1e6:.1f} MHz is {np.degrees(phase):+.0f}°"
         turned += " from the previous table's"
@@ -173,7 +173,7 @@ def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
     """Without a table, polarity shows only if the other inputs agree in phase once their delays are out."""
     offsets, errors = (centred(fit)[1], fit.phase_errors) if fit.problem else _at_zero_frequency(fit)
     doubt = " (in so narrow a band, a longer cable would do the same)" if fit.problem else ""
-    spread = 1.48 * median(np.abs(offsets))
+    spread = robust_sigma(offsets)
     for antenna in np.flatnonzero(np.abs(offsets) > np.maximum(_REVERSED, _SIGMAS * np.fmax(errors, spread))):
         yield (
             int(antenna),

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.kernels import middle
 from lofarfa.sky.gains.descent import energy, fit_factors_alone, leading_factor, orthogonal, squared
 
 _STRONG = 0.04  # of an antenna's noise; a dipole gets 0.01 to 0.02 from Cas A
@@ -39,11 +40,6 @@ class Scaled:
         return (
             self.data - self.weights * (self.strong @ self.strong.conj().T) if self.strong.size else self.data
         )
-
-
-def middle(values: NDArray) -> float:
-    """The upper median of a vector without NaN."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def _spread(values: NDArray) -> float:

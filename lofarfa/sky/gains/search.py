@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.kernels import middle
 from lofarfa.sky.gains import descent, evidence
 from lofarfa.sky.gains.calibrators import CalibratorSky
 from lofarfa.sky.gains.descent import TINY, Model, energy, squared, unit
-from lofarfa.sky.gains.scaling import Scaled, middle, with_another_factor
+from lofarfa.sky.gains.scaling import Scaled, with_another_factor
 from lofarfa.sky.gains.start import alike, candidates, start_powers
 
 _MOST_FACTORS = 4  # besides the strong ones

@@ -9,6 +9,7 @@ from lofarfa.sky.gains import evidence
 from lofarfa.sky.gains.calibrators import CalibratorSky
 from lofarfa.sky.gains.descent import TINY, energy, squared
 from lofarfa.sky.gains.records import MOST_ERROR
+from lofarfa.sky.gains.robust import typical
 from lofarfa.sky.gains.scaling import scale_matrix
 from lofarfa.sky.gains.search import Attempt, follow_on, search
 
@@ -50,13 +51,6 @@ class GainFit:
 def unsolved(status: str, sky: CalibratorSky) -> GainFit:
     empty = np.full(len(sky.array), np.nan)
     return GainFit(status, empty + 0j, empty, np.full(len(sky.names), np.nan), empty.copy())
-
-
-def typical(values: NDArray) -> float:
-    """The mean of the middle half of what is not NaN; NaN if there is nothing."""
-    ordered = np.sort(values[np.isfinite(values)])
-    quarter = len(ordered) // 4
-    return float(ordered[quarter : len(ordered) - quarter].mean()) if len(ordered) else np.nan
 
 
 def _with_autocorrelations(covariance: NDArray, attempt: Attempt) -> NDArray:

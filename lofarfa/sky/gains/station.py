@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.gains.band import BandFit, fit_band, fit_lines, median
+from lofarfa.sky.gains.band import BandFit, fit_band, fit_lines
 from lofarfa.sky.gains.gauge import aligned, common_phase, referenced
 from lofarfa.sky.gains.health import CHANGES, UNUSABLE, Finding, Vitals, diagnose, vitals
 from lofarfa.sky.gains.records import MOST_ERROR
+from lofarfa.sky.gains.robust import median
 from lofarfa.sky.gains.spectra import Spectra
 
 
