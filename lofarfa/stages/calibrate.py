@@ -1,6 +1,7 @@
 """Calibrate: solve each matrix of a block for its gains, and apply them."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,12 @@ from lofarfa.factor.identify import max_factors
 from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.gains import evidence
-from lofarfa.sky.gains.calibrators import calibrator_sky
+from lofarfa.sky.gains.calibrators import CalibratorSky, calibrator_sky
 from lofarfa.sky.gains.gauge import referenced
 from lofarfa.sky.gains.records import empty_records, look_swapped, succeeded, usable_gains
 from lofarfa.sky.gains.robust import typical
 from lofarfa.sky.gains.solve import GainFit, crossed_amplitudes, solve_gains, unsolved
-from lofarfa.sky.mask import choose_mask
-from lofarfa.stages.separate import place_row
+from lofarfa.stages.separate import Place, masked_matrices, place_row
 
 _LEAST_MASK_WAVELENGTHS = 1.5  # with less, the Galaxy bends phases by tens of degrees
 
@@ -45,57 +45,53 @@ def _store(record: np.void, feed: int, fit: GainFit) -> None:
     record["levels"][feed] = fit.noise / typical(fit.noise)
 
 
-def _most_factors(fitted: NDArray, n_calibrators: int) -> int:
+def _refuse_too_many(n_factors: int, fitted: NDArray, sky: CalibratorSky) -> None:
     partners = fitted.sum(axis=1)
-    return max(0, max_factors(partners[partners > partners.max() / 8]) - n_calibrators)
+    most = max(0, max_factors(partners[partners > partners.max() / 8]) - len(sky.names))
+    if n_factors > most:
+        raise InputError(
+            f"the unmasked baselines at {sky.frequency_hz / 1e6:.1f} MHz leave room for {most} factors "
+            f"beside the calibrators, not {n_factors}: lower --factors or --mask"
+        )
+
+
+def _fit_columns(fit: GainFit, mask_wavelengths: float) -> dict[str, Any]:
+    return {
+        "mask": round(mask_wavelengths, 3),
+        "n_factors": fit.n_factors,
+        "iterations": fit.iterations,
+        "status": fit.status,
+        "method": "least-squares",
+        "n_antennas": int(np.isfinite(fit.gains).sum()),
+    }
 
 
 def _solve_subband(
     block: Block,
-    time: int,
-    channel: int,
     records: Any,
-    masks: dict,
-    wavelengths: float | None,
+    hands: list[tuple[Place, NDArray, float]],
+    least_mask: float,
     n_factors: int | None,
 ) -> list[dict[str, Any]]:
-    """Fill in their record. `masks` keeps those that were chosen for earlier matrices."""
-    frequency_hz, matrices = float(block.frequencies_hz[channel]), block.covariance[time, channel]
+    """Fill in the record of one time and channel, given as its items of `masked_matrices`."""
+    time, channel, _ = hands[0][0]
     record, before = records[time, channel], records[time - 1, channel]
-    sky = calibrator_sky(block.array, block.times_s[time], frequency_hz)
-    rows, good = [], []
-    for hand, (feed, _) in enumerate(feeds(block.polarisations[: block.n_parallel])):
-        present = np.isfinite(matrices[hand])
-        if present.sum() == present.trace():
-            continue
-        if (key := (channel, present.tobytes())) not in masks:
-            masks[key] = choose_mask(block.array.enu_m, frequency_hz, wavelengths, None, present)
-        mask, length = masks[key]
-        if n_factors and n_factors > (most := _most_factors(present & ~mask, len(sky.names))):
-            raise InputError(
-                f"the unmasked baselines at {frequency_hz / 1e6:.1f} MHz leave room for {most} factors "
-                f"beside the calibrators, not {n_factors}: lower --factors or --mask"
-            )
-        if sky.names and wavelengths is None and length < _LEAST_MASK_WAVELENGTHS:
+    sky = calibrator_sky(block.array, block.times_s[time], float(block.frequencies_hz[channel]))
+    rows, fits = [], []
+    for place, mask, length in hands:
+        feed = feeds(block.polarisations)[place[2], 0]
+        if n_factors:
+            _refuse_too_many(n_factors, np.isfinite(block.covariance[place]) & ~mask, sky)
+        if sky.names and length < least_mask:
             fit = unsolved(evidence.TOO_COMPACT, sky)
         else:
             earlier = before["gains"][feed] if time and succeeded(before)[feed] else None
-            fit = solve_gains(matrices[hand], mask, sky, n_factors, earlier)
+            fit = solve_gains(block.covariance[place], mask, sky, n_factors, earlier)
         _store(record, feed, fit)
-        good += [fit] * fit.good
-        rows.append(
-            place_row(block, (time, channel, hand))
-            | {"mask": round(length, 3), "n_factors": fit.n_factors, "iterations": fit.iterations}
-            | {
-                "status": fit.status,
-                "method": "least-squares",
-                "n_antennas": int(np.isfinite(fit.gains).sum()),
-            }
-        )
-    if len(good) == 2 and len(matrices) == 4:
-        record["crossed"] = [
-            crossed_amplitudes(matrices[2 + feed], mask, sky, good[1 - feed]) for feed in (0, 1)
-        ]
+        fits.append(fit)
+        rows.append(place_row(block, place) | _fit_columns(fit, length))
+    if sum(fit.good for fit in fits) == 2 and len(cross := block.covariance[time, channel, 2:]):
+        record["crossed"] = [crossed_amplitudes(cross[feed], mask, sky, fits[1 - feed]) for feed in (0, 1)]
         record["errors"][:, look_swapped(np.abs(record["gains"]), record["crossed"])] = np.pi
     return rows
 
@@ -106,12 +102,9 @@ def solve(block: Block, wavelengths: float | None = None, n_factors: int | None 
     records = empty_records(block.covariance.shape[:2], len(block.array))
     records["time_s"], records["duration_s"] = block.times_s[:, None], block.durations_s[:, None]
     records["frequency_hz"] = block.frequencies_hz
-    masks: dict = {}
-    rows = [
-        row
-        for time, channel in np.ndindex(records.shape)
-        for row in _solve_subband(block, time, channel, records, masks, wavelengths, n_factors)
-    ]
+    least_mask, rows = _LEAST_MASK_WAVELENGTHS if wavelengths is None else 0, []
+    for _, hands in groupby(masked_matrices(block, wavelengths), key=lambda matrix: matrix[0][:2]):
+        rows += _solve_subband(block, records, list(hands), least_mask, n_factors)
     return Solutions(records, rows)
 
 
@@ -131,6 +124,5 @@ def apply(block: Block, records: NDArray, average_s: float | None, previous: NDA
 def self_calibrate(block: Block, wavelengths: float | None = None) -> tuple[Block, list[dict[str, Any]]]:
     """An averaged block with its own gains taken out, and the rows of the fits that failed."""
     solutions = solve(block, wavelengths)
-    return apply(block, solutions.records, None), [
-        row for row in solutions.rows if row["status"] != evidence.OK
-    ]
+    failed = [row for row in solutions.rows if row["status"] != evidence.OK]
+    return apply(block, solutions.records, None), failed

@@ -14,12 +14,16 @@ from lofarfa.sky.block import Block
 from lofarfa.sky.mask import choose_mask
 from lofarfa.sky.naming import handedness, name_factors
 
+_ROUNDED = ("ra", "dec", "azimuth", "elevation", "match")
+
+Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
+
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """The fit of one matrix: `place` is its time, channel and polarisation in the block."""
+    """The fit of one matrix."""
 
-    place: tuple[int, int, int]
+    place: Place
     mask_wavelengths: float
     fit: FactorFit
 
@@ -33,38 +37,37 @@ class Separation:
         return self.fit.loadings[:, : int(self.fit.n_factors)]
 
 
-def separate(block: Block, settings: FitSettings, solver: str = "quasi-newton") -> Iterator[Separation]:
-    """Fit each parallel-hand matrix that holds data. The block is already averaged."""
+def masked_matrices(
+    block: Block, wavelengths: float | None, n_factors: int | None = None
+) -> Iterator[tuple[Place, NDArray, float]]:
+    """Each parallel-hand matrix that holds cross-correlations, with its mask and that mask's length."""
     masks: dict[tuple[int, bytes], tuple[NDArray, float]] = {}
-    for place in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
-        time, channel, hand = (int(index) for index in place)
-        covariance = block.covariance[place]
-        present = np.isfinite(covariance)
+    for time, channel, hand in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
+        present = np.isfinite(block.covariance[time, channel, hand])
         if present.sum() == present.trace():
             continue
-        key = (channel, present.tobytes())
-        if key not in masks:
-            masks[key] = choose_mask(
-                block.array.enu_m,
-                float(block.frequencies_hz[channel]),
-                settings.mask,
-                settings.factors,
-                present,
-            )
-        mask, wavelengths = masks[key]
+        if (key := (channel, present.tobytes())) not in masks:
+            frequency_hz = float(block.frequencies_hz[channel])
+            masks[key] = choose_mask(block.array.enu_m, frequency_hz, wavelengths, n_factors, present)
+        yield (time, channel, hand), *masks[key]
+
+
+def separate(block: Block, settings: FitSettings, solver: str = "quasi-newton") -> Iterator[Separation]:
+    """Fit each parallel-hand matrix that holds data. The block is already averaged."""
+    for place, mask, wavelengths in masked_matrices(block, settings.mask, settings.factors):
         fit = fit_factors(
-            covariance,
+            block.covariance[place],
             settings.factors,
             mask=mask,
-            n_samples=block.n_samples[time, channel],
+            n_samples=block.n_samples[place[:2]],
             order=settings.order,
             solver=solver,
             workers=1,
         )
-        yield Separation((time, channel, hand), float(wavelengths), fit)
+        yield Separation(place, wavelengths, fit)
 
 
-def place_row(block: Block, place: tuple[int, int, int]) -> dict[str, Any]:
+def place_row(block: Block, place: Place) -> dict[str, Any]:
     """The columns that say which matrix a table's row is about."""
     time, channel, hand = place
     return {
@@ -98,29 +101,17 @@ def name_sources(block: Block, separations: list[Separation]) -> tuple[list[dict
         time, channel, _ = separation.place
         where, used = place_row(block, separation.place), separation.fit.used
         loadings = separation.loadings[used]
-        if (
-            block.phase_centre is not None
-        ):  # the catalogue is outside the beam, and plane waves are not the model
-            rows += [
-                where | {"source": "unidentified", "power": float(p)}
-                for p in (np.abs(loadings) ** 2).mean(axis=0)
-            ]
+        if block.phase_centre is not None:  # the catalogue is outside the beam
+            powers = (np.abs(loadings) ** 2).mean(axis=0)
+            rows += [where | {"source": "unidentified", "power": float(power)} for power in powers]
             continue
         candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=True)}
         scene = (loadings, block.array.enu_m[used], block.frequencies_hz[channel], candidates)
         votes += handedness(*scene)
         for component in name_factors(*scene):
-            angles = (*frames.ra_dec(component.enu @ to_enu[time]), *frames.azimuth_elevation(component.enu))
-            rows.append(
-                where
-                | {
-                    "source": component.name or "unidentified",
-                    "power": component.power,
-                    "match": round(component.match, 3),
-                }
-                | {
-                    key: round(float(angle), 3)
-                    for key, angle in zip(("ra", "dec", "azimuth", "elevation"), angles, strict=True)
-                }
-            )
+            row: dict[str, Any] = where | {"source": component.name or "unidentified"}
+            row["ra"], row["dec"] = frames.ra_dec(component.enu @ to_enu[time])
+            row["azimuth"], row["elevation"] = frames.azimuth_elevation(component.enu)
+            row["power"], row["match"] = component.power, component.match
+            rows.append(row | {key: round(float(row[key]), 3) for key in _ROUNDED})
     return rows, votes
