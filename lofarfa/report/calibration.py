@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 
 from lofarfa import __version__
 from lofarfa.report import gain_plots
-from lofarfa.report.canvas import colour_limits
+from lofarfa.report.canvas import colour_limits, save_png
 from lofarfa.report.pages import render
-from lofarfa.report.panels import Panel, draw_panels
-from lofarfa.sky import frames
+from lofarfa.report.panels import Panel, draw_panels, sky_labels, sky_title, utc_text
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import feeds
 from lofarfa.sky.gains.comparison import Comparison
@@ -31,12 +30,8 @@ from lofarfa.sky.gains.station import Calibration
 
 _MOST_NAMES = 8  # in a line of text
 _MAP = 600  # across the field map
-_USED, _LOUD, _MISFIT, _HELD_OUT = (
-    "used",
-    "rejected: interference",
-    "rejected: disagrees with the rest",
-    "kept for the test",
-)
+_USED, _HELD_OUT = "used", "kept for the test"
+_LOUD, _MISFIT = "rejected: interference", "rejected: disagrees with the rest"
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +84,10 @@ def fault_summary(rows: Sequence[dict[str, Any]]) -> list[str]:
     """A line for each kind of fault that there is, such as "dead: RCU 92, RCU 93"."""
     lines = []
     for fault in (*FAULTS, "unsolved"):
-        hit = sorted(
-            (row for row in rows if fault in row["status"].split(", ")), key=lambda row: row["rcu"] or 0
-        )
-        more = f" and {len(hit) - _MOST_NAMES} more" if len(hit) > _MOST_NAMES else ""
-        lines += [f"{fault}: {', '.join(map(_input_label, hit[:_MOST_NAMES]))}{more}"] * bool(hit)
+        if hit := [row for row in rows if fault in row["status"].split(", ")]:
+            hit.sort(key=lambda row: row["rcu"] or 0)
+            more = f" and {len(hit) - _MOST_NAMES} more" if len(hit) > _MOST_NAMES else ""
+            lines.append(f"{fault}: {', '.join(map(_input_label, hit[:_MOST_NAMES]))}{more}")
     return lines
 
 
@@ -102,17 +96,11 @@ def _fates(account: Account) -> NDArray[np.str_]:
     summaries, calibration = account.summaries, account.calibration
     subbands = np.searchsorted(calibration.frequencies_hz, summaries["frequency_hz"])
     used = np.column_stack([fit.used for fit in calibration.fits])[subbands]
-    fates = np.array([*STATUSES, _USED, _MISFIT, _LOUD, _HELD_OUT], object)
-    codes = np.where(
-        succeeded(summaries), len(STATUSES) + ~used + disturbed(summaries) * (1 + used), summaries["status"]
-    )
-    if account.comparison.independent:
-        distances = np.abs(summaries["time_s"] - account.comparison.time_s)
-        test = np.where(
-            np.isclose(summaries["frequency_hz"], account.comparison.frequency_hz, 1e-9), distances, np.inf
-        ).argmin()
-        codes[test] = np.where(succeeded(summaries)[test], len(fates) - 1, codes[test])
-    return fates[codes]
+    fates = np.where(disturbed(summaries), _LOUD, np.where(used, _USED, _MISFIT)).astype(object)
+    if (test := account.comparison).independent:
+        in_subband = np.isclose(summaries["frequency_hz"], test.frequency_hz, 1e-9)
+        fates[np.where(in_subband, np.abs(summaries["time_s"] - test.time_s), np.inf).argmin()] = _HELD_OUT
+    return np.where(succeeded(summaries), fates, np.array(STATUSES, object)[summaries["status"]])
 
 
 def _unused_bands(account: Account, fates: NDArray) -> list[tuple[str, str]]:
@@ -126,31 +114,22 @@ def _unused_bands(account: Account, fates: NDArray) -> list[tuple[str, str]]:
     bands = []
     for reason, members in groupby(zip(reasons, frequencies_hz / 1e6, strict=True), key=lambda pair: pair[0]):
         mhz = [frequency for _, frequency in members]
-        bands += [("–".join(dict.fromkeys(f"{edge:.2f}" for edge in (mhz[0], mhz[-1]))), reason)] * bool(
-            reason
-        )
+        if reason:
+            bands.append(("–".join(dict.fromkeys(f"{edge:.2f}" for edge in (mhz[0], mhz[-1]))), reason))
     return bands
 
 
 def _sky_picture(account: Account) -> str:
     """Both images on one colour scale, as a PNG in base 64."""
-    test, size = account.comparison, account.comparison.images.shape[-1]
-    labels = {
-        name: (size / 2 * (1 - enu[0]), size / 2 * (1 + enu[1])) for name, enu in test.directions.items()
-    }
-    titles = (
-        "Previous table" if account.previous else "Uncalibrated",
-        "New table" if account.table else "New gains",
-    )
+    test = account.comparison
+    labels = sky_labels(test.directions, test.images.shape[-1])
+    old = "Previous table" if account.previous else "Uncalibrated"
+    titles = (old, "New table" if account.table else "New gains")
     limits = colour_limits(test.images[1])
     panels = [Panel(title, image, labels, limits) for title, image in zip(titles, test.images, strict=True)]
-    title = f"{account.array.label}   {test.frequency_hz / 1e6:.2f} MHz   {_utc(test.time_s)} UTC"
-    draw_panels(title, panels, "data units per beam").save(stream := io.BytesIO(), "PNG", compress_level=1)
+    title = sky_title(account.array, test.frequency_hz, test.time_s)
+    save_png(draw_panels(title, panels, "data units per beam"), stream := io.BytesIO())
     return base64.b64encode(stream.getvalue()).decode()
-
-
-def _utc(time_s: float) -> str:
-    return f"{frames.to_datetime(time_s):%Y-%m-%d %H:%M:%S}"
 
 
 def _antennas(account: Account) -> tuple[list[dict[str, Any]], dict[str, float]]:
@@ -159,6 +138,7 @@ def _antennas(account: Account) -> tuple[list[dict[str, Any]], dict[str, float]]
     places = array.enu_m[:, :2] - (array.enu_m[:, :2].max(axis=0) + array.enu_m[:, :2].min(axis=0)) / 2
     scale = 0.44 * _MAP / np.abs(places).max()
     hands = feeds([row["polarisation"] for row in account.rows[:per_antenna]])[:, 0]
+    traces = gain_plots.traces(account.calibration, hands.tolist())
     antennas = [
         {
             "name": name,
@@ -167,16 +147,9 @@ def _antennas(account: Account) -> tuple[list[dict[str, Any]], dict[str, float]]
             "y": round(_MAP / 2 - scale * north, 1),
             "inputs": (own := account.rows[number * per_antenna : (number + 1) * per_antenna]),
             "faulty": any(row["status"] != OK for row in own),
-            "traces": traces,
+            "traces": traces[number],
         }
-        for number, (name, (east, north), traces) in enumerate(
-            zip(
-                array.antenna_names,
-                places.tolist(),
-                gain_plots.traces(account.calibration, hands.tolist()),
-                strict=True,
-            )
-        )
+        for number, (name, (east, north)) in enumerate(zip(array.antenna_names, places.tolist(), strict=True))
     ]
     bar_m = 10 ** np.floor(np.log10(0.4 * _MAP / scale))
     radius = float(np.clip(0.5 * scale * array.baseline_range_m[0], 6, 11))
@@ -201,8 +174,8 @@ def write_report(path: Path, account: Account) -> None:
         version=__version__,
         faulty=[row for row in account.rows if row["status"] != OK],
         fault_lines=fault_summary(account.rows),
-        start=_utc((summaries["time_s"] - summaries["duration_s"] / 2).min()),
-        end=_utc((summaries["time_s"] + summaries["duration_s"] / 2).max()),
+        start=utc_text((summaries["time_s"] - summaries["duration_s"] / 2).min()),
+        end=utc_text((summaries["time_s"] + summaries["duration_s"] / 2).max()),
         reference=account.array.antenna_names[calibration.reference],
         typical={key: value for key, value in typical.items() if np.isfinite(value)},
         fates=counts.most_common(),

@@ -60,9 +60,9 @@ def traces(calibration: Calibration, feeds: Sequence[int]) -> list[list[Trace]]:
     shown = solved[:: -(-len(solved) // _MOST_POINTS)]
     x = WIDTH * (calibration.frequencies_hz[shown] - low_hz) / (high_hz - low_hz)
     line_x = np.linspace(0, WIDTH, _LINE_POINTS)
-    model = calibration.model(np.linspace(low_hz, high_hz, _LINE_POINTS)) * (
-        np.nan if calibration.problem else 1
-    )
+    model = calibration.model(np.linspace(low_hz, high_hz, _LINE_POINTS))
+    if calibration.problem:
+        model[:] = np.nan
     phases, amplitudes = _phase_y(calibration.gains[shown]), _amplitude_y(calibration.gains[shown])
     line_phases, line_amplitudes = _phase_y(model), _amplitude_y(model)
 

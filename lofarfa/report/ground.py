@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.report.panels import array_text
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.interference.linking import Emitter
@@ -61,10 +62,6 @@ def draw_ground(
     _ground(figure.add_subplot(1, 2, 1), array, emitters, values, axis_m)
     _bearings(figure.add_subplot(1, 2, 2, projection="polar"), emitters)
     placed = sum(emitter.wave is not None for emitter in emitters)
-    found = (
-        f"{placed} of the {len(emitters)} strongest emitters have a bearing"
-        if emitters
-        else "no interference"
-    )
-    figure.suptitle(f"{' '.join(array.label.split())}: {found}", parse_math=False)
+    found = f"{placed} of the {len(emitters)} strongest emitters have a bearing"
+    figure.suptitle(f"{array_text(array)}: {found if emitters else 'no interference'}", parse_math=False)
     figure.savefig(path, dpi=150)

@@ -56,13 +56,8 @@ class Movie:
             page.paste(Image.fromarray(to_shades(frame.planes[number], self.limits[number])), (left, _TOP))
             draw.text((left + _SKY // 2, 26), name, INK, font(12), "ma")
         for name, (column, row) in frame.labels.items():
-            draw.text(
-                (_GAP + column, _TOP + _SKY - row + (10 if row > _SKY / 2 else -10)),
-                name,
-                MARK,
-                font(11),
-                "mm",
-            )
+            offset = 10 if row > _SKY / 2 else -10
+            draw.text((_GAP + column, _TOP + _SKY - row + offset), name, MARK, font(11), "mm")
         self.pages.append(page)
 
     def save(self, path: Path) -> None:

@@ -1,17 +1,16 @@
 """summary.png of `subtract`: the worst moment's sky, over a chart of when and where anything was removed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from lofarfa.report.canvas import INK, N_SHADES, PAPER, colour, colour_limits, font, palette
-from lofarfa.report.panels import DPI, Panel, draw_panels
+from lofarfa.report.canvas import INK, N_SHADES, PAPER, colour, colour_limits, font, palette, save_png
+from lofarfa.report.panels import Panel, draw_panels, sky_labels, sky_title
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.change import Moment
 from lofarfa.sky.imager import sky_image
 
 _WIDTH, _LEFT, _TOP, _PLOT = 2100, 170, 80, (1560, 400)
@@ -82,39 +81,22 @@ def _chart(occupancy: Occupancy, title: str) -> Image.Image:
     return page
 
 
-@dataclass(frozen=True, eq=False)
-class Moment:
-    """One cell's (2, antenna, antenna) Stokes I before and after, over the noise. `loss` ranks moments."""
-
-    loss: float
-    array: AntennaArray
-    time_s: float
-    frequency_hz: float
-    matrices: NDArray[np.complex64]
-    calibrated: bool
-
-
 def _skies(moment: Moment) -> Image.Image:
     array = moment.array
     present = np.where(moment.matrices[0] != 0, moment.matrices, np.nan)
     before, after = sky_image(present, array.enu_m, moment.frequency_hz, _SKY_PIXELS)
     places = catalogue.directions_enu(array, moment.time_s)
-    labels = {
-        source.name: ((1 + enu[:2] * [-1, 1]) * _SKY_PIXELS / 2).tolist()
-        for source, enu in zip(catalogue.SOURCES, places, strict=True)
-        if enu[2] > 0
-    }
+    up = {source.name: enu for source, enu in zip(catalogue.SOURCES, places, strict=True) if enu[2] > 0}
+    labels = sky_labels(up, _SKY_PIXELS)
     limits = colour_limits(before)
     panels = [
         Panel("Data", before, labels),
         Panel("Removed", before - after, labels, limits),
         Panel("Cleaned", after, labels),
     ]
-    when = frames.iso_time(moment.time_s)[:19].replace("T", " ")
-    title = f"{' '.join(array.label.split())}   {moment.frequency_hz / 1e6:.2f} MHz   {when} UTC"
-    return draw_panels(
-        title + "   (gains unknown)" * (not moment.calibrated), panels, "of the noise per beam"
-    )
+    title = sky_title(array, moment.frequency_hz, moment.time_s)
+    title += "" if moment.calibrated else "   (gains unknown)"
+    return draw_panels(title, panels, "of the noise per beam")
 
 
 def draw_cleaning(path: Path, occupancy: Occupancy, worst: Moment | None, title: str) -> None:
@@ -122,4 +104,4 @@ def draw_cleaning(path: Path, occupancy: Occupancy, worst: Moment | None, title:
     page = Image.new("RGB", (_WIDTH, sum(part.height for part in parts)))
     page.paste(parts[0])
     page.paste(parts[-1], (0, page.height - parts[-1].height))
-    page.save(path, "PNG", compress_level=1, dpi=(DPI, DPI))
+    save_png(page, path)

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from lofarfa.report.canvas import INK, MARK, N_SHADES, PAPER, colour, colour_limits, font, palette, to_shades
+from lofarfa.sky import frames
+from lofarfa.sky.array import AntennaArray
 
 _SKY = 600  # pixels across one sky
 _MARGIN = 50
 _TOP = 165
 _HEIGHT = _TOP + _SKY + 150
-DPI = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,24 @@ class Panel:
     values: NDArray
     labels: Mapping[str, Sequence[float]] = field(default_factory=dict)
     limits: tuple[float, float] | None = None
+
+
+def array_text(array: AntennaArray) -> str:
+    """On one line, whatever the file's header held."""
+    return " ".join(array.label.split())
+
+
+def utc_text(time_s: float) -> str:
+    return f"{frames.to_datetime(time_s):%Y-%m-%d %H:%M:%S}"
+
+
+def sky_title(array: AntennaArray, frequency_hz: float, time_s: float) -> str:
+    return f"{array_text(array)}   {frequency_hz / 1e6:.2f} MHz   {utc_text(time_s)} UTC"
+
+
+def sky_labels(directions: Mapping[str, NDArray], size: int) -> dict[str, list[float]]:
+    """`Panel.labels` of east-north-up directions, in an image that `sky_image` made."""
+    return {name: (size // 2 + enu[:2] * [-1, 1] * size / 2).tolist() for name, enu in directions.items()}
 
 
 def resample(values: NDArray, size: int) -> NDArray[np.float32]:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from lofarfa.report.panels import DPI, Panel, draw_panels
+from lofarfa.report.canvas import save_png
+from lofarfa.report.panels import Panel, draw_panels, sky_labels
 from lofarfa.sky.bearings import Bearing
 from lofarfa.sky.frames import azimuth_elevation
 
@@ -13,11 +14,9 @@ _PER_ROW = 3
 
 
 def _panel(title: str, bearing: Bearing) -> Panel:
-    size = len(bearing.image)
     azimuth, elevation = azimuth_elevation(bearing.enu)
     label = f"{azimuth:.0f}°, {elevation:.0f}°" if bearing.status == "ok" else bearing.status
-    place = size // 2 + bearing.enu[:2] * [-1, 1] * size / 2
-    return Panel(title, bearing.image, {label: place.tolist()}, (0.0, 1.0))
+    return Panel(title, bearing.image, sky_labels({label: bearing.enu}, len(bearing.image)), (0.0, 1.0))
 
 
 def draw_signatures(path: Path, caption: str, titles: Sequence[str], bearings: Sequence[Bearing]) -> None:
@@ -29,4 +28,4 @@ def draw_signatures(path: Path, caption: str, titles: Sequence[str], bearings: S
     page = Image.new("RGB", (rows[0].width, len(rows) * rows[0].height), "white")
     for number, row in enumerate(rows):
         page.paste(row, (0, number * row.height))
-    page.save(path, "PNG", compress_level=1, dpi=(DPI, DPI))
+    save_png(page, path)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lofarfa.report.panels import DPI, Panel, draw_panels
+from lofarfa.report.canvas import save_png
+from lofarfa.report.panels import Panel, array_text, draw_panels, utc_text
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.grid import SkyGrid
 from lofarfa.sky.images import SkyImages
@@ -27,20 +28,17 @@ def caption(images: SkyImages) -> str:
     """The station, the frequencies and the time."""
     low, high = np.array(images.band_hz) / 1e6
     band = f"{images.frequency_hz / 1e6:.2f}" if high - low < 0.02 * low else f"{low:.1f}–{high:.1f}"
-    start, end = (frames.iso_time(time_s + 0.5)[:19].replace("T", " ") for time_s in images.span_s)
+    start, end = (utc_text(time_s + 0.5) for time_s in images.span_s)
     period = start if images.span_s[1] - images.span_s[0] < 2 else f"{start}–{end[11:]}"
-    return f"{' '.join(images.array.label.split())}   {band} MHz   {period} UTC"
+    return f"{array_text(images.array)}   {band} MHz   {period} UTC"
 
 
 def draw_summary(path: Path, images: SkyImages, unit: str) -> None:
     grid, title = images.grid, caption(images)
     if not grid.whole_sky:
         ra, dec = frames.ra_dec(grid.centre)
-        title += (
-            f"   {2 * np.degrees(np.arcsin(grid.size * grid.pixel / 2)):.3g}° around {ra:.3f}°, {dec:+.3f}°"
-        )
+        width = 2 * np.degrees(np.arcsin(grid.size * grid.pixel / 2))
+        title += f"   {width:.3g}° around {ra:.3f}°, {dec:+.3f}°"
     labels = source_labels(grid, images.time_s)
     panels = [Panel(_TITLES[name], values, labels) for name, values in images.three().items()]
-    draw_panels(title, panels, unit, whole_sky=grid.whole_sky).save(
-        path, "PNG", compress_level=1, dpi=(DPI, DPI)
-    )
+    save_png(draw_panels(title, panels, unit, whole_sky=grid.whole_sky), path)

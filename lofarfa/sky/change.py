@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
 
 
@@ -54,3 +55,15 @@ class Change:
             covariance[time] -= self.matrices(time, block.polarisations)
         covariance[self.flagged] = np.nan
         return replace(block, covariance=covariance, n_samples=block.n_samples * ~self.flagged)
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """One cell's (2, antenna, antenna) Stokes I before and after, over the noise. `loss` ranks moments."""
+
+    loss: float
+    array: AntennaArray
+    time_s: float
+    frequency_hz: float
+    matrices: NDArray[np.complex64]
+    calibrated: bool

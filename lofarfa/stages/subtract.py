@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.report.occupancy import Moment
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
-from lofarfa.sky.change import Change
+from lofarfa.sky.change import Change, Moment
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.stages.cleaning.causes import Judge
 from lofarfa.stages.cleaning.cleaner import Cleaner

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.report.occupancy import Moment
 from lofarfa.sky import frames
 from lofarfa.sky.averaging import block_intervals
+from lofarfa.sky.change import Moment
 from lofarfa.sky.interference.excess import Cells, adjoint, fit_excess, noise_edge, refine
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.sky.interference.rotation import common, family, share_in, take_out

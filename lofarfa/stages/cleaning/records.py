@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.report.occupancy import Moment
 from lofarfa.sky import frames
+from lofarfa.sky.change import Moment
 from lofarfa.sky.interference.excess import adjoint
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.stages.cleaning.causes import Cause
