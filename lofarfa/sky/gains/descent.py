@@ -32,10 +32,15 @@ class Model:
     def signatures(self) -> NDArray[np.complex64]:
         return self.vectors * self.gains[:, None]
 
+    @property
+    def loadings(self) -> NDArray[np.complex64]:
+        """[G A √P  F], whose outer product is the model."""
+        return np.concatenate([self.signatures * np.sqrt(self.powers), self.factors], axis=1)
+
     def residual(self, data: NDArray, weights: NDArray) -> NDArray[np.complex64]:
         """For 0/1 weights, and data that are zero where those are."""
-        columns = np.concatenate([self.signatures * np.sqrt(self.powers), self.factors], axis=1)
-        return data - weights * (columns @ columns.conj().T)
+        loadings = self.loadings
+        return data - weights * (loadings @ loadings.conj().T)
 
 
 def squared(values: NDArray) -> NDArray:

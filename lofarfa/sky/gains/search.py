@@ -177,10 +177,8 @@ def _attempts(
             n_factors,
         )
         variance, errors = _uncertainty(scaled, overlap, model)
-        bright = np.concatenate([model.signatures * np.sqrt(model.powers), model.factors], axis=1)
-        found = evidence.weigh(
-            model, variance, gram, evidence.galaxy_test(scaled.short, diffuse, bright), sky
-        )
+        without_bright = evidence.galaxy_test(scaled.short, diffuse, model.loadings)
+        found = evidence.weigh(model, variance, gram, without_bright, sky)
         if not middle(errors) < _MOST_TYPICAL_ERROR:
             found = replace(found, status=evidence.ONLY_NOISE)
         yield Attempt(scaled, model, errors, found, steps)

@@ -29,7 +29,7 @@ class GainFit:
     powers : (source,) apparent, in the units of the data once corrected
     noise : (antenna,) the autocorrelations without strong interferers; NaN if they cannot be used
     interference : the free factors' power over the calibrators'
-    witness, galaxy : as in `evidence.Evidence`
+    galaxy : as in `evidence.Evidence`
     """
 
     status: str
@@ -40,7 +40,6 @@ class GainFit:
     n_factors: int = 0
     iterations: int = 0
     interference: float = np.nan
-    witness: float = np.nan
     galaxy: float = np.nan
 
     @property
@@ -117,7 +116,6 @@ def solve_gains(
         n_factors=model.factors.shape[1],
         iterations=best.steps,
         interference=interference,
-        witness=best.found.witness,
         galaxy=best.found.galaxy,
     )
 

@@ -39,7 +39,11 @@ class Calibration:
 
     def model(self, frequencies_hz: NDArray) -> NDArray[np.complex128]:
         """(frequency, feed, antenna) the fitted gains."""
-        return np.stack([fit.gains(frequencies_hz) for fit in self.fits], axis=1)
+        return _model(self.fits, frequencies_hz)
+
+
+def _model(fits: tuple[BandFit, ...], frequencies_hz: NDArray) -> NDArray[np.complex128]:
+    return np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
 
 
 def choose_reference(spectra: Spectra, signs: Vitals) -> int:
@@ -96,11 +100,11 @@ def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Cali
     fits = tuple(
         replace(fit, amplitudes=fit.amplitudes * alive) for fit, alive in zip(fits, usable, strict=True)
     )
-    model = np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
+    model = _model(fits, frequencies_hz)
     tied = previous is not None and bool(np.isfinite(model * previous).any(axis=(0, 2)).all())
     if previous is not None and tied:
         fits = tuple(_like_previous(fit, frequencies_hz, previous[:, feed]) for feed, fit in enumerate(fits))
-        model = np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
+        model = _model(fits, frequencies_hz)
     problem = next((fit.problem for fit in fits if fit.problem), "")
     gains = np.where(errors < MOST_ERROR, gains, np.nan) * usable
     gains = referenced(gains, reference, previous) if problem else aligned(gains, model)

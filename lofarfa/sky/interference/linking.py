@@ -81,15 +81,13 @@ class Emitter:
         waves = [wave for wave in self.waves.values() if wave.is_near == best.is_near]
         if len(waves) < 2:
             return best
-        weights = np.array([1 / wave.covariance[:2, :2].trace() for wave in waves])
+        weights = np.array([1 / wave.direction_variance for wave in waves])
         weights /= weights.sum()
         parameters = np.array([wave.parameters for wave in waves])
         mean = weights @ parameters
         stated = np.tensordot(weights, [wave.covariance for wave in waves], 1)
         scatter = ((parameters - mean).T * weights) @ (parameters - mean)
-        share = max(
-            float(weights @ weights), 0.25
-        )  # what is wrong with the antennas is wrong in all subbands
+        share = max(float(weights @ weights), 0.25)  # faults of the antennas repeat in all subbands
         return Wavefront(mean, share * (stated + scatter), best.match, best.significance)
 
     def likeness(self, seen: Detection) -> float:
@@ -111,7 +109,7 @@ class Emitter:
 
 
 def _clarity(wave: Wavefront) -> tuple[bool, bool, float]:
-    return wave.match > 0.5, wave.is_near, -float(wave.covariance[:2, :2].trace())
+    return wave.match > 0.5, wave.is_near, -wave.direction_variance
 
 
 class Linker:

@@ -40,6 +40,11 @@ def share_in(basis: NDArray, columns: NDArray) -> NDArray[np.float64]:
     return (np.abs(adjoint(basis) @ columns) ** 2).sum(axis=0) / (np.abs(columns) ** 2).sum(axis=0)
 
 
+def projected(basis: NDArray, columns: NDArray) -> NDArray:
+    """Their part that lies in an orthonormal basis."""
+    return basis @ (adjoint(basis) @ columns)
+
+
 def common(loadings: NDArray, basis: NDArray, least: float) -> NDArray:
     """(input, n) the directions of a basis that have more than `least` of their power in the factors."""
     if not (loadings.size and basis.size):

@@ -67,6 +67,11 @@ class Wavefront:
         return float(azimuth_elevation(self.enu)[0]), float(min(error, 180))
 
     @property
+    def direction_variance(self) -> float:
+        """Of n_east and n_north together."""
+        return float(self.covariance[:2, :2].trace())
+
+    @property
     def position_m(self) -> tuple[NDArray, NDArray]:
         """East and north of the array's centre, and their (2, 2) covariance. For a near wave only."""
         curvature = self.parameters[2]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.interference.excess import Cells, orthogonal
-from lofarfa.sky.interference.rotation import by_feed, common, family, share_in, span, take_out
+from lofarfa.sky.interference.rotation import by_feed, common, family, projected, share_in, span, take_out
 from lofarfa.sky.interference.wavefront import Wavefront
 from lofarfa.stages.cleaning.observer import Observer
 from lofarfa.stages.cleaning.policy import Policy
@@ -32,9 +32,9 @@ class Cause:
     steady: bool
     signature: NDArray
     basis: NDArray
-    anchor: NDArray | None = None
-    wave: Wavefront | None = None
-    calibrated: NDArray | None = None
+    anchor: NDArray | None
+    wave: Wavefront | None
+    calibrated: NDArray | None
 
 
 Part = tuple[Cause, NDArray]  # with its (input, n) columns
@@ -46,21 +46,29 @@ class Judge:
     def __init__(self, subband: Subband, policy: Policy, witnesses: Witnesses) -> None:
         self.subband, self.policy, self.observer = subband, policy, Observer(subband, policy, witnesses)
         self.n_feeds, self.array = subband.n_feeds, subband.array
-        self.tracks = subband.block.phase_centre is not None
         self.known: list[Cause] = []
         self.steady: list[Part] = []
         self.steady = self.explain(subband.steady, None, None)
 
-    def cause(self, kind: str, column: NDArray, steady: bool, **more: NDArray | Wavefront | None) -> Cause:
-        removed = self.policy.removes(kind)
-        return Cause(kind, removed, steady, column, family(column[:, None], self.n_feeds), **more)  # type: ignore[arg-type]
+    def cause(
+        self,
+        kind: str,
+        column: NDArray,
+        steady: bool,
+        *,
+        anchor: NDArray | None = None,
+        wave: Wavefront | None = None,
+        gains: NDArray | None = None,
+    ) -> Cause:
+        basis = family(column[:, None], self.n_feeds)
+        calibrated = None if gains is None else self.observer.calibrated(column, gains)
+        return Cause(kind, self.policy.removes(kind), steady, column, basis, anchor, wave, calibrated)
 
     def _protected_parts(
         self, loadings: NDArray, steady: bool, frequency_hz: float
     ) -> tuple[list[Part], NDArray]:
         parts: list[Part] = []
-        gains = None if self.tracks else self.subband.gains
-        if gains is None or not self.observer.protected:
+        if (gains := self.subband.gains) is None or not self.observer.protected:
             return parts, loadings
         waves = self.subband.plane_waves(
             gains, np.array(list(self.observer.protected.values())), frequency_hz
@@ -76,7 +84,7 @@ class Judge:
                 continue
             name = list(self.observer.protected)[number]
             if (power := self.observer.power(own)) > _FAINT:
-                wave = self.observer.sight(basis @ (basis.conj().T @ anchor[:, 0]), frequency_hz)[0]
+                wave = self.observer.sight(projected(basis, anchor[:, 0]), frequency_hz)[0]
                 if wave is None or self.observer.source_at(wave, power, frequency_hz) is None:
                     continue
             parts.append((self.cause(name, orthogonal(own)[:, 0], steady, anchor=anchor), own))
@@ -112,7 +120,7 @@ class Judge:
         while loadings.size:
             column, rest = loadings[:, 0], loadings[:, 1:]
             if not (cause := self._inherited(column, parts, steady)):
-                wave, gains = (None, None) if self.tracks else self.observer.sight(column, frequency_hz)
+                wave, gains = self.observer.sight(column, frequency_hz)
                 if rest.size and wave and wave.found and gains is not None:
                     column, rest, wave = self._unmixed(loadings, wave, gains, frequency_hz)
                 cause = self._judged(column, wave, gains, cell, differences, frequency_hz)
@@ -134,10 +142,8 @@ class Judge:
         self, loadings: NDArray, wave: Wavefront, gains: NDArray, frequency_hz: float
     ) -> tuple[NDArray, NDArray, Wavefront]:
         """Emitters of like power share their eigenvectors: turn the first factor toward its wave."""
-        model = gains * np.tile(wave.signature(self.array, frequency_hz), self.n_feeds)
-        feeds, basis = span(by_feed(model[:, None], self.n_feeds)), np.linalg.qr(loadings)[0]
-        anchor = feeds @ (feeds.conj().T @ loadings[:, :1])
-        refitted = self.observer.sight(basis @ (basis.conj().T @ anchor[:, 0]), frequency_hz)[0]
+        anchor = projected(span(self.subband.wave_by_feed(gains, wave, frequency_hz)), loadings[:, :1])
+        refitted = self.observer.sight(projected(np.linalg.qr(loadings)[0], anchor[:, 0]), frequency_hz)[0]
         if refitted is None or refitted.match < 0.5:
             return loadings[:, 0], loadings[:, 1:], wave
         own, rest = take_out(loadings, anchor)
@@ -162,7 +168,9 @@ class Judge:
         slight = [
             columns for _, columns in kept if self.observer.power(column) < 0.5 * self.observer.power(columns)
         ]
-        known = [columns for cause, columns in kept if self.tracks or cause.kind in self.observer.protected]
+        known = [
+            columns for cause, columns in kept if self.subband.tracks or cause.kind in self.observer.protected
+        ]
         groups = [np.hstack(group) for group in (slight, known) if group]
         if known:  # among few antennas, several factors span almost any signature
             feeds = np.hstack(known).reshape(self.n_feeds, len(self.array), -1)
@@ -176,9 +184,8 @@ class Judge:
 
     def sighted(self, column: NDArray, steady: bool, frequency_hz: float, kind: str) -> Cause:
         """A cause whose class is given, with its place."""
-        wave, gains = (None, None) if self.tracks else self.observer.sight(column, frequency_hz)
-        calibrated = None if gains is None else self.observer.calibrated(column, gains)
-        return self.cause(kind, column, steady, wave=wave, calibrated=calibrated)
+        wave, gains = self.observer.sight(column, frequency_hz)
+        return self.cause(kind, column, steady, wave=wave, gains=gains)
 
     def _judged(
         self,
@@ -190,11 +197,7 @@ class Judge:
         frequency_hz: float,
     ) -> Cause:
         kind, steady = self.observer.classify(column, wave, cell, differences, frequency_hz), cell is None
-        found = wave if wave and wave.found else None
         anchor = None
-        if found and gains is not None and found.match > 0.7:
-            model = gains * np.tile(found.signature(self.array, frequency_hz), self.n_feeds)
-            feeds = span(by_feed(model[:, None], self.n_feeds))
-            anchor = feeds @ (feeds.conj().T @ column[:, None])
-        calibrated = None if gains is None else self.observer.calibrated(column, gains)
-        return self.cause(kind, column, steady, anchor=anchor, wave=wave, calibrated=calibrated)
+        if wave and wave.found and gains is not None and wave.match > 0.7:
+            anchor = projected(span(self.subband.wave_by_feed(gains, wave, frequency_hz)), column[:, None])
+        return self.cause(kind, column, steady, anchor=anchor, wave=wave, gains=gains)

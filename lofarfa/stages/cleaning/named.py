@@ -49,7 +49,7 @@ def _beside_field(fit: SourceFit, n_removed: int) -> SourceModel | str:
 
 def _model(subband: Subband, fit: SourceFit, n_removed: int) -> SourceModel | str:
     """The fit, or why there is none."""
-    if subband.block.phase_centre is not None:
+    if subband.tracks:
         return _beside_field(fit, n_removed)
     if subband.gains is None:
         return "the gains are unknown"

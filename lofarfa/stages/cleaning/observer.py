@@ -13,7 +13,7 @@ from lofarfa.sky.interference.tracking import field_match
 from lofarfa.sky.interference.verdict import STRONG, Evidence, judge_all_sky, judge_tracked
 from lofarfa.sky.interference.wavefront import Wavefront, fit_wavefront
 from lofarfa.stages.cleaning.policy import Policy
-from lofarfa.stages.cleaning.subband import Subband
+from lofarfa.stages.cleaning.subband import Subband, phase_corrections
 from lofarfa.stages.cleaning.witnesses import Witnesses
 
 _ASTRAY = 0.02  # direction cosines, by which the ionosphere and poor gains move a source
@@ -29,7 +29,6 @@ class Observer:
     def __init__(self, subband: Subband, policy: Policy, witnesses: Witnesses) -> None:
         self.subband, self.policy, self.witnesses = subband, policy, witnesses
         self.n_feeds, self.array = subband.n_feeds, subband.array
-        self.tracks = subband.block.phase_centre is not None
 
     def classify(
         self,
@@ -59,13 +58,11 @@ class Observer:
             broad=lambda: self.witnesses.broad(subband, time_s, power, found),
             ground_fixed=lambda: found is not None and self.witnesses.ground_fixed(subband, column, found),
         )
-        if not self.tracks:
-            kind = (found and self.source_at(found, power, frequency_hz)) or judge_all_sky(seen)
-        elif time_s is None:
-            kind = "steady"
-        else:
-            kind = judge_tracked(seen, frequency_hz, self._in_field(column, time_s, frequency_hz))
-        return kind
+        if not subband.tracks:
+            return (found and self.source_at(found, power, frequency_hz)) or judge_all_sky(seen)
+        if time_s is None:
+            return "steady"
+        return judge_tracked(seen, frequency_hz, self._in_field(column, time_s, frequency_hz))
 
     def power(self, columns: NDArray) -> float:
         """Per antenna, in the stronger feed, over the noise."""
@@ -103,6 +100,8 @@ class Observer:
     def sight(self, column: NDArray, frequency_hz: float) -> tuple[Wavefront | None, NDArray | None]:
         """A signature's wave and the gains that give it. A clear wave vouches for unproven gains."""
         subband = self.subband
+        if subband.tracks:
+            return None, None
         options = [subband.gains] + ([subband.solved_gains] if self.policy.precise else [])
         if subband.gains is None or (self.policy.precise and subband.claim_match):
             options.append(subband.claimed_gains)
@@ -118,7 +117,7 @@ class Observer:
         return best
 
     def calibrated(self, column: NDArray, gains: NDArray) -> NDArray:
-        return (column * np.exp(-1j * np.angle(gains)) * (gains != 0)).reshape(self.n_feeds, -1)
+        return (column * phase_corrections(gains)).reshape(self.n_feeds, -1)
 
     def _coherence(self, column: NDArray, holder: Cells) -> float:
         if self.n_feeds == 1:
@@ -192,4 +191,4 @@ class Observer:
 def _sharper(wave: Wavefront, other: Wavefront) -> bool:
     if abs(wave.match - other.match) > 0.1:
         return wave.match > other.match
-    return bool(wave.covariance[:2, :2].trace() < other.covariance[:2, :2].trace())
+    return wave.direction_variance < other.direction_variance

@@ -10,7 +10,7 @@ from lofarfa.sky.change import Moment
 from lofarfa.sky.interference.excess import adjoint
 from lofarfa.sky.interference.linking import Detection
 from lofarfa.stages.cleaning.causes import Cause
-from lofarfa.stages.cleaning.subband import Subband
+from lofarfa.stages.cleaning.subband import Subband, phase_corrections
 
 BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
 #: For each time and cause: the cells, with the (input,) power in each and the greatest eigenvalue left.
@@ -50,12 +50,12 @@ def detections(subband: Subband, tally: Tally) -> list[Detection]:
 
 def worst_moment(subband: Subband, left: NDArray, right: NDArray, flagged: NDArray) -> Moment | None:
     """The cell that loses the most, unless the array tracks a field."""
-    if subband.block.phase_centre is not None:
+    if subband.tracks:
         return None
     losses = np.abs(np.vecdot(right, left).sum(axis=1)) * ~flagged
     cell = int(losses.argmax())
     gains = subband.claimed_gains if subband.gains is None else subband.gains
-    turns = np.exp(-1j * np.angle(gains)) * (gains != 0)
+    turns = phase_corrections(gains)
     before = subband.cells.values[cell]
     both = np.array([before, before - left[cell] @ adjoint(right[cell]) * subband.cells.present[cell]])
     both = (both * np.outer(turns, turns.conj())).reshape(2, *(subband.n_feeds, len(subband.array)) * 2)

@@ -15,6 +15,7 @@ from lofarfa.sky.gains.records import usable_gains
 from lofarfa.sky.interference.excess import Cells, fit_excess, quiet_cells, refine
 from lofarfa.sky.interference.rotation import by_feed, share_in
 from lofarfa.sky.interference.tracking import ground_fixed_factors
+from lofarfa.sky.interference.wavefront import Wavefront
 from lofarfa.sky.mask import choose_mask
 from lofarfa.stages.calibrate import solve
 from lofarfa.stages.separate import Separation, separate
@@ -43,6 +44,11 @@ def joined(covariance: NDArray, layout: NDArray) -> NDArray[np.complex64]:
     return whole.reshape(*whole.shape[:-4], len(layout) * count, -1)
 
 
+def phase_corrections(gains: NDArray) -> NDArray:
+    """What takes out their phases alone; zero where the gain is."""
+    return np.exp(-1j * np.angle(gains)) * (gains != 0)
+
+
 class Subband:
     """The cells of `block` come first, by time and then channel; `nearby` blocks only add to the sky.
 
@@ -69,6 +75,7 @@ class Subband:
     ) -> None:
         self.block, self.array, self.layout, self.prior = block, block.array, layout, prior
         self.n_feeds, self.feeds = len(layout), feeds(block.polarisations)[layout.diagonal(), 0]
+        self.tracks = block.phase_centre is not None
         self._gather([block, *nearby])
         if not len(self.places):
             return
@@ -76,10 +83,10 @@ class Subband:
         present = self.cells.present.any(axis=0)
         self.used = np.asarray(present.any(axis=0))
         either = np.asarray(present.reshape(self.n_feeds, count, self.n_feeds, count).any(axis=(0, 2)))
-        self.mask, self.mask_wavelengths = choose_mask(
+        mask, self.mask_wavelengths = choose_mask(
             self.array.enu_m, float(block.frequencies_hz.mean()), settings.mask, settings.factors, either
         )
-        self.long = np.tile(~self.mask, (self.n_feeds, self.n_feeds))
+        self.long = np.tile(~mask, (self.n_feeds, self.n_feeds))
         self.ground = self._find_ground()
         self._find_reference()
         self.separations = self._separate(settings)
@@ -120,7 +127,7 @@ class Subband:
 
     def _noise_of(self, residual: Cells) -> NDArray:
         """(input,) amplitudes of the noise, from a cell that holds little else."""
-        level = np.hypot(residual.n_samples[0] ** -0.5, _CONFUSION * (self.block.phase_centre is None))
+        level = np.hypot(residual.n_samples[0] ** -0.5, _CONFUSION * (not self.tracks))
         return balance(residual.values[0].astype(complex), residual.present[0]) / np.sqrt(level)
 
     def _rescale(self, by: NDArray) -> None:
@@ -251,6 +258,11 @@ class Subband:
             frames.steering(self.array.enu_m, frequency_hz, enu), (self.n_feeds, 1)
         )
 
+    def wave_by_feed(self, gains: NDArray, wave: Wavefront, frequency_hz: float) -> NDArray:
+        """(input, feed) the signature of a wave in each feed alone."""
+        signature = gains * np.tile(wave.signature(self.array, frequency_hz), self.n_feeds)
+        return by_feed(signature[:, None], self.n_feeds)
+
     @cached_property
     def claimed_gains(self) -> NDArray:
         """(input,) the gains if the data are as calibrated as they say; of raw data, only the phases."""
@@ -281,7 +293,7 @@ class Subband:
     @cached_property
     def gains(self) -> NDArray | None:
         """(input,) the best that the sky bears out, or None. Those of an array that tracks are unknown."""
-        if self.block.phase_centre is not None:
+        if self.tracks:
             return None
         if self.claim_match > _GOOD_PHASES:
             return self.claimed_gains

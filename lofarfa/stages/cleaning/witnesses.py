@@ -11,7 +11,6 @@ from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import average_channels
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.interference.excess import noise_edge
-from lofarfa.sky.interference.rotation import by_feed
 from lofarfa.sky.interference.wavefront import Wavefront
 from lofarfa.stages.cleaning.subband import Subband, joined
 from lofarfa.stages.cleaning.surroundings import BROAD_HZ, Surroundings, nearest_beside, peek, subband_of
@@ -101,11 +100,10 @@ def _shows(other: Subband, time_s: float | None, power: float, wave: Wavefront |
             return bursts or None
     elif wave is None or other.gains is None:
         return None
-    signature = other.gains * np.tile(wave.signature(other.array, other.frequency_hz), other.n_feeds)
     cells = cells.on(other.long)
     there = max(
         float(cells.power_along(part).real[0] * (np.abs(part) ** 2).sum() / len(other.array))
-        for part in by_feed(signature[:, None], other.n_feeds).T
+        for part in other.wave_by_feed(other.gains, wave, other.frequency_hz).T
     )
     noise = _SIGMAS * float(cells.rms()[0]) / np.sqrt(cells.present.sum() / other.n_feeds**2)
     if there > max(_FAINTEST * power, min(noise, _SIGMAS / np.sqrt(cells.n_samples[0]) / len(other.array))):
