@@ -1,4 +1,4 @@
-"""Voltage samples: checking them, walking through them in blocks, and their mean and covariance."""
+"""Voltage samples: checking them, walking through them in blocks, and their mean."""
 
 from collections.abc import Iterable, Iterator
 from math import isqrt
@@ -41,10 +41,8 @@ def holds_covariances(values: Samples) -> bool:
     for axes in layouts if 0 not in shape else []:
         # Chance can make one small matrix of coarse integers symmetric, but not every one probed.
         index = tuple(slice(None if a in axes else 8 if size > 8 else 1) for a, size in enumerate(shape))
-        if (
-            np.prod([len(range(size)[part]) for size, part in zip(shape, index, strict=True)])
-            > MAX_SENSORS**2
-        ):
+        n_values = np.prod([len(range(size)[part]) for size, part in zip(shape, index, strict=True)])
+        if n_values > MAX_SENSORS**2:
             continue
         side = shape[axes[0]] if len(axes) == 2 else isqrt(shape[axes[0]])
         probe = np.moveaxis(np.asarray(values[index]), axes, range(-len(axes), 0)).reshape(-1, side, side)

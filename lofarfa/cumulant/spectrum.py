@@ -78,9 +78,8 @@ def count_significant(values: np.ndarray, vectors: np.ndarray, noise: np.ndarray
         margin = np.where(near, 1.5, 2) + 16 / (len(values) - count) ** 2
         above = int(np.sum((magnitudes > margin * noise_level(noise, vectors[:, :count]))[:rank]))
         if above <= count and (ahead := count + min(_MOST_BURSTS, (len(values) - count) // 4)) > count:
-            level = (_BURST_MARGIN + 100 / (len(values) - ahead) ** 2) * noise_level(
-                noise, vectors[:, :ahead]
-            )
+            burst_margin = _BURST_MARGIN + 100 / (len(values) - ahead) ** 2
+            level = burst_margin * noise_level(noise, vectors[:, :ahead])
             above = int(np.sum(magnitudes[:rank] > level))
         if above <= count:
             break

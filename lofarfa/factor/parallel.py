@@ -29,12 +29,8 @@ def map_fits(fit: Fit, indices: list[tuple[int, ...]], workers: int | None) -> l
     began = perf_counter()
     for done, index in enumerate(indices):
         spent, left = perf_counter() - began, len(indices) - done
-        if (
-            workers != 1
-            and left > 1
-            and spent > _WORTH_SHARING_S / 10
-            and spent * left > _WORTH_SHARING_S * done
-        ):
+        worth_sharing = spent > _WORTH_SHARING_S / 10 and spent * left > _WORTH_SHARING_S * done
+        if worth_sharing and workers != 1 and left > 1:
             return fits + _map_parallel(fit, indices[done:], workers)
         fits.append(fit(index))
     return fits

@@ -26,9 +26,8 @@ def spatial_filter(loadings: NDArray) -> NDArray:
     """
     norms = np.linalg.norm(loadings, axis=-2, keepdims=True)
     unit = loadings / np.where(norms > 0, norms, 1)
-    return np.eye(loadings.shape[-2], dtype=unit.dtype) - unit @ np.linalg.pinv(
-        unit, rtol=10 * np.finfo(unit.dtype).eps
-    )
+    inverse = np.linalg.pinv(unit, rtol=10 * np.finfo(unit.dtype).eps)
+    return np.eye(loadings.shape[-2], dtype=unit.dtype) - unit @ inverse
 
 
 def attenuation(estimate: NDArray, truth: NDArray) -> NDArray:

@@ -51,9 +51,8 @@ class SkyGrid:
     def fit_beam(self, psf: NDArray) -> tuple[float, float, float]:
         """The ellipse through the half-power points: major and minor width and position angle, in degrees."""
         spokes = psf.reshape(len(_PROBE_ANGLES), -1)
-        outer = np.where(
-            (spokes < 0.5).any(axis=1), (spokes < 0.5).argmax(axis=1), len(_PROBE_RADII) - 1
-        ).clip(1)
+        below = spokes < 0.5
+        outer = np.where(below.any(axis=1), below.argmax(axis=1), len(_PROBE_RADII) - 1).clip(1)
         inside, outside = (np.take_along_axis(spokes, (outer + step)[:, None], 1)[:, 0] for step in (-1, 0))
         share = np.divide(inside - 0.5, inside - outside, out=np.ones(len(outer)), where=inside > outside)
         radii = _PROBE_RADII[outer - 1] + np.diff(_PROBE_RADII)[outer - 1] * share.clip(0, 1)

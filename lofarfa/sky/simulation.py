@@ -35,6 +35,9 @@ class Emitter:
     band_hz: tuple[float, float] = (0, np.inf)
     jones: tuple[complex, complex] | None = (1.0, 0.8 + 0.6j)
 
+    def is_on(self, time_s: float, frequency_hz: float) -> bool:
+        return self.span_s[0] <= time_s < self.span_s[1] and self.band_hz[0] <= frequency_hz < self.band_hz[1]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scene:
@@ -96,11 +99,8 @@ class Scene:
         else:
             point_m = np.asarray(emitter.point_enu_m, float)[None]
             spreading = 1 / np.linalg.norm(self.array.enu_m - point_m, axis=1, keepdims=True)
-            vector = (
-                frames.near_steering(self.array.enu_m, frequency_hz, point_m)
-                * spreading
-                / np.sqrt((spreading**2).mean())
-            )
+            vector = frames.near_steering(self.array.enu_m, frequency_hz, point_m)
+            vector *= spreading / np.sqrt((spreading**2).mean())
         coherence = np.eye(2) if emitter.jones is None else np.outer(emitter.jones, np.conj(emitter.jones))
         return np.kron(power * coherence, vector @ vector.conj().T)
 
@@ -127,10 +127,7 @@ class Scene:
             covariance[: len(sky), : len(sky)] += sky
             covariance[len(sky) :, len(sky) :] += sky
             for emitter in self.emitters:
-                if (
-                    emitter.span_s[0] <= time_s < emitter.span_s[1]
-                    and emitter.band_hz[0] <= frequency_hz < emitter.band_hz[1]
-                ):
+                if emitter.is_on(time_s, frequency_hz):
                     covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
             if self.sample_noise:
                 generator = np.random.default_rng([self.seed, round(time_s * 1e3), round(frequency_hz)])
@@ -145,10 +142,7 @@ class Scene:
         channel_width_hz: float = 195312.5,
     ) -> Block:
         """A block with all four correlation products."""
-        times_s, frequencies_hz = (
-            np.atleast_1d(times_s).astype(float),
-            np.atleast_1d(frequencies_hz).astype(float),
-        )
+        times_s, frequencies_hz = (np.array(axis, float, ndmin=1) for axis in (times_s, frequencies_hz))
         count, n_samples = len(self.array), integration_s * channel_width_hz
         covariance = np.empty((len(times_s), len(frequencies_hz), 4, count, count), complex)
         row, column = feeds(POLARISATIONS).T
@@ -172,14 +166,11 @@ def sample_covariance(covariance: NDArray, n_samples: float, generator: "np.rand
     """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett."""
     from scipy.linalg import blas, cholesky
 
-    count = len(covariance)
-    rank = min(count, max(1, int(n_samples)))
-    triangle = np.tril(
-        generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64), -1
-    ) / np.sqrt(2)
-    triangle[np.arange(rank), np.arange(rank)] = np.sqrt(
-        generator.gamma(max(1, int(n_samples)) - np.arange(rank))
-    )
+    count, n_samples = len(covariance), max(1, int(n_samples))
+    rank = min(count, n_samples)
+    normals = generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64)
+    triangle = np.tril(normals, -1) / np.sqrt(2)
+    triangle[np.diag_indices(rank)] = np.sqrt(generator.gamma(n_samples - np.arange(rank)))
     root = blas.ztrmm(1, cholesky(covariance, lower=True, check_finite=False), triangle, lower=1)
-    half = blas.zherk(1 / max(1, int(n_samples)), root)
+    half = blas.zherk(1 / n_samples, root)
     return half + np.triu(half, 1).conj().T

@@ -18,9 +18,8 @@ def map_emitters(
     """The best match of each (north, east) place to any emitter's phases, and the places' axis in metres."""
     width_m = array.baseline_range_m[1]
     reaches_m = [np.abs(wave.position_m[0]).max() for e in emitters if (wave := e.wave) and wave.is_near]
-    extent_m = extent_m or 1.3 * max(
-        [width_m, *(reach for reach in reaches_m if reach < _FARTHEST * width_m)]
-    )
+    reaches_m = [width_m, *(reach for reach in reaches_m if reach < _FARTHEST * width_m)]
+    extent_m = extent_m or 1.3 * max(reaches_m)
     axis_m, values = np.linspace(-extent_m, extent_m, size), np.zeros((size, size))
     for emitter in emitters:
         if (seen := emitter.clearest).calibrated is not None:

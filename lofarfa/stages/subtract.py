@@ -54,33 +54,30 @@ def subtract(
     width, cleaners = block.channels_per_subband, []
     for number in range(n_channels // width):
         own, nearby = subband_of(block, number), [subband_of(other, number) for other in witnesses.nearby]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            prior = (
-                None if corrections is None else 1 / corrections[n_times // 2, number * width + width // 2]
-            )
+        first, prior = number * width, None
+        if corrections is not None:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                prior = 1 / corrections[n_times // 2, first + width // 2]
+        covered = policy.covers(own.frequencies_hz, own.channel_width_hz)
+        own_policy = policy if covered else replace(policy, signatures=None)
         for layout in layouts(own):
             subband = Subband(own, layout, settings, nearby, prior)
             if len(subband.places):
-                signatures = (
-                    policy.signatures if policy.covers(own.frequencies_hz, own.channel_width_hz) else None
-                )
-                judge = Judge(subband, replace(policy, signatures=signatures), witnesses)
+                judge = Judge(subband, own_policy, witnesses)
                 fits = [fit_row(subband.reference_block(), separation) for separation in subband.separations]
-                cleaners.append(
-                    (number * width, subband.feeds, subband.places, fits, Cleaner(judge).result())
-                )
+                cleaners.append((first, subband.feeds, subband.places, fits, Cleaner(judge).result()))
 
     # Feeds that were cleaned apart get terms of their own, which leaves the cross hands as they are.
     most = max((cleaned.left.shape[-1] for *_, cleaned in cleaners), default=0)
-    apart = any(own[0] == 1 for _, own, *_ in cleaners)
+    apart = any(feeds[0] == 1 for _, feeds, *_ in cleaners)
     left, right = np.zeros((2, n_times, n_channels, 2, len(block.array), most * (1 + apart)), np.complex64)
     result = Subtraction(Change(left, right, np.zeros((n_times, n_channels), bool)))
-    for first, own, places, fits, cleaned in cleaners:
+    for first, feeds, places, fits, cleaned in cleaners:
         times, channels = places[:, :1], places[:, 1:] + first
-        terms = slice(most * own[0], most * own[0] + cleaned.left.shape[-1])
-        shape = (len(places), len(own), len(block.array), cleaned.left.shape[-1])
-        left[times, channels, own, :, terms] = cleaned.left.reshape(shape)
-        right[times, channels, own, :, terms] = cleaned.right.reshape(shape)
+        terms = slice(most * feeds[0], most * feeds[0] + cleaned.left.shape[-1])
+        shape = (len(places), len(feeds), len(block.array), cleaned.left.shape[-1])
+        left[times, channels, feeds, :, terms] = cleaned.left.reshape(shape)
+        right[times, channels, feeds, :, terms] = cleaned.right.reshape(shape)
         result.change.flagged[times[cleaned.flagged], channels[cleaned.flagged]] = True
         result.detections.extend(cleaned.detections)
         result.fits.extend(fits + cleaned.fits)

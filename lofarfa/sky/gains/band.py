@@ -90,11 +90,9 @@ def _problem(offsets_hz: NDArray, weights: NDArray, delay_error_s: float) -> str
     trials_s = np.linspace(0, _trial_delays_s(offsets_hz)[-1], 2 * len(_trial_delays_s(offsets_hz)))
     losses = 2 * (weights.sum() - np.abs(weights @ _line(offsets_hz, trials_s, np.zeros(1))))
     rivals = losses[1:-1][(losses[1:-1] < losses[:-2]) & (losses[1:-1] <= losses[2:])]
-    return (
-        f"{span} leave gaps that hide whole turns of phase; fill them in"
-        if (rivals < _LEAST_ODDS).any()
-        else ""
-    )
+    if (rivals < _LEAST_ODDS).any():
+        return f"{span} leave gaps that hide whole turns of phase; fill them in"
+    return ""
 
 
 def fit_band(frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference: int) -> BandFit:
@@ -135,9 +133,8 @@ def fit_band(frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference
     sizes = np.log(np.where(weights > 0, np.abs(gains), np.nan))
     sizes -= median(sizes - median(sizes), axis=1)[:, None]
     near = np.nan_to_num(weights / (1 + (sizes - median(sizes)) ** 2 / (9 * variances)))
-    sizes = (
-        (near * np.nan_to_num(sizes)).sum(axis=0) / np.where(counts > 0, near.sum(axis=0), np.nan) * fitted
-    )
+    sizes = (near * np.nan_to_num(sizes)).sum(axis=0) / np.where(counts > 0, near.sum(axis=0), np.nan)
+    sizes *= fitted
     delay_errors_s = np.sqrt(np.where(counts > 1, delay_variances, np.inf)) * fitted
     return BandFit(
         centre_hz,

@@ -44,16 +44,10 @@ def compare(block: Block, old: NDArray | None, new: NDArray, *, independent: boo
     matrices = np.where(counts > 0, np.nansum(hands, axis=1) / counts.clip(1), np.nan)
     images = sky_image(matrices, array.enu_m, frequency_hz, _SIZE)
     enu = catalogue.directions_enu(array, time_s, catalogue.CALIBRATORS)
-    peaks = (
-        direct_sum(np.nan_to_num(matrices), array.enu_m, frequency_hz, enu)
-        / (counts > 0).sum(axis=(1, 2))[:, None]
-    )
+    peaks = direct_sum(np.nan_to_num(matrices), array.enu_m, frequency_hz, enu)
+    peaks /= (counts > 0).sum(axis=(1, 2))[:, None]
     contrasts = peaks / np.nanstd(images.astype(float), axis=(1, 2))[:, None]
-    shown = {
-        source.name: number
-        for number, source in enumerate(catalogue.CALIBRATORS)
-        if enu[number, 2] > _LEAST_UP
-    }
+    shown = {source.name: n for n, source in enumerate(catalogue.CALIBRATORS) if enu[n, 2] > _LEAST_UP}
     return Comparison(
         time_s,
         frequency_hz,

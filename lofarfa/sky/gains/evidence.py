@@ -15,27 +15,16 @@ from lofarfa.sky.catalogue import CALIBRATORS, SUN
 from lofarfa.sky.gains.calibrators import CalibratorSky
 from lofarfa.sky.gains.descent import TINY, Model, energy, unit
 
-STATUSES = (
-    OK,
-    NO_DATA,
-    NO_CALIBRATOR,
-    TOO_FEW,
-    TOO_COMPACT,
-    ONLY_NOISE,
-    UNCONFIRMED,
-    INTERFERENCE,
-    MIRRORED,
-) = (
-    "ok",
-    "no data",
-    "no calibrator is up",
-    "too few antennas",
-    "the array is too small to resolve the Galaxy",
-    "only noise",
-    "no calibrator recognised",
-    "interference hides the sky",
-    "mirrored sky",
-)
+OK = "ok"
+NO_DATA = "no data"
+NO_CALIBRATOR = "no calibrator is up"
+TOO_FEW = "too few antennas"
+TOO_COMPACT = "the array is too small to resolve the Galaxy"
+ONLY_NOISE = "only noise"
+UNCONFIRMED = "no calibrator recognised"
+INTERFERENCE = "interference hides the sky"
+MIRRORED = "mirrored sky"
+STATUSES = (OK, NO_DATA, NO_CALIBRATOR, TOO_FEW, TOO_COMPACT, ONLY_NOISE, UNCONFIRMED, INTERFERENCE, MIRRORED)
 
 _SURE_WITNESS, _FAIR_WITNESS = 13.0, 6.0  # standard deviations
 _SURE_GALAXY, _FAIR_GALAXY = 0.55, 0.3  # correlation coefficients

@@ -101,24 +101,17 @@ def _level_fault(signs: Vitals, swapped: bool, place: tuple[int, int]) -> tuple[
 def _oscillations(spectra: Spectra, signs: Vitals, feed: int, fit: BandFit) -> Iterator[tuple[int, str]]:
     peaks = np.nan_to_num(spectra.mean("power")[:, feed] / signs.power[feed])
     wander = median(spectra.wander[:, feed])
-    flicker = (
-        median((spectra.mean("log_power_squared") - spectra.mean("log_power") ** 2)[:, feed]).clip(0) ** 0.5
-    )
-    erratic = fit.scatter > np.fmax(
-        _UNSTEADY, _SIGMAS * median(spectra.errors[fit.used | ~fit.used.any(), feed])
-    )
+    flicker = median((spectra.mean("log_power_squared") - spectra.mean("log_power") ** 2)[:, feed])
+    flicker = flicker.clip(0) ** 0.5
+    errors = median(spectra.errors[fit.used | ~fit.used.any(), feed])
+    erratic = fit.scatter > np.fmax(_UNSTEADY, _SIGMAS * errors)
     for antenna, peak in enumerate(peaks.T):
         if peak.max() > _PEAK:
-            where = f"{spectra.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
-            yield (
-                antenna,
-                f"its power rises in {(peak > _PEAK).sum()} subband(s), by {_db(peak.max())} at {where}",
-            )
+            where = f"by {_db(peak.max())} at {spectra.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
+            yield antenna, f"its power rises in {(peak > _PEAK).sum()} subband(s), {where}"
         elif flicker[antenna] > max(_FLICKER, _SIGMAS * median(flicker)):
-            yield (
-                antenna,
-                f"its power varies by {_db(np.exp(flicker[antenna]))[1:]} from one interval to the next",
-            )
+            size = _db(np.exp(flicker[antenna])).removeprefix("+")
+            yield antenna, f"its power varies by {size} from one interval to the next"
         elif wander[antenna] > max(_UNSTEADY, _SIGMAS * median(wander)):
             yield antenna, f"its gain varies by {min(wander[antenna], 1):.0%} from one interval to the next"
         elif erratic[antenna] and fit.scatter[antenna] > _SIGMAS * median(fit.scatter):
@@ -154,19 +147,13 @@ def _changes(change: BandFit) -> Iterator[tuple[int, str, str]]:
         if abs(delay_s) > max(_DELAY_CHANGE_S, _SIGMAS * change.delay_errors_s[antenna]):
             yield antenna, "delay changed", f"its delay is {delay_s * 1e9:+.1f} ns from the previous table's"
             if abs(offsets[antenna]) > _REVERSED + 2 * offset_errors[antenna]:
-                yield (
-                    antenna,
-                    "reversed",
-                    f"beside that delay, its phase has turned by {np.degrees(offsets[antenna]):+.0f}°",
-                )
+                degrees = np.degrees(offsets[antenna])
+                yield antenna, "reversed", f"beside that delay, its phase has turned by {degrees:+.0f}°"
         elif abs(phase) > _REVERSED:
             yield antenna, "reversed", turned
         elif abs(phase) > max(least, _SIGMAS * change.phase_errors[antenna]):
-            yield (
-                antenna,
-                "delay changed",
-                f"{turned}, as {phase / (2 * np.pi * change.centre_hz) * 1e9:+.1f} ns would make it",
-            )
+            delay_ns = phase / (2 * np.pi * change.centre_hz) * 1e9
+            yield antenna, "delay changed", f"{turned}, as {delay_ns:+.1f} ns would make it"
 
 
 def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
@@ -175,11 +162,8 @@ def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
     doubt = " (in so narrow a band, a longer cable would do the same)" if fit.problem else ""
     spread = robust_sigma(offsets)
     for antenna in np.flatnonzero(np.abs(offsets) > np.maximum(_REVERSED, _SIGMAS * np.fmax(errors, spread))):
-        yield (
-            int(antenna),
-            "reversed",
-            f"its phase is {np.degrees(offsets[antenna]):+.0f}° from that of the other inputs{doubt}",
-        )
+        degrees = np.degrees(offsets[antenna])
+        yield int(antenna), "reversed", f"its phase is {degrees:+.0f}° from that of the other inputs{doubt}"
 
 
 def diagnose(

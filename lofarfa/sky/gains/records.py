@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.gains.evidence import OK, STATUSES
+from lofarfa.sky.gains.evidence import NO_DATA, OK, STATUSES
 
 MOST_ERROR = 0.4  # radians; an input with more does not see the sky
 
@@ -33,7 +33,7 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     )
     for name in (*inputs, "interference", "error"):
         records[name] = np.nan
-    records["status"] = STATUSES.index("no data")
+    records["status"] = STATUSES.index(NO_DATA)
     return records
 
 
@@ -54,9 +54,8 @@ def succeeded(records: NDArray) -> NDArray[np.bool_]:
 
 def usable_gains(records: NDArray) -> NDArray[np.complex64]:
     """(..., feed, antenna) NaN where the fit failed or the input does not see the sky."""
-    return np.where(
-        succeeded(records)[..., None] & (records["errors"] < MOST_ERROR), records["gains"], np.nan
-    )
+    usable = succeeded(records)[..., None] & (records["errors"] < MOST_ERROR)
+    return np.where(usable, records["gains"], np.nan)
 
 
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:

@@ -37,9 +37,9 @@ class Scaled:
     @cached_property
     def rest(self) -> NDArray[np.complex64]:
         """The data without the strong factors."""
-        return (
-            self.data - self.weights * (self.strong @ self.strong.conj().T) if self.strong.size else self.data
-        )
+        if not self.strong.size:
+            return self.data
+        return self.data - self.weights * (self.strong @ self.strong.conj().T)
 
 
 def _spread(values: NDArray) -> float:
@@ -60,9 +60,8 @@ def with_another_factor(scaled: Scaled, least_power: float = 0.0) -> Scaled | No
     factor, explained = leading_factor(rest, weights)
     if explained <= least / 2:
         return None
-    strong = orthogonal(
-        fit_factors_alone(scaled.data, weights, np.concatenate([scaled.strong, factor], axis=1))
-    )
+    start = np.concatenate([scaled.strong, factor], axis=1)
+    strong = orthogonal(fit_factors_alone(scaled.data, weights, start))
     scaled = replace(scaled, strong=strong)
     # The noise is what they leave of the autocorrelations, unless that is lost in their own error.
     levels, left = _row_levels(scaled.rest, weights), scaled.autos - squared(strong).sum(axis=1)

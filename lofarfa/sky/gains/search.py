@@ -24,7 +24,7 @@ _GALAXY_PASSES, _AT_REST = 5, 0.997  # the mean cosine of the phases' last chang
 _FACTOR_PRICE = 1.15  # by how much a factor must lower the residual variance to be preferred
 _ROUNDS, _TRIES = 4, 2
 _RIVAL, _LAST_RESORT = 0.2, 0.5  # starts this close in merit are tried after a good fit, and after a bad one
-_ROUGH, FINE = 0.015, 0.004
+_ROUGH, _FINE = 0.015, 0.004
 _MOST_TYPICAL_ERROR = 0.25  # radians; gains fitted to noise seem to have 0.35 or more
 
 
@@ -99,9 +99,8 @@ def _follow(scaled: Scaled, overlap: NDArray, model: Model, n_factors: int | Non
     if model.factors.size:
         model, steps[0] = refine(model, amplitudes=False, tolerance=_ROUGH)
     if n_factors is not None:
-        model, steps[1] = _with_factors(
-            scaled, overlap, model, n_factors - model.factors.shape[1], needed_only=False
-        )
+        room = n_factors - model.factors.shape[1]
+        model, steps[1] = _with_factors(scaled, overlap, model, room, needed_only=False)
     else:
         room = min(_MOST_FACTORS, int(scaled.weights.sum(axis=1).mean()) // 6)
         model, steps[1] = _with_factors(scaled, overlap, model, room, needed_only=True)
@@ -109,23 +108,20 @@ def _follow(scaled: Scaled, overlap: NDArray, model: Model, n_factors: int | Non
         if (rivals := _rivals(model)).size:
             # Only even amplitudes tell these from the calibrator. They pull gently, and minor factors that
             # make up for a bent signature would hold it where it is.
-            model, steps[2] = refine(replace(model, factors=rivals), amplitudes=False, tolerance=FINE / 2)
+            model, steps[2] = refine(replace(model, factors=rivals), amplitudes=False, tolerance=_FINE / 2)
             model, steps[3] = _with_factors(scaled, overlap, model, room, needed_only=True)
-    model, steps[4] = refine(model, amplitudes=True, tolerance=FINE)
+    model, steps[4] = refine(model, amplitudes=True, tolerance=_FINE)
     return model, sum(steps)
 
 
 def _uncertainty(scaled: Scaled, overlap: NDArray, model: Model) -> tuple[float, NDArray[np.float64]]:
     """The residual's variance per baseline, and the (antenna,) relative errors of the gains."""
     counts = scaled.weights.sum(axis=1)
-    counts = counts * max(
-        0.05, 1 - 2 * (1 + model.factors.shape[1]) / float(counts.mean())
-    )  # less those fitted
+    counts = counts * max(0.05, 1 - 2 * (1 + model.factors.shape[1]) / float(counts.mean()))  # less the fit's
     squares = squared(model.residual(scaled.data, scaled.weights)).sum(axis=1)
     information = 2 * descent.curvatures(overlap, model.powers.astype(float)) * squared(model.gains)
-    return float(squares.sum() / counts.sum()), np.sqrt(squares / counts / (information + TINY)).clip(
-        FINE / 4, np.pi
-    )
+    errors = np.sqrt(squares / counts / (information + TINY)).clip(_FINE / 4, np.pi)
+    return float(squares.sum() / counts.sum()), errors
 
 
 def _without_galaxy(attempt: Attempt, sky: CalibratorSky, overlap: NDArray, n_factors: int | None) -> Attempt:
@@ -170,12 +166,8 @@ def _attempts(
     for start in range(min(len(merits), _TRIES)):
         if merits[start] < merits[0] - margin:
             return
-        model, steps = _follow(
-            scaled,
-            overlap,
-            Model(vectors, phases[start], powers[start], scaled.strong, sky.limits),
-            n_factors,
-        )
+        model = Model(vectors, phases[start], powers[start], scaled.strong, sky.limits)
+        model, steps = _follow(scaled, overlap, model, n_factors)
         variance, errors = _uncertainty(scaled, overlap, model)
         without_bright = evidence.galaxy_test(scaled.short, diffuse, model.loadings)
         found = evidence.weigh(model, variance, gram, without_bright, sky)
@@ -187,16 +179,13 @@ def _attempts(
 
 def follow_on(scaled: Scaled, sky: CalibratorSky, n_factors: int | None, earlier: NDArray) -> Attempt | None:
     """From the (antenna,) gains of a good solution just before; None unless they clearly still hold."""
-    vectors, phases = (
-        sky.vectors[scaled.used],
-        unit(np.nan_to_num(earlier[scaled.used], nan=1).astype(np.complex64)),
-    )
+    vectors = sky.vectors[scaled.used]
+    phases = unit(np.nan_to_num(earlier[scaled.used], nan=1).astype(np.complex64))
     overlap = descent.overlaps(vectors, scaled.weights)
     gram = overlap.sum(axis=0)
     powers = start_powers(scaled.rest, phases[None], vectors, sky.limits, gram)[0]
-    model, steps = _follow(
-        scaled, overlap, Model(vectors, phases, powers, scaled.strong, sky.limits), n_factors
-    )
+    model = Model(vectors, phases, powers, scaled.strong, sky.limits)
+    model, steps = _follow(scaled, overlap, model, n_factors)
     variance, errors = _uncertainty(scaled, overlap, model)
     if not (alike(unit(model.gains), phases) and (found := evidence.still_holds(model, variance, gram))):
         return None

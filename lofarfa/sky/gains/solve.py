@@ -55,9 +55,8 @@ def unsolved(status: str, sky: CalibratorSky) -> GainFit:
 def _with_autocorrelations(covariance: NDArray, attempt: Attempt) -> NDArray:
     """With the autocorrelations that an attempt's amplitudes imply, for calibrators of a usual share."""
     model, scaled = attempt.model, attempt.scaled
-    autos = squared(model.gains).clip(0.25) * (model.powers.sum() / _USUAL_SHARE) + squared(
-        model.factors
-    ).sum(axis=1)
+    noise = squared(model.gains).clip(0.25) * (model.powers.sum() / _USUAL_SHARE)
+    autos = noise + squared(model.factors).sum(axis=1)
     covariance = covariance.astype(complex)
     covariance[scaled.used, scaled.used] = autos * scaled.scale**2
     return covariance
@@ -83,9 +82,8 @@ def solve_gains(
         return unsolved(evidence.NO_CALIBRATOR, sky)
     if (scaled := scale_matrix(covariance, mask, LEAST_ANTENNAS)) is None:
         return unsolved(evidence.TOO_FEW, sky)
-    best = (None if earlier is None else follow_on(scaled, sky, n_factors, earlier)) or search(
-        scaled, sky, n_factors
-    )
+    warm = None if earlier is None else follow_on(scaled, sky, n_factors, earlier)
+    best = warm or search(scaled, sky, n_factors)
     fit = unsolved(best.found.status, sky)
     if np.isfinite(best.scaled.autos).all():
         fit.noise[scaled.used] = best.scaled.scale**2
@@ -128,8 +126,7 @@ def crossed_amplitudes(
     `cross` is their covariance with the other's inputs. It is a tenth or so, and 1 where cables are swapped.
     """
     weights = np.isfinite(cross) & ~mask & (other.errors < MOST_ERROR)
-    model = (
-        (sky.vectors * other.powers) @ (sky.vectors * np.nan_to_num(other.gains)[:, None]).conj().T * weights
-    )
+    signatures = sky.vectors * np.nan_to_num(other.gains)[:, None]
+    model = (sky.vectors * other.powers) @ signatures.conj().T * weights
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.abs((np.where(weights, cross, 0) * model.conj()).sum(axis=1)) / squared(model).sum(axis=1)

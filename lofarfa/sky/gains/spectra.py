@@ -58,9 +58,8 @@ class Spectra:
         weights = np.isfinite(gains) / records["error"][rows, feeds, None].astype(float) ** 2
         variances = np.nan_to_num((np.abs(gains) * errors).astype(float) ** 2)
         clear = phases_of(np.where(errors < MOST_ERROR, gains, 0))
-        for place, *solution in zip(
-            zip(subbands, feeds, strict=True), np.nan_to_num(gains), clear, weights, variances, strict=True
-        ):
+        places = zip(subbands, feeds, strict=True)
+        for place, *solution in zip(places, np.nan_to_num(gains), clear, weights, variances, strict=True):
             self._vote(place, *solution)
 
     def _vote(

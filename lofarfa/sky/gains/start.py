@@ -37,9 +37,8 @@ def _levelled(data: NDArray, weights: NDArray, strong: NDArray) -> tuple[NDArray
     changes = np.array([0.75 * (level - values[0])] + [level] * strong.shape[1], np.float32) / weights.mean()
     # Two directions of about equal strength come out of an eigendecomposition mixed.
     mixed = basis[:, :1] + basis[:, 1:2] * np.array([1, 1j, -1, -1j], np.complex64)
-    return data + weights * ((columns * changes) @ columns.conj().T), unit(
-        np.concatenate([basis, mixed], axis=1)
-    )
+    leads = unit(np.concatenate([basis, mixed], axis=1))
+    return data + weights * ((columns * changes) @ columns.conj().T), leads
 
 
 def start_powers(data: NDArray, phases: NDArray, vectors: NDArray, limits: NDArray, gram: NDArray) -> NDArray:

@@ -51,14 +51,8 @@ def choose_reference(spectra: Spectra, signs: Vitals) -> int:
     errors = spectra.errors[:, spectra.offered.any(axis=0)]
     coverage = (errors < MOST_ERROR).sum(axis=0).min(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        oddity = np.fmax.reduce(
-            [
-                *np.abs(np.log(signs.amplitude)),
-                *np.abs(np.log(signs.power)) / 2,
-                *(1 - signs.present),
-                *median(spectra.wander),
-            ]
-        )
+        levels = [*np.abs(np.log(signs.amplitude)), *np.abs(np.log(signs.power)) / 2]
+        oddity = np.fmax.reduce([*levels, *(1 - signs.present), *median(spectra.wander)])
     return int(np.argmin(np.where(coverage >= 0.98 * coverage.max(), np.fmax(oddity, 0.15), np.inf)))
 
 
@@ -72,12 +66,8 @@ def _like_previous(fit: BandFit, frequencies_hz: NDArray, previous: NDArray) -> 
 
 def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Calibration:
     """Fit the band and judge the inputs. `previous` are (subband, feed, antenna) gains, NaN where unknown."""
-    frequencies_hz, gains, errors, signs = (
-        spectra.frequencies_hz,
-        spectra.gains,
-        spectra.errors,
-        vitals(spectra),
-    )
+    frequencies_hz, gains, errors = spectra.frequencies_hz, spectra.gains, spectra.errors
+    signs = vitals(spectra)
     reference = choose_reference(spectra, signs)
 
     def fit_feeds(values: NDArray) -> tuple[BandFit, ...]:
@@ -89,13 +79,10 @@ def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Cali
     findings = diagnose(spectra, signs, fits, changes)
     usable = np.ones(gains.shape[1:])
     for number, finding in enumerate(findings):
+        place = finding.feed, finding.antenna
         if finding.fault in UNUSABLE:
-            usable[finding.feed, finding.antenna] = np.nan
-        elif (
-            previous is not None
-            and finding.fault in CHANGES
-            and (previous[:, finding.feed, finding.antenna] == 1).all()
-        ):
+            usable[place] = np.nan
+        elif previous is not None and finding.fault in CHANGES and (previous[:, *place] == 1).all():
             findings[number] = replace(finding, reason=f"{finding.reason} (that table left it uncorrected)")
     fits = tuple(
         replace(fit, amplitudes=fit.amplitudes * alive) for fit, alive in zip(fits, usable, strict=True)

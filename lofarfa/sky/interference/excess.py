@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 MOST_FACTORS = 16
 _LANCZOS_STEPS = 10
-_LOPSIDED = (
-    1.6  # added power gives a positive eigenvalue alone; a sky that moves or a gain that drifts, a pair
-)
+#: Added power gives a positive eigenvalue alone; a sky that moves or a gain that drifts gives a pair.
+_LOPSIDED = 1.6
 _MOST_ROUNDS = 8
 _OUTLYING = 1.9
 _FLICKER = 8.0
@@ -45,16 +44,9 @@ class Cells:
 
     def grouped(self, groups: NDArray) -> "Cells":
         """The mean of each group, for (cell,) group numbers from 0 with none unused."""
-        means = [
-            self[members].mean(np.ones(len(members)))
-            for members in (np.flatnonzero(groups == n) for n in range(groups.max() + 1))
-        ]
-        return Cells(
-            *(
-                np.concatenate([getattr(mean, name) for mean in means])
-                for name in ("values", "present", "n_samples")
-            )
-        )
+        parts = (self[np.flatnonzero(groups == number)] for number in range(groups.max() + 1))
+        means = [vars(part.mean(np.ones(len(part)))) for part in parts]
+        return Cells(**{name: np.concatenate([mean[name] for mean in means]) for name in means[0]})
 
     def minus(self, reference: "Cells") -> "Cells":
         """The differences from one cell, on the entries that both have."""

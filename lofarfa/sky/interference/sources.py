@@ -59,9 +59,8 @@ class SourceFit:
         share = (cells.n_samples / cells.n_samples.sum()).astype(np.float32)
         vectors = np.ascontiguousarray(steering.transpose(2, 0, 1), np.complex64)
         # Both are (feed, feed, antenna, antenna), and the means have the source in front.
-        self.weights = (
-            (np.tensordot(share, cells.present, 1) * baselines).reshape(shape).swapaxes(1, 2).copy()
-        )
+        weights = np.tensordot(share, cells.present, 1) * baselines
+        self.weights = weights.reshape(shape).swapaxes(1, 2).copy()
         self.means = np.empty((n_sources, *self.weights.shape), np.complex64)
         values = cells.values.reshape(count, *shape)
         for mean, own in zip(self.means, vectors, strict=True):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from lofarfa.sky.interference.wavefront import Wavefront
 
-HORIZON_DEG = (
-    10.0  # below this the dipoles hardly hear the sky, and a flat array cannot tell elevations apart
-)
+#: Below this the dipoles hardly hear the sky, and a flat array cannot tell elevations apart.
+HORIZON_DEG = 10.0
 LOW_DEG = 30.0  # up to here come reflections from aircraft, meteors and the ionosphere
 _UNEVEN = 0.55
 _BRIGHTER_THAN_LOW_SKY = 0.02  # of an antenna's noise; Cas A overhead gives about 0.01

@@ -56,27 +56,16 @@ class Cleaner:
 
     def _polished(self) -> NDArray:
         """The steady interferers, refitted beside the catalogue so that they hold nothing of its sources."""
-        subband = self.subband
-        interferers = (
-            np.array([column for _, column in self.steady], np.complex64).reshape(-1, len(subband.scale)).T
-        )
-        if (
-            not self.steady
-            or subband.gains is None
-            or self.policy.everything
-            or not self.judge.observer.protected
-        ):
+        subband, observer = self.subband, self.judge.observer
+        columns = [column for _, column in self.steady]
+        interferers = np.array(columns, np.complex64).reshape(-1, len(subband.scale)).T
+        if not self.steady or subband.gains is None or self.policy.everything or not observer.protected:
             return interferers
-        enu = np.array(list(self.judge.observer.protected.values()))
+        enu = np.array(list(observer.protected.values()))
         steering = frames.steering(subband.array.enu_m, subband.frequency_hz, enu)[None]
-        gains = np.broadcast_to(
-            subband.gains.reshape(subband.n_feeds, -1), (len(enu), subband.n_feeds, len(subband.array))
-        )
-        others = [
-            c
-            for cause, c in self.judge.steady
-            if not cause.removed and cause.kind not in self.judge.observer.protected
-        ]
+        gains = np.tile(subband.gains.reshape(subband.n_feeds, -1), (len(enu), 1, 1))
+        kept = [(cause.kind, own) for cause, own in self.judge.steady if not cause.removed]
+        others = [own for kind, own in kept if kind not in observer.protected]
         rest = subband.reference.on(subband.long).without(np.hstack([interferers[:, :0], *others])[None])
         fitted = interferers[None]
         for _ in range(3):
@@ -113,20 +102,15 @@ class Cleaner:
 
     def _to_remove(self, loadings: NDArray, parts: list[Part]) -> NDArray:
         """The factors without those that stay, which their geometry pins down better than the fit does."""
-        kept = [
-            common(loadings, family(cause.anchor, self.subband.n_feeds), 0.5)
-            if cause.anchor is not None
-            else columns
-            for cause, columns in parts
-            if not cause.removed
-        ]
+        kept = [part for part in parts if not part[0].removed]
         if len(kept) in (0, len(parts)):
             return loadings[:, :0] if kept else loadings
-        own = [columns for cause, columns in parts if not cause.removed]
-        anchors = [
-            anchor if anchor.shape == columns.shape else columns
-            for anchor, columns in zip(kept, own, strict=True)
-        ]
+        anchors = []
+        for cause, columns in kept:
+            anchor = columns
+            if cause.anchor is not None:
+                anchor = common(loadings, family(cause.anchor, self.subband.n_feeds), 0.5)
+            anchors.append(anchor if anchor.shape == columns.shape else columns)
         return take_out(loadings, np.hstack(anchors))[1]
 
     def _clean(self, groups: NDArray | None) -> None:
@@ -146,20 +130,16 @@ class Cleaner:
             taken = self._to_remove(loadings, parts)
             amounts = np.ones((len(members), taken.shape[1]))
             if len(members) > 1:
-                amounts = np.array([_amounts(differences[members], column) for column in taken.T]).T.reshape(
-                    amounts.shape
-                )
+                for factor, column in enumerate(taken.T):
+                    amounts[:, factor] = _amounts(differences[members], column)
             removed[members, :, : taken.shape[1]] = taken * np.sqrt(amounts)[:, None]
             self.holds_sky[members] |= any(not cause.removed for cause, _ in parts)
             self.ranks[members] += taken.shape[1]
             self.steps[members] += excess.steps[number]
             for cause, columns in parts:
                 power = (np.abs(columns) ** 2).sum(axis=1)
-                for member, amount in zip(
-                    members,
-                    amounts[:, 0] if cause.removed and taken.size else np.ones(len(members)),
-                    strict=True,
-                ):
+                own = amounts[:, 0] if cause.removed and taken.size else np.ones(len(members))
+                for member, amount in zip(members, own, strict=True):
                     if amount:
                         self.tally[self.times[member], cause].append((member, power * amount, floors[number]))
         self.removed = np.concatenate([self.removed, removed[..., removed.any(axis=(0, 1))]], axis=2)
@@ -168,49 +148,40 @@ class Cleaner:
             usual = max(float(np.sort(levels)[len(levels) // 4]), 1)
             # A sky that moves or scintillates changes the data by less than they hold.
             beyond_sky = excess.rms > self.sky.rms()
-            self.flagged = (
-                (levels > _RUINED * usual) & beyond_sky & ~np.isin(self.times, self.times[self.holds_sky])
-            )
+            has_sky_event = np.isin(self.times, self.times[self.holds_sky])
+            self.flagged = (levels > _RUINED * usual) & beyond_sky & ~has_sky_event
 
     def _remove_given(self) -> None:
         """Signatures that are too weak to stand out are still there: fit their powers alone."""
         given = self.judge.given
         kept = [columns for cause, columns in self.judge.steady if not cause.removed]
-        rest = (
-            self.cells.without(self.removed)
-            .without(np.hstack([given[:, :0], *kept])[None])
-            .on(self.subband.long)
-        )
+        sky = np.hstack([given[:, :0], *kept])[None]
+        rest = self.cells.without(self.removed).without(sky).on(self.subband.long)
         products = (given.conj()[:, :, None] * given[:, None]).reshape(len(given), -1)
         weights = self.sky.present[0] * self.subband.long
         gram = np.vecdot(products.T, (weights @ products).T).real.reshape(given.shape[1], -1)
         along = np.vecdot(given.T, (rest.values @ given.astype(np.complex64)).swapaxes(1, 2)).real
         powers = (along @ np.linalg.pinv(gram, hermitian=True)).clip(0)
         for cell in np.flatnonzero(self.removed.any(axis=(1, 2))):
-            powers[cell] *= (
-                share_in(np.linalg.qr(self.removed[cell][:, self.removed[cell].any(axis=0)])[0], given) < 0.5
-            )
+            taken = self.removed[cell][:, self.removed[cell].any(axis=0)]
+            powers[cell] *= share_in(np.linalg.qr(taken)[0], given) < 0.5
         powers *= powers > 3 / np.sqrt(self.cells.n_samples[:, None] * gram.diagonal())
-        self.removed = np.concatenate([self.removed, given * np.sqrt(powers)[:, None]], axis=2).astype(
-            np.complex64
-        )
+        weak = (given * np.sqrt(powers)[:, None]).astype(np.complex64)
+        self.removed = np.concatenate([self.removed, weak], axis=2)
         for column, amounts in zip(given.T, powers.T, strict=True):
             if amounts.any():
                 cause = self.judge.sighted(column, True, self.subband.frequency_hz, "signature")
                 for cell in np.flatnonzero(amounts):
-                    self.tally[self.times[cell], cause].append(
-                        (cell, amounts[cell] * np.abs(column) ** 2, np.nan)
-                    )
+                    power = amounts[cell] * np.abs(column) ** 2
+                    self.tally[self.times[cell], cause].append((cell, power, np.nan))
 
     def _projected(self, columns: NDArray) -> tuple[NDArray, NDArray]:
         """L and R of C − P C P, where P projects the columns out of the cleaned cells C."""
         basis, values, _ = np.linalg.svd(columns, full_matrices=False)
         basis = basis * (values > 1e-5 * values[:, :1])[:, None]
         autos = np.nan_to_num(self.subband.autos[: len(columns)] - (np.abs(self.removed) ** 2).sum(axis=2))
-        images = (
-            self.cells.without(self.removed).values @ basis
-            + autos[..., None] * self.subband.has_autos * basis
-        )
+        images = self.cells.without(self.removed).values @ basis
+        images = images + autos[..., None] * self.subband.has_autos * basis
         images -= 0.5 * basis @ (adjoint(basis) @ images)
         return np.concatenate([basis, images], axis=2), np.concatenate([images, basis], axis=2)
 
@@ -234,15 +205,8 @@ class Cleaner:
             named = remove_named(subband, cells, ~self.flagged, intervals, self.policy)
             terms, detections, fits = terms + named.terms, detections + named.detections, fits + named.fits
         left, right = (np.concatenate(side, axis=2) for side in zip(*terms, strict=True))
-        scale = subband.scale[:, None]
-        return Cleaned(
-            left * scale,
-            right * scale,
-            self.flagged,
-            detections,
-            fits,
-            records.worst_moment(subband, left, right, self.flagged),
-        )
+        scale, worst = subband.scale[:, None], records.worst_moment(subband, left, right, self.flagged)
+        return Cleaned(left * scale, right * scale, self.flagged, detections, fits, worst)
 
 
 def _amounts(cells: Cells, column: NDArray) -> NDArray:

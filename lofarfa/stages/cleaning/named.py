@@ -73,9 +73,8 @@ def remove_named(
     others = [s for s in (*policy.protect, *catalogue.SOURCES) if s not in removed]
     directions = catalogue.directions(subband.time_s, (*removed, *dict.fromkeys(others)))
     if block.phase_centre is None:
-        directions = directions[
-            (directions @ to_enu[2] > _LEAST_UP) | (np.arange(len(directions)) < len(removed))
-        ]
+        is_removed = np.arange(len(directions)) < len(removed)
+        directions = directions[is_removed | (directions @ to_enu[2] > _LEAST_UP)]
     else:
         directions = np.vstack([directions[: len(removed)], block.phase_centre])
     left, right = np.zeros((2, *cells.values.shape[:2], len(removed), n_feeds), np.complex64)
@@ -85,11 +84,9 @@ def remove_named(
         fit = SourceFit(cells if len(members) == len(cells) else cells[members], steering, subband.long)
         model = _model(subband, fit, len(removed))
         if isinstance(model, str):
-            where = {
-                "time": frames.iso_time(subband.times_s[members].mean()),
-                "frequency": subband.frequency_hz,
-            }
-            removal.fits.append(where | {"status": f"named sources were not removed: {model}"})
+            when = frames.iso_time(subband.times_s[members].mean())
+            status = f"named sources were not removed: {model}"
+            removal.fits.append({"time": when, "frequency": subband.frequency_hz, "status": status})
             continue
         for number, source in enumerate(removed):
             if model.coherency[number].trace().real <= 0:
@@ -98,12 +95,12 @@ def remove_named(
             left[members, :, number], right[members, :, number] = pair
             powers = np.vecdot(pair[1], pair[0]).real / subband.used.sum()
             times = subband.places[members, 0]
-            wave = Wavefront(
-                np.append((to_enu @ directions[number])[:2], 0), np.zeros((3, 3)), np.nan, np.inf
-            )
+            east, north, _ = to_enu @ directions[number]
+            wave = Wavefront(np.array([east, north, 0]), np.zeros((3, 3)), np.nan, np.inf)
             suppression = fit.suppression(model, number)
-            removal.detections.extend(
-                Detection(
+            for time in np.unique(times):
+                power = powers[times == time].mean(axis=0)
+                seen = Detection(
                     time_s=float(block.times_s[time]),
                     frequency_hz=float(block.frequencies_hz.mean()),
                     bandwidth_hz=float((times == time).sum() * block.channel_width_hz),
@@ -115,8 +112,6 @@ def remove_named(
                     suppression=suppression,
                     wave=wave,
                 )
-                for time in np.unique(times)
-                for power in [powers[times == time].mean(axis=0)]
-            )
+                removal.detections.append(seen)
     removal.terms.append((left.reshape(*left.shape[:2], -1), right.reshape(*left.shape[:2], -1)))
     return removal

@@ -157,12 +157,8 @@ class Observer:
             powers = subband.cells[: len(times)].on(subband.long).power_along(column).real
             powers = np.bincount(channels, powers)[np.unique(channels)] / np.unique_counts(channels).counts
         else:
-            powers = (
-                subband.cells[np.flatnonzero(times == times[cell])]
-                .minus(subband.reference)
-                .power_along(column)
-                .real
-            )
+            same_time = subband.cells[np.flatnonzero(times == times[cell])]
+            powers = same_time.minus(subband.reference).power_along(column).real
         # Noise alone gives the best of many channels a few times the typical scatter.
         middle = np.median(powers)
         scatter = 1.5 * np.median(np.abs(powers - middle))

@@ -25,14 +25,11 @@ def detections(subband: Subband, tally: Tally) -> list[Detection]:
         cells = sorted({cell for cell, _, _ in entries})
         power = np.sum([power for _, power, _ in entries], axis=0) / len(cells)
         floor = float(np.max([floor for _, _, floor in entries]))
+        held_hz = subband.frequencies_hz[cells] if len(cells) < n_channels[time] else block.frequencies_hz
         found.append(
             Detection(
                 time_s=float(block.times_s[time]),
-                frequency_hz=float(
-                    subband.frequencies_hz[cells].mean()
-                    if len(cells) < n_channels[time]
-                    else block.frequencies_hz.mean()
-                ),
+                frequency_hz=float(held_hz.mean()),
                 bandwidth_hz=len(cells) * block.channel_width_hz,
                 kind=cause.kind,
                 removed=cause.removed,
@@ -76,14 +73,10 @@ def fit_rows(subband: Subband, ranks: NDArray, steps: NDArray, flagged: NDArray)
         "method": "least-squares",
         "n_antennas": int(subband.used.reshape(len(layout), -1).any(axis=0).sum()),
     }
-    return [
-        common_part
-        | {
-            "time": frames.iso_time(block.times_s[time]),
-            "n_factors": int(ranks[own].max()),
-            "iterations": int(steps[own].max()),
-            "status": BEYOND_REPAIR if flagged[own].any() else "ok",
-        }
-        for time in np.unique(times)
-        for own in [times == time]
-    ]
+    rows = []
+    for time in np.unique(times):
+        own = times == time
+        work = {"n_factors": int(ranks[own].max()), "iterations": int(steps[own].max())}
+        status = BEYOND_REPAIR if flagged[own].any() else "ok"
+        rows.append(common_part | work | {"time": frames.iso_time(block.times_s[time]), "status": status})
+    return rows

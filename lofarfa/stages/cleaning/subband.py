@@ -104,10 +104,9 @@ class Subband:
         n_samples = np.concatenate([block.n_samples.ravel() for block in blocks])
         filled = present.any(axis=(1, 2)) & (n_samples > 0)
         self.places = np.argwhere(filled[: len(parts[0])].reshape(self.block.n_samples.shape))
-        self.times_s = np.concatenate([np.repeat(b.times_s, len(b.frequencies_hz)) for b in blocks])[filled]
-        self.frequencies_hz = np.concatenate([np.tile(b.frequencies_hz, len(b.times_s)) for b in blocks])[
-            filled
-        ]
+        times_s = np.concatenate([np.repeat(b.times_s, len(b.frequencies_hz)) for b in blocks])
+        frequencies_hz = np.concatenate([np.tile(b.frequencies_hz, len(b.times_s)) for b in blocks])
+        self.times_s, self.frequencies_hz = times_s[filled], frequencies_hz[filled]
         cells = Cells(values, present.astype(np.float32), n_samples)
         self.cells, self.autos = (cells, autos) if filled.all() else (cells[filled], autos[filled])
         if not len(self.places):
@@ -120,10 +119,8 @@ class Subband:
         if self.has_autos:
             self._rescale(np.sqrt(np.where(used, low, 1)))
         else:
-            typical = self.cells[
-                [np.argsort(np.abs(self.cells.values).sum(axis=(1, 2)))[len(self.cells) // 4]]
-            ]
-            self._rescale(self._noise_of(typical))
+            by_size = np.argsort(np.abs(self.cells.values).sum(axis=(1, 2)))
+            self._rescale(self._noise_of(self.cells[[by_size[len(by_size) // 4]]]))
 
     def _noise_of(self, residual: Cells) -> NDArray:
         """(input,) amplitudes of the noise, from a cell that holds little else."""
@@ -183,9 +180,7 @@ class Subband:
         hands = np.arange(self.n_feeds)
         return replace(
             self.block,
-            covariance=whole.reshape(self.n_feeds, count, self.n_feeds, count)[
-                None, None, hands, :, hands
-            ].reshape(1, 1, self.n_feeds, count, count),
+            covariance=whole.reshape(self.n_feeds, count, self.n_feeds, count)[hands, :, hands][None, None],
             weights=np.ones((1, 1, 1, 1, 1)),
             n_samples=self.reference.n_samples[None],
             times_s=np.array([self.time_s]),
@@ -226,10 +221,8 @@ class Subband:
             data = first.conj().T @ cross @ second
             normal = normal.reshape(data.size, data.size)
             sizes = np.sqrt(normal.diagonal().real)
-            solved = (
-                np.linalg.lstsq(normal / np.outer(sizes, sizes), data.ravel() / sizes, rcond=1e-4)[0] / sizes
-            )
-            coherence[split:, :split] = solved.reshape(data.shape).conj().T
+            solved = np.linalg.lstsq(normal / np.outer(sizes, sizes), data.ravel() / sizes, rcond=1e-4)[0]
+            coherence[split:, :split] = (solved / sizes).reshape(data.shape).conj().T
         values, vectors = np.linalg.eigh(coherence)
         stacked = np.zeros((2 * count, total), complex)
         stacked[:count, :split], stacked[count:, split:] = parts
@@ -254,9 +247,8 @@ class Subband:
 
     def plane_waves(self, gains: NDArray, enu: NDArray, frequency_hz: float) -> NDArray:
         """(input, source) signatures of (source, 3) directions, in both feeds."""
-        return gains[:, None] * np.tile(
-            frames.steering(self.array.enu_m, frequency_hz, enu), (self.n_feeds, 1)
-        )
+        vectors = frames.steering(self.array.enu_m, frequency_hz, enu)
+        return gains[:, None] * np.tile(vectors, (self.n_feeds, 1))
 
     def wave_by_feed(self, gains: NDArray, wave: Wavefront, frequency_hz: float) -> NDArray:
         """(input, feed) the signature of a wave in each feed alone."""

@@ -62,14 +62,10 @@ def nearest_beside(frequencies_hz: NDArray, low_hz: float, high_hz: float) -> li
     """The places of the nearest frequency on each side of a band, and a little way off if possible."""
     chosen = []
     for gaps in (low_hz - frequencies_hz, frequencies_hz - high_hz):
-        if (gaps > 0).any():
-            chosen.append(
-                int(
-                    np.where(gaps >= BROAD_HZ, gaps, np.inf).argmin()
-                    if gaps.max() >= BROAD_HZ
-                    else gaps.argmax()
-                )
-            )
+        if (gaps >= BROAD_HZ).any():
+            chosen.append(int(np.where(gaps >= BROAD_HZ, gaps, np.inf).argmin()))
+        elif (gaps > 0).any():
+            chosen.append(int(gaps.argmax()))
     return chosen
 
 
@@ -85,21 +81,13 @@ class _Series:
     def cuts(self, places: NDArray) -> list[Stretch]:
         numbers = np.sort(self.order[places])
         owners = np.searchsorted(self.starts, numbers, side="right") - 1
-        runs = np.split(
-            np.arange(len(numbers)), np.flatnonzero((np.diff(numbers) > 1) | (np.diff(owners) > 0)) + 1
-        )
-        return [
-            self.stretches[owner].cut(start, start + len(run))
-            for run in runs
-            if len(run)
-            for owner in [owners[run[0]]]
-            for start in [numbers[run[0]] - self.starts[owner]]
-        ]
+        breaks = np.flatnonzero((np.diff(numbers) > 1) | (np.diff(owners) > 0)) + 1
+        runs = zip(np.split(owners, breaks), np.split(numbers - self.starts[owners], breaks), strict=True)
+        return [self.stretches[owner[0]].cut(run[0], run[-1] + 1) for owner, run in runs if len(run)]
 
     def within(self, unit: Stretch, reach_s: float) -> NDArray[np.intp]:
-        return np.arange(
-            *np.searchsorted(self.times_s, [unit.times_s[0] - reach_s, unit.times_s[-1] + reach_s])
-        )
+        ends_s = unit.times_s[0] - reach_s, unit.times_s[-1] + reach_s
+        return np.arange(*np.searchsorted(self.times_s, ends_s))
 
     def around(self, unit: Stretch) -> NDArray[np.intp]:
         """The integrations next to the unit's that make up a sufficient number."""

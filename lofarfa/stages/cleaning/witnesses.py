@@ -38,9 +38,8 @@ class Witnesses:
 
     def _beside(self, own: Subband) -> Iterator[Subband]:
         frequencies_hz = np.array([band.frequencies_hz[0] for band in self._bands])
-        for number in nearest_beside(
-            frequencies_hz, own.frequencies_hz.min() - 1, own.frequencies_hz.max() + 1
-        ):
+        low_hz, high_hz = own.frequencies_hz.min() - 1, own.frequencies_hz.max() + 1
+        for number in nearest_beside(frequencies_hz, low_hz, high_hz):
             key = (frequencies_hz[number], own.layout.tobytes())
             if key not in self._opened:
                 if len(self._opened) > 3:
@@ -72,16 +71,14 @@ class Witnesses:
         sources = catalogue.directions(self.surroundings.far[0].times_s[0]) @ then.T
         enu = np.vstack([wave.enu, then @ now.T @ wave.enu, sources[sources[:, 2] > 0]])
         vectors = frames.steering(own.array.enu_m, own.frequency_hz, enu)
-        if (np.abs(vectors[:, 0].conj() @ vectors[:, 1:]) ** 2).max() > _MOVED * len(
-            vectors
-        ) ** 2 or not self._far:
+        overlaps = np.abs(vectors[:, 0].conj() @ vectors[:, 1:]) ** 2
+        if overlaps.max() > _MOVED * len(vectors) ** 2 or not self._far:
             return False
         channel = np.abs(self._far[0].frequencies_hz - own.frequency_hz).argmin()
         later = joined(self._far[0].covariance[0, channel], own.layout) / np.outer(own.scale, own.scale)
         model = np.outer(column, column.conj()) * (own.long & np.isfinite(later))
-        return bool(
-            0.5 < np.vdot(model, np.nan_to_num(later)).real / (np.vdot(model, model).real or np.inf) < 2
-        )
+        amount = np.vdot(model, np.nan_to_num(later)).real / (np.vdot(model, model).real or np.inf)
+        return bool(0.5 < amount < 2)
 
 
 def _shows(other: Subband, time_s: float | None, power: float, wave: Wavefront | None) -> bool | None:
@@ -92,9 +89,8 @@ def _shows(other: Subband, time_s: float | None, power: float, wave: Wavefront |
             return None
         cells, size = other.cells[[cell]].minus(other.reference), int(other.used.sum())
         bursts = bool(other.bursts[cell])
-        if not bursts and _FAINTEST * power * len(other.array) > noise_edge(size) / np.sqrt(
-            cells.n_samples[0]
-        ):
+        least_seen = noise_edge(size) / np.sqrt(cells.n_samples[0])
+        if not bursts and _FAINTEST * power * len(other.array) > least_seen:
             return False
         if wave is None or other.gains is None:
             return bursts or None
