@@ -7,7 +7,7 @@ from astropy.table import Table
 from lofarfa.formats.caltable import CalTable, write_caltable
 from lofarfa.formats.xst import write_station_file
 from lofarfa.sky import frames, stations
-from lofarfa.sky.gains.faults import with_faults
+from tests.calibrate.faults import with_faults
 
 START_S = frames.parse_time("2020-11-11T17:00:00")
 OUTER = stations.station_array("CS002", "LBA_OUTER")

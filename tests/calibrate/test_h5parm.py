@@ -10,8 +10,8 @@ import pytest
 import lofarfa
 from lofarfa.formats.h5parm import read_gains
 from lofarfa.formats.ms.writer import write_ms
-from lofarfa.sky.gains.faults import Fault, with_faults
 from lofarfa.sky.simulation import Scene
+from tests.calibrate.faults import Fault, with_faults
 from tests.calibrate.results import OUTER, START_S, h5parm_gains, observe, phase_errors_deg
 
 SCENE = Scene(array=OUTER, gain_spread=1, seed=5)

@@ -15,8 +15,8 @@ from lofarfa.formats.caltable import read_caltable
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.gains.faults import Fault
 from lofarfa.sky.simulation import Emitter, Scene
+from tests.calibrate.faults import Fault
 from tests.calibrate.results import (
     OUTER,
     START_S,

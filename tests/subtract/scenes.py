@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import replace
 
 import numpy as np
-from astropy.table import Table
 
 import lofarfa
 from lofarfa.settings.common import FitSettings
@@ -87,7 +86,3 @@ def digest(path):
     return {
         file.relative_to(path): hashlib.sha256(file.read_bytes()).digest() for file in files if file.is_file()
     }
-
-
-def table(path):
-    return Table.read(path, format="ascii.ecsv")

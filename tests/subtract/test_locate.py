@@ -12,7 +12,8 @@ from lofarfa.sky.interference.excess import Cells, fit_excess
 from lofarfa.sky.interference.rotation import take_out
 from lofarfa.sky.interference.wavefront import fit_wavefront
 from lofarfa.sky.simulation import Emitter
-from tests.subtract.scenes import ARRAY, HZ, QUICK, TIMES_S, clean, observe, table
+from tests.images import table
+from tests.subtract.scenes import ARRAY, HZ, QUICK, TIMES_S, clean, observe
 
 
 def test_emitters_are_linked_placed_and_mapped(tmp_path):

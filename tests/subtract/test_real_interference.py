@@ -5,7 +5,8 @@ import pytest
 
 import lofarfa
 from lofarfa.sky import catalogue
-from tests.subtract.scenes import QUICK, cross_norm, digest, flux, table
+from tests.images import table
+from tests.subtract.scenes import QUICK, cross_norm, digest, flux
 
 QUIET = {350: [0, 1, 2], 370: [0, 1, 2, 3, 4, 6, 7, 8, 9]}
 

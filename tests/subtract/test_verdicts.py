@@ -7,6 +7,7 @@ import lofarfa
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter
+from tests.images import table
 from tests.subtract import scenes
 from tests.subtract.scenes import (
     ARRAY,
@@ -88,7 +89,7 @@ def test_other_subbands_tell_a_low_flare_from_a_high_reflection(tmp_path):
             tmp_path / f"{hz:.0f}.ms", [observe(flare(200, 20, 5), reflection, frequencies_hz=hz)], START_S
         )
     lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", **QUICK)
-    (removed,), kept = (scenes.table(tmp_path / "out" / name) for name in ("emitters.ecsv", "kept.ecsv"))
+    (removed,), kept = (table(tmp_path / "out" / name) for name in ("emitters.ecsv", "kept.ecsv"))
     assert (removed["class"], removed["frequency"]) == ("narrow-band", HZ)
     assert list(kept["class"]) == ["broadband"] * 3
 
@@ -100,7 +101,7 @@ def test_what_does_not_move_with_the_sky_goes(tmp_path):
         block = observe(unknown, transmitter(170, 40, 0.03), times_s=times)
         write_ms(tmp_path / f"{number}.ms", [block], times[0])
     lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", **QUICK)
-    rows = scenes.table(tmp_path / "out/emitters.ecsv")
+    rows = table(tmp_path / "out/emitters.ecsv")
     assert list(rows["class"]) == ["ground-fixed"] * 4
     np.testing.assert_allclose(rows["azimuth"], 170, atol=0.5)
 

@@ -21,6 +21,7 @@ from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
 from lofarfa.sky.change import Change
 from lofarfa.sky.simulation import Scene
+from tests.images import table
 from tests.subtract.scenes import (
     ARRAY,
     HZ,
@@ -30,7 +31,6 @@ from tests.subtract.scenes import (
     left_db,
     observe,
     second,
-    table,
     transmitter,
 )
 
