@@ -32,9 +32,8 @@ def test_one_raw_second_gives_the_observatorys_phases(
     outcome = lofarfa.calibrate(
         real(pattern), tmp_path, station=station, antenna_set=antenna_set, subband=subband
     )
-    truth = table_gains(real(f"{station.lower()}/CalTable*"), stations.station_array(station, antenna_set))[
-        subband
-    ]
+    array = stations.station_array(station, antenna_set)
+    truth = table_gains(real(f"{station.lower()}/CalTable*"), array)[subband]
     gains = h5parm_gains(tmp_path)[0, 0]
     assert (np.nanmedian(phase_errors_deg(gains, truth), axis=1) < limit_deg).all()
     assert np.isfinite(gains).mean() > 0.94
@@ -76,7 +75,7 @@ def contrasts(path, table):
     block = next(lofarfa.read(path, station="CS501", caltable=table, average=10))
     matrix, frequency_hz = block.covariance[0, 0].mean(axis=0), block.frequencies_hz[0]
     np.fill_diagonal(matrix, 0)
-    enu = catalogue.directions(block.times_s[0])[:2] @ CS501.icrs_to_enu(block.times_s[0]).T
+    enu = catalogue.directions_enu(CS501, block.times_s[0])[:2]
     image = lofarfa.sky_image(matrix, CS501.enu_m, frequency_hz, 96)
     return direct_sum(matrix, CS501.enu_m, frequency_hz, enu) / np.nanstd(image.astype(float))
 

@@ -138,10 +138,8 @@ def test_the_band_fit_copes_with_wraps_gaps_and_outliers(seed, most_delay_s):
 
 def test_two_narrow_clusters_of_subbands_do_not_fix_the_delays():
     frequencies_hz = np.array([200, 201, 202, 380, 381, 382]) * 195312.5
-    assert (
-        "whole turns"
-        in fit_band(frequencies_hz, np.ones((6, 20), complex), np.full((6, 20), 0.05), 0).problem
-    )
+    fit = fit_band(frequencies_hz, np.ones((6, 20), complex), np.full((6, 20), 0.05), 0)
+    assert "whole turns" in fit.problem
 
 
 @given(st.permutations(range(9)))

@@ -117,7 +117,7 @@ def test_real_sources_of_both_signs():
     np.testing.assert_allclose(np.sort(result.kurtoses), [-2, -2, -2, 3], rtol=0.15)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=15)
 @given(st.integers(0, 1000), st.integers(-30, 30))
 def test_gains_units_and_dead_sensors_change_nothing(seed, exponent):
     random = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ from lofarfa.cumulant.hermitian import Coordinates
 from lofarfa.errors import InputError
 from tests.cumulant.literal import literal_cumulant
 
-quick = settings(max_examples=20, deadline=None, derandomize=True)
+quick = settings(max_examples=20)
 problems = given(st.integers(1, 5), st.booleans(), st.integers(0, 1000))
 
 

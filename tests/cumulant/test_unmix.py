@@ -13,7 +13,6 @@ from lofarfa.formats.caltable import CalTable, write_caltable
 from lofarfa.formats.positions import read_positions
 from lofarfa.formats.signatures import read_signatures
 from lofarfa.sky import frames
-from lofarfa.sky.bearings import find_bearing
 from lofarfa.sky.voltages import simulate_voltages
 from tests.cumulant import cases
 
@@ -93,20 +92,6 @@ def test_an_unreliable_separation_is_marked_everywhere(tmp_path):
     assert outcome.notes == ("no directions: give --station or --positions, and --frequency",)
     assert not read_signatures(outcome.output / "signatures.h5").reliable
     assert not any(Table.read(outcome.output / "signatures.ecsv")["reliable"])
-
-
-@pytest.mark.parametrize("n_antennas", [8, 48])
-def test_directions_on_the_horizon(n_antennas):
-    enu_m = ARRAY.enu_m[:n_antennas]
-    for direction in frames.enu_direction(np.arange(0, 360, 45), 1):
-        bearing = find_bearing(frames.steering(enu_m, 45e6, direction[None]), enu_m, 45e6)
-        assert frames.separation_deg(bearing.enu, direction) < 1.1
-        assert bearing.match == pytest.approx(1, abs=1e-3)
-
-
-def test_grating_lobes_make_a_direction_ambiguous():
-    tiles_m = lofarfa.station_array("SE607", "HBA").enu_m
-    assert find_bearing(frames.steering(tiles_m, 150e6, DIRECTIONS[:1]), tiles_m, 150e6).status == "ambiguous"
 
 
 @pytest.mark.parametrize(

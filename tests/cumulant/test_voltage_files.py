@@ -33,7 +33,7 @@ def read(path, dataset=None):
         return np.hstack([voltages[:, :150], voltages[:, 150:]])
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=60)
 @given(
     st.sampled_from(
         [
@@ -105,7 +105,7 @@ def test_one_of_several_datasets_must_be_named(tmp_path):
     ],
 )
 def test_other_arrays_are_named(tmp_path, name, array, cause):
-    with pytest.raises(InputError, match=f"{cause}|--dataset"):
+    with pytest.raises(InputError, match=cause):
         read(save(tmp_path / name, array), "run/beam")
 
 

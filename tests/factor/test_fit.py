@@ -81,9 +81,8 @@ def test_a_maximum_on_the_boundary_is_the_one_that_scipy_finds(solver):
 def test_classical_analysis_agrees_with_scikit_learn():
     decomposition = pytest.importorskip("sklearn.decomposition")
     rng = np.random.default_rng(0)
-    samples = rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 12)) + rng.normal(
-        size=(2000, 12)
-    ) * rng.uniform(1, 2, 12)
+    signals = rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 12))
+    samples = signals + rng.normal(size=(2000, 12)) * rng.uniform(1, 2, 12)
     peer = decomposition.FactorAnalysis(3, tol=1e-6, svd_method="lapack").fit(samples)
     fit = fit_factors(np.cov(samples.T, bias=True), n_samples=2000)
     assert fit.log_likelihood == pytest.approx(2000 * peer.score(samples), abs=0.05)

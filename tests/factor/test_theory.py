@@ -128,9 +128,8 @@ def test_the_variance_is_at_the_bound(width, real):
         covariance = [observed(rng, loadings, noise, 1e5) for _ in range(runs)]
     fit = fit_factors(covariance, 2, mask=mask, n_samples=1e5, workers=1)
     bound = cramer_rao_bound(loadings, noise, mask, 1e5)
-    of_loadings = (np.abs(fit.loadings - canonical_rotation(loadings, noise)) ** 2).mean(
-        axis=0
-    ) / bound.loadings
+    errors = fit.loadings - canonical_rotation(loadings, noise)
+    of_loadings = (np.abs(errors) ** 2).mean(axis=0) / bound.loadings
     of_noise = (np.abs(fit.noise - noise) ** 2).mean(axis=0)[mask] / bound.noise[mask]
     for ratios in (of_loadings, of_noise):
         np.testing.assert_allclose(ratios.mean() if real else ratios, 1, rtol=0.1)

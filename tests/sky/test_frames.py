@@ -14,7 +14,7 @@ from lofarfa.sky import catalogue, frames, stations
 @pytest.mark.parametrize("station", ["IE613", "LV614"])
 def test_sources_stand_where_astropy_puts_them(moment, station):
     array, time_s = stations.station_array(station, "LBA_INNER"), frames.parse_time(moment)
-    ours = catalogue.directions(time_s, (catalogue.CAS_A, catalogue.SUN)) @ array.icrs_to_enu(time_s).T
+    ours = catalogue.directions_enu(array, time_s, (catalogue.CAS_A, catalogue.SUN))
     with iers.conf.set_temp("auto_download", False):
         local = AltAz(obstime=Time(moment), location=EarthLocation(*array.centre_itrf_m, unit="m"))
         theirs = [

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy.stats import unitary_group
 
 from lofarfa.sky import frames, stations
-from lofarfa.sky.bearings import brightest_direction
 from lofarfa.sky.naming import handedness, name_factors
 
 POSITIONS = stations.station_array("RS509", "LBA_OUTER").enu_m
@@ -43,19 +42,6 @@ def test_two_candidates_within_a_beam_do_not_share_a_factor():
 def test_handedness_tells_right_from_mirrored_from_uncalibrated(seed):
     loadings = mixed([KNOWN["bright"], KNOWN["faint"]], [2, 1], seed)
     scrambled = loadings * np.exp(2j * np.pi * np.random.default_rng(seed).random((48, 1)))
-    assert [handedness(a, POSITIONS, 58e6, KNOWN) for a in (loadings, loadings.conj(), scrambled)] == [
-        1,
-        -1,
-        0,
-    ]
+    votes = [handedness(a, POSITIONS, 58e6, KNOWN) for a in (loadings, loadings.conj(), scrambled)]
+    assert votes == [1, -1, 0]
     assert not any(component.name for component in name_factors(scrambled, POSITIONS, 58e6, KNOWN))
-
-
-@given(st.floats(0, 359), st.floats(0, 90), st.sampled_from([8, 48]))
-def test_a_plane_wave_is_found_down_to_the_horizon(azimuth, elevation, count):
-    truth = frames.enu_direction([azimuth], [elevation])
-    enu, match = brightest_direction(
-        frames.steering(POSITIONS[:count], 45e6, truth)[:, 0], POSITIONS[:count], 45e6
-    )
-    assert match > 0.99
-    assert np.abs(enu - truth)[0, :2].max() < 0.005

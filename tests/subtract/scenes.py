@@ -86,3 +86,7 @@ def digest(path):
     return {
         file.relative_to(path): hashlib.sha256(file.read_bytes()).digest() for file in files if file.is_file()
     }
+
+
+def random_columns(seed, *shape):
+    return np.random.default_rng(seed).normal(size=(*shape, 2)) @ [1, 1j]

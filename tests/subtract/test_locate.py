@@ -13,7 +13,7 @@ from lofarfa.sky.interference.rotation import take_out
 from lofarfa.sky.interference.wavefront import fit_wavefront
 from lofarfa.sky.simulation import Emitter
 from tests.images import table
-from tests.subtract.scenes import ARRAY, HZ, QUICK, TIMES_S, clean, observe
+from tests.subtract.scenes import ARRAY, HZ, QUICK, TIMES_S, clean, observe, random_columns
 
 
 def test_emitters_are_linked_placed_and_mapped(tmp_path):
@@ -32,9 +32,8 @@ def test_emitters_are_linked_placed_and_mapped(tmp_path):
     expected = frames.geodetic(ARRAY.centre_itrf_m + truth @ ARRAY.itrf_to_enu[:2])[:2]
     assert point["coordinates"] == pytest.approx(expected, abs=2e-5) and line["type"] == "LineString"
     values, header = fits.getdata(tmp_path / "out/ground_map.fits", header=True)
-    north, east = header["CRVAL1"] + header["CDELT1"] * np.array(
-        np.unravel_index(values.argmax(), values.shape)
-    )
+    peak = np.unravel_index(values.argmax(), values.shape)
+    north, east = header["CRVAL1"] + header["CDELT1"] * np.array(peak)
     assert np.hypot(east - truth[0], north - truth[1]) < 8
 
 
@@ -58,10 +57,6 @@ def test_any_place_on_the_ground_is_found(azimuth, distance_m):
     point = distance_m * frames.enu_direction(azimuth, 0)
     wave = fit_wavefront(frames.near_steering(ARRAY.enu_m, HZ, point[None])[:, 0], ARRAY, HZ)
     np.testing.assert_allclose(wave.position_m[0], point[:2], atol=0.2 + 0.002 * distance_m)
-
-
-def random_columns(seed, *shape):
-    return np.random.default_rng(seed).normal(size=(*shape, 2)) @ [1, 1j]
 
 
 @given(st.integers(0, 99), st.integers(0, 3), st.floats(0, 0.3))

@@ -24,7 +24,7 @@ from tests.subtract.scenes import (
     observe,
     second,
     transmitter,
-)  # fmt: skip
+)
 
 
 @pytest.mark.parametrize("span_s", [(0, np.inf), second(2, 4)], ids=["steady", "intermittent"])
@@ -64,9 +64,8 @@ def test_scintillation_and_drifting_gains_are_no_interference():
         for astray in [catalogue.Source("", tuple(source.ra_dec_deg + 0.5 * random.normal(size=2)))]
     ]
     drifts = np.exp(random.normal(size=(8, 1, 2, 48, 2)) @ [0.02, 0.05j])
-    assert not clean(observe(*flickers, sources=catalogue.SOURCES[2:]).corrected(drifts))[
-        1
-    ].change.touched.any()
+    block = observe(*flickers, sources=catalogue.SOURCES[2:]).corrected(drifts)
+    assert not clean(block)[1].change.touched.any()
 
 
 def test_a_burst_of_the_low_sun_stays():
@@ -133,10 +132,8 @@ def test_projection_leaves_nothing_along_the_signature():
         np.block([[c[0], c[2]], [c[3], c[1]]]) for c in (dirty.covariance[0, 0], cleaned.covariance[0, 0])
     )
     values = np.linalg.eigvalsh(after)
-    assert (
-        abs(values[0]) < 1e-3 * values[1]
-        and np.vdot(vector, after @ vector).real < 1e-3 * np.vdot(vector, before @ vector).real
-    )
+    assert abs(values[0]) < 1e-3 * values[1]
+    assert np.vdot(vector, after @ vector).real < 1e-3 * np.vdot(vector, before @ vector).real
 
 
 def test_all_bright_factors_go_but_the_protected():

@@ -30,6 +30,7 @@ from tests.subtract.scenes import (
     digest,
     left_db,
     observe,
+    random_columns,
     second,
     transmitter,
 )
@@ -77,46 +78,15 @@ def test_a_copy_differs_only_where_there_was_interference(ms, blocks, tmp_path):
     assert list(table(tmp_path / "one/emitters.ecsv")["emitter"]) == [1, 1, 1]
 
 
-def test_wsclean_sees_the_sky_in_the_cleaned_ms(ms, peer, tmp_path):
+def test_wsclean_sees_the_sky_in_the_cleaned_ms(ms, blocks, peer, tmp_path):
+    def image(path):
+        options = ["-j", 1, "-size", 128, 128, "-scale", "0.5deg", "-weight", "natural"]
+        peer("wsclean", *options, "-name", path.stem, path, cwd=tmp_path)
+        return fits.getdata(tmp_path / f"{path.stem}-dirty.fits")
+
     lofarfa.subtract(ms, tmp_path / "out", **QUICK)
-    peer(
-        "wsclean",
-        "-j",
-        1,
-        "-size",
-        128,
-        128,
-        "-scale",
-        "0.5deg",
-        "-weight",
-        "natural",
-        "-name",
-        "x",
-        tmp_path / "out" / ms.name,
-        cwd=tmp_path,
-    )
-    write_ms(
-        tmp_path / "truth.ms",
-        [observe(times_s=TIMES_S, frequencies_hz=307 * 195312.5, gain_spread=0.03)],
-        START_S,
-    )
-    peer(
-        "wsclean",
-        "-j",
-        1,
-        "-size",
-        128,
-        128,
-        "-scale",
-        "0.5deg",
-        "-weight",
-        "natural",
-        "-name",
-        "y",
-        "truth.ms",
-        cwd=tmp_path,
-    )
-    ours, truth = (fits.getdata(tmp_path / f"{name}-dirty.fits") for name in "xy")
+    write_ms(tmp_path / "truth.ms", blocks[1:], START_S)
+    ours, truth = image(tmp_path / "out" / ms.name), image(tmp_path / "truth.ms")
     assert np.abs(ours - truth).max() < 0.005 * truth.max()
 
 
@@ -197,7 +167,7 @@ def test_a_resumed_run_does_not_subtract_twice(ms, blocks, monkeypatch, tmp_path
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("lofarfa.commands.subtract.draw_cleaning", interrupt)
         lofarfa.subtract(ms, tmp_path, **QUICK)
-    os.remove(next(tmp_path.glob(".unfinished/units/0")))  # noqa: PTH107
+    (tmp_path / ".unfinished/units/0").unlink()
     assert "resumed: 1 of 2" in " ".join(lofarfa.subtract(ms, tmp_path, **QUICK).notes)
     check_cleaned(tmp_path / ms.name, blocks)
 
@@ -280,10 +250,7 @@ def test_a_change_reads_back_as_it_was_meant_whoever_wrote_the_ms(real_ms, tmp_p
     own = shutil.copytree(real_ms(name), tmp_path / "own.ms")
     unit = open_input(own, InputSettings())[-1].cut(0, 2)
     before = unit.read(cross_hands=True, channels=True)
-    draws = np.random.default_rng(0).normal(size=(*before.n_samples.shape, 2, len(unit.array), 1, 2)) @ [
-        1,
-        1j,
-    ]
+    draws = random_columns(0, *before.n_samples.shape, 2, len(unit.array), 1)
     size = np.nanmedian(np.abs(before.covariance))
     factors = (draws * np.sqrt(size)).astype(np.complex64)
     change = Change(factors, factors, np.zeros(before.n_samples.shape, bool))

@@ -1,0 +1,27 @@
+import numpy as np
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from lofarfa.sky import frames, stations
+from lofarfa.sky.bearings import brightest_direction, find_bearing
+
+POSITIONS = stations.station_array("RS509", "LBA_OUTER").enu_m
+
+
+@given(st.floats(0, 359), st.floats(0, 90), st.sampled_from([8, 48]))
+@example(45, 1, 8)
+@example(225, 1, 48)
+def test_a_plane_wave_is_found_down_to_the_horizon(azimuth, elevation, count):
+    truth, enu_m = frames.enu_direction(azimuth, elevation), POSITIONS[:count]
+    signature = frames.steering(enu_m, 45e6, truth[None])
+    bearing = find_bearing(signature, enu_m, 45e6)
+    for enu, match in (brightest_direction(signature[:, 0], enu_m, 45e6), (bearing.enu, bearing.match)):
+        assert match > 0.99
+        assert np.abs(enu - truth)[:2].max() < 0.005
+    assert bearing.match > 0.999
+
+
+def test_grating_lobes_make_a_direction_ambiguous():
+    tiles_m = stations.station_array("SE607", "HBA").enu_m
+    signature = frames.steering(tiles_m, 150e6, frames.enu_direction([60], [20]))
+    assert find_bearing(signature, tiles_m, 150e6).status == "ambiguous"
