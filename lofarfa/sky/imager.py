@@ -4,6 +4,7 @@ A source of power P at s gives I(s) = P.
 """
 
 from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,6 +42,15 @@ def pixel_directions(size: int, pixel: float | None = None) -> NDArray[np.float6
         return np.stack([east, north, np.sqrt(1 - north**2 - east**2)], axis=-1)
 
 
+def _per_matrix(frequencies_hz: NDArray, stack: tuple[int, ...]) -> NDArray:
+    try:
+        return np.broadcast_to(frequencies_hz, stack).ravel()
+    except ValueError:
+        raise InputError(
+            f"the frequencies have shape {frequencies_hz.shape}; give one that broadcasts to {stack}"
+        ) from None
+
+
 def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: ArrayLike, size: int) -> NDArray:
     """Image the whole sky, without the autocorrelations, to 1e-4 of the peak.
 
@@ -76,8 +86,8 @@ def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: Array
         raise InputError("positions must be finite and frequencies positive")
     if n_antennas < 2:
         raise InputError("an image takes two antennas or more")
-    if not 2 <= size <= MAX_SIZE:
-        raise InputError(f"an image has 2 to {MAX_SIZE} pixels across, not {size}")
+    if not (isinstance(size, Integral) and 2 <= size <= MAX_SIZE):
+        raise InputError(f"an image has a whole number of pixels across, from 2 to {MAX_SIZE}, not {size!r}")
 
     stack = covariance.shape[:-2]
     values = baseline_values(covariance)
@@ -89,7 +99,7 @@ def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: Array
     if frequencies.ndim == 0:
         images = visibilities_to_image(baseline_uvw(positions_m, float(frequencies)), values, size, 2 / size)
     else:
-        frequencies = np.broadcast_to(frequencies, stack).ravel()
+        frequencies = _per_matrix(frequencies, stack)
         images = np.empty((len(values), size, size), np.float32)
         for frequency in np.unique(frequencies):
             uvw, chosen = baseline_uvw(positions_m, frequency), frequencies == frequency

@@ -90,7 +90,13 @@ def test_stacks_take_a_frequency_each_and_empty_matrices_are_not_zero():
 
 @pytest.mark.parametrize(
     ("shape", "frequency", "size", "cause"),
-    [((5, 5), 6e7, 32, "positions"), ((4, 4), -1, 32, "positive"), ((4, 4), 6e7, 10**6, "8192")],
+    [
+        ((5, 5), 6e7, 32, "positions"),
+        ((4, 4), -1, 32, "positive"),
+        ((4, 4), 6e7, 10**6, "8192"),
+        ((4, 4), 6e7, 32.5, "whole number"),
+        ((3, 4, 4), [5e7, 6e7], 32, "broadcasts"),
+    ],
 )
 def test_bad_arguments_are_named(shape, frequency, size, cause):
     with pytest.raises(lofarfa.InputError, match=cause):
