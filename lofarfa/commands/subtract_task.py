@@ -21,10 +21,10 @@ from lofarfa.execution.output import remove
 from lofarfa.formats import xst_update
 from lofarfa.formats.ms import update
 from lofarfa.formats.ms.rows import MSStretch
+from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.formats.stretch import Stretch
-from lofarfa.report.occupancy import Moment
 from lofarfa.sky.block import Block
-from lofarfa.sky.change import Change
+from lofarfa.sky.change import Change, Moment
 from lofarfa.sky.interference.linking import Detection
 
 #: A unit and the file that holds its change, or None if it failed.
@@ -79,8 +79,8 @@ def copy_writer(first: Stretch, target: Path, scratch: Path) -> Iterator[Callabl
     else:
         with xst_update.changed_copy(first.path, scratch) as apply_to_file:
             yield apply_to_file
-        if (sidecar := first.path.with_suffix(".h")).is_file():
-            shutil.copyfile(sidecar, target.with_suffix(".h"))
+        if (sidecar := sidecar_path(first.path)).is_file():
+            shutil.copyfile(sidecar, target.with_suffix(sidecar.suffix))
     scratch.rename(target)
 
 

@@ -11,6 +11,7 @@ from lofarfa.execution.runner import Failure, Runner
 from lofarfa.formats.inputs import Input, open_input
 from lofarfa.formats.ms.tables import is_ms
 from lofarfa.formats.ms.update import before_new_column
+from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.stages.ingest import table_corrections
@@ -18,7 +19,7 @@ from lofarfa.stages.ingest import table_corrections
 
 def files_read(inputs: Sequence[Input]) -> list[Path]:
     """The inputs with their sidecars and tables."""
-    files = (f for path, own in inputs for f in (path, path.with_suffix(".h"), own.caltable, own.positions))
+    files = (f for path, own in inputs for f in (path, sidecar_path(path), own.caltable, own.positions))
     return list(dict.fromkeys(file for file in files if file))
 
 

@@ -26,6 +26,7 @@ from lofarfa.formats import tables
 from lofarfa.formats.ecsv import append_ecsv
 from lofarfa.formats.inputs import data_in
 from lofarfa.formats.ms.tables import is_ms
+from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.formats.stretch import Stretch
 from lofarfa.formats.yaml_file import write_yaml
 from lofarfa.report.pages import render
@@ -54,7 +55,7 @@ class Arrivals:
             with suppress(FileNotFoundError):  # old data may be cleared away at any moment
                 for path in data_in(named) if named.is_dir() and not is_ms(named) else [named]:
                     # A sidecar may come after its data, and an MS is too large to look through each time.
-                    parts = [*path.glob("table.f*")] if path.is_dir() else [path, path.with_suffix(".h")]
+                    parts = [*path.glob("table.f*")] if path.is_dir() else [path, sidecar_path(path)]
                     state = fingerprint(None, parts)
                     if self.states.get(path, ("",))[0] != state:
                         self.states[path] = state, time.monotonic()

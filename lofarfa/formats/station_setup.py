@@ -75,9 +75,13 @@ def _search(patterns: dict[str, str], text: str) -> dict[str, str]:
     return said
 
 
+def sidecar_path(path: Path) -> Path:
+    """Where a station file's sidecar is, or would be."""
+    return path.with_suffix(".H" if path.with_suffix(".H").is_file() else ".h")
+
+
 def _sidecar(path: Path) -> dict[str, str]:
-    sidecar = path.with_suffix(".H" if path.with_suffix(".H").is_file() else ".h")
-    if not sidecar.is_file():
+    if not (sidecar := sidecar_path(path)).is_file():
         return {}
     return _search(_IN_SIDECARS, re.sub(r"(?m)^[ \t]*#.*", "", read_text(sidecar, "a sidecar")))
 

@@ -114,17 +114,18 @@ def test_a_dysco_column_becomes_a_tiled_one_with_the_same_values(real_ms, tmp_pa
 
 
 def test_station_files_keep_their_names_sidecars_and_conjugation(blocks, tmp_path):
-    for folder in ("a", "b"):
+    sidecars = {"a": ".h", "b": ".H"}
+    for folder, suffix in sidecars.items():
         (tmp_path / folder).mkdir()
         write_station_file(
             tmp_path / folder / XST, [replace(blocks[0], covariance=blocks[0].covariance.conj())]
         )
         (tmp_path / folder / XST).chmod(0o444)
-        (tmp_path / folder / XST).with_suffix(".h").write_text(folder)
+        (tmp_path / folder / XST).with_suffix(suffix).write_text(folder)
     lofarfa.subtract([tmp_path / "a", tmp_path / "b"], tmp_path / "out", conjugate=True, **QUICK)
-    for folder in ("a", "b"):
+    for folder, suffix in sidecars.items():
         check_cleaned(tmp_path / "out" / folder / XST, blocks, conjugate=True)
-        assert (tmp_path / "out" / folder / XST).with_suffix(".h").read_text() == folder
+        assert (tmp_path / "out" / folder / XST).with_suffix(suffix).read_text() == folder
 
 
 def test_files_of_one_slot_are_each_other_s_reference(tmp_path):
