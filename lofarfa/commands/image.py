@@ -61,8 +61,7 @@ class ImageStep(Step):
 
     def __init__(self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: ImageSettings) -> None:
         super().__init__(run, folder, stretches, settings)
-        for text in settings.light_curve:
-            catalogue.find_source(text)
+        catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
         self.average_s = (
             (None if settings.snapshots else 10.0) if settings.average is None else settings.average
         )

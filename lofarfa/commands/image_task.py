@@ -92,7 +92,7 @@ class ImageTask:
         separations = list(separate(block, settings))
         good = [separation for separation in separations if separation.good]
         samples = list(stokes_i(block, good))
-        followed = tuple(catalogue.find_source(text) for text in settings.light_curve)
+        followed = catalogue.find_sources(settings.light_curve)
         result = Imaged(
             {},
             *name_sources(block, good),

@@ -91,7 +91,7 @@ class SearchStep(Step):
                     f"{stretch.path.name} has {len(stretch.array)} antennas, and it takes "
                     f"{LEAST_ANTENNAS} to tell an interferer from the sky: flag it instead"
                 )
-        protect = tuple(catalogue.find_source(text) for text in settings.protect)
+        protect = catalogue.find_sources(settings.protect)
         self.policy = Policy(protect=protect, average_s=settings.average)
         if settings.signatures:
             signatures, frequency_hz = _signatures(settings.signatures, stretches)

@@ -32,10 +32,10 @@ from lofarfa.formats.ms.rows import MSStretch
 from lofarfa.formats.ms.update import check_new_column
 from lofarfa.formats.stretch import Stretch
 from lofarfa.formats.xst import StationStretch
-from lofarfa.report.occupancy import Moment, Occupancy, draw_cleaning
+from lofarfa.report.occupancy import Occupancy, draw_cleaning
 from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
-from lofarfa.sky.change import Change
+from lofarfa.sky.change import Change, Moment
 
 _PRODUCTS = ("emitters.ecsv", "kept.ecsv", "summary.png", "fits.ecsv", "run.yaml")
 
@@ -53,14 +53,6 @@ def copy_names(paths: Sequence[Path]) -> dict[Path, Path]:
     return {path: Path(os.path.relpath(path, root) if path in alike else path.name) for path in paths}
 
 
-def _named(texts: Sequence[str]) -> tuple[catalogue.Source, ...]:
-    """The sources of `--remove`, where names may also be joined by commas."""
-    words = [word for text in texts for word in (text.split(",") if text.strip()[:1].isalpha() else [text])]
-    return tuple(
-        dict.fromkeys(catalogue.find_source(word) for word in words if word.strip().lower() != "all")
-    )
-
-
 class SubtractStep(SearchStep):
     settings: SubtractSettings
 
@@ -68,10 +60,9 @@ class SubtractStep(SearchStep):
         self, run: Run, folder: Path, stretches: Sequence[Stretch], settings: SubtractSettings
     ) -> None:
         super().__init__(run, folder, stretches, settings)
-        everything, named = (
-            any(text.strip().lower() == "all" for text in settings.remove),
-            _named(settings.remove),
-        )
+        words = catalogue.split_names(settings.remove)
+        names = [word for word in words if word.strip().lower() != "all"]
+        everything, named = len(names) < len(words), catalogue.find_sources(names)
         if both := set(named) & set(self.policy.protect):
             raise InputError(f"{both.pop().name} is given to both --remove and --protect: drop one")
         if not (settings.interference or settings.remove or settings.signatures):

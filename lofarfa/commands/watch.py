@@ -182,8 +182,7 @@ def watch(inputs: Paths, output: PathLike, settings: ImageSettings) -> Outcome:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder to watch")
-    for text in settings.light_curve:
-        catalogue.find_source(text)
+    catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
     for module in ("scipy.linalg", "finufft"):
         import_module(module)  # now, so that the first image is as prompt as the rest
     target = Output(folder, str(time.time()), paths, overwrite=settings.overwrite)

@@ -1,6 +1,7 @@
 """The bright sources of the low-frequency sky."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,16 @@ def directions(time_s: ArrayLike, sources: tuple[Source, ...] = SOURCES) -> NDAr
 def directions_enu(array: AntennaArray, time_s: float, sources: tuple[Source, ...] = SOURCES) -> NDArray:
     """(source, 3) east, north and up at an array."""
     return directions(time_s, sources) @ array.icrs_to_enu(time_s).T
+
+
+def split_names(texts: Iterable[str]) -> list[str]:
+    """Names may be joined by commas. The comma of a position stays."""
+    return [word for text in texts for word in (text.split(",") if text.strip()[:1].isalpha() else [text])]
+
+
+def find_sources(texts: Iterable[str]) -> tuple[Source, ...]:
+    """Those of a repeated option, each once."""
+    return tuple(dict.fromkeys(map(find_source, split_names(texts))))
 
 
 def find_source(text: str) -> Source:

@@ -18,7 +18,7 @@ from lofarfa.formats.ms.writer import write_ms
 from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.xst import write_station_file
 from lofarfa.settings.common import InputSettings
-from lofarfa.sky import frames
+from lofarfa.sky import catalogue, frames
 from lofarfa.sky.change import Change
 from lofarfa.sky.simulation import Scene
 from tests.images import table
@@ -28,6 +28,7 @@ from tests.subtract.scenes import (
     QUICK,
     START_S,
     digest,
+    flux,
     left_db,
     observe,
     random_columns,
@@ -231,7 +232,7 @@ def test_foreign_signatures_are_refused(ms, refusal, tmp_path, changes, cause):
     ("options", "cause"),
     [
         (["--remove", "Cas B"], "unknown source"),
-        (["--remove", "CasA", "--protect", "Cas A"], "both"),
+        (["--remove", "CasA", "--protect", "Cyg A,Cas A"], "both"),
         (["--column", "DATA"], "never replaced"),
         (["--column", "a b"], "no column name"),
         (["--no-interference"], "nothing to do"),
@@ -239,6 +240,13 @@ def test_foreign_signatures_are_refused(ms, refusal, tmp_path, changes, cause):
 )
 def test_bad_options_are_refused(ms, refusal, options, cause):
     assert cause in refusal("subtract", ms, *options)
+
+
+def test_all_counts_in_a_list_of_names(tmp_path):
+    write_ms(tmp_path / "in.ms", [block := observe(gain_spread=0)], START_S)
+    lofarfa.subtract(tmp_path / "in.ms", tmp_path / "out", remove="TauA,all", **QUICK)
+    (cleaned,) = lofarfa.read(tmp_path / "out/in.ms")
+    assert abs(flux(cleaned, catalogue.CAS_A).mean()) < 0.05 * flux(block, catalogue.CAS_A).mean()
 
 
 def test_an_input_is_never_replaced_by_its_copy(ms):
