@@ -15,7 +15,7 @@ from typing import Any
 from lofarfa.errors import InputError, Resumable
 from lofarfa.execution.journal import Journal
 from lofarfa.execution.tuning import tune_process
-from lofarfa.settings.common import RunSettings
+from lofarfa.settings.common import RunSettings, usable_cores
 
 #: Errors of the machine rather than of one unit. They stop the run, which can then be resumed.
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -27,10 +27,6 @@ class Failure:
     """Why a unit gave no result."""
 
     message: str
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def attempt(job: Callable[[], Any]) -> Any:

@@ -1,6 +1,5 @@
 """Sharing the fits of a large stack between cores."""
 
-import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -40,9 +39,9 @@ def _map_parallel(fit: Fit, indices: list[tuple[int, ...]], workers: int | None)
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-    workers = min(
-        workers or (len(os.sched_getaffinity(0)) if _CAN_FORK else os.cpu_count() or 1), len(indices)
-    )
+    from lofarfa.settings.common import usable_cores
+
+    workers = min(workers or usable_cores(), len(indices))
     # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
     if workers == 1 or not _CAN_FORK or multiprocessing.current_process().daemon:
         with ThreadPoolExecutor(workers) as threads:

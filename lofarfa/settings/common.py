@@ -1,5 +1,7 @@
 """Settings that several verbs share."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -80,3 +82,8 @@ class FitSettings(Settings):
         "SECONDS",
         within=(0, 86400),
     )
+
+
+def usable_cores() -> int:
+    """The default number of workers."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
