@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class Resumable(InputError):
     """A run stopped for a reason that does not spoil its finished units, which are kept."""
+
+
+def one_line(error: Exception, most: int | None = 200) -> str:
+    """Another library's message, fit to quote in an `InputError`."""
+    return " ".join(str(error).split())[:most]

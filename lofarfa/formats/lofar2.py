@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 from lofarfa.formats.arrays import find_array
 from lofarfa.formats.stretch import Stretch
 from lofarfa.formats.xst import pick_products
@@ -39,7 +39,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     except InputError:
         raise
     except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)
         raise InputError(f"{path.name} is incomplete or damaged: copy it again ({reason})") from None
 
 

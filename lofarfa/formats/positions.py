@@ -8,7 +8,7 @@ import erfa
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 from lofarfa.formats.text_table import Row, number, read_text, splittings
 from lofarfa.sky import frames
 from lofarfa.sky.array import MAX_ANTENNAS, AntennaArray
@@ -104,7 +104,7 @@ def read_position_table(path: Path) -> PositionTable:
             frame, values, names = _parse(_ecsv_as_csv(text) if text.startswith("# %ECSV") else text)
         xyz_m = _checked(frame, _three_columns(values))
     except (ValueError, TypeError, IndexError, OSError) as error:
-        raise InputError(f"{path.name} is not {_WHAT}: {' '.join(str(error).split())[:300]}") from None
+        raise InputError(f"{path.name} is not {_WHAT}: {one_line(error, 300)}") from None
     site = re.search(r"^[# -]*(?:meta: )?[{\"]?site *[:=] *'?([^\n}'\"]*[^\n}'\",;\t ])", text, re.I | re.M)
     is_named = len(set(names)) == len(xyz_m) and all(names)
     return PositionTable(xyz_m, tuple(names) if is_named else (), site[1] if site else "")

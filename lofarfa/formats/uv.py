@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 from lofarfa.formats.lofar2 import open_hdf5
 from lofarfa.formats.ms.geometry import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.formats.ms.index import group_times
@@ -156,7 +156,7 @@ def _metadata(path: Path, is_fits: bool) -> Any:
         except MemoryError:
             raise
         except Exception as error:  # pyuvdata passes on whatever a damaged file causes
-            reason = " ".join(str(error).split())[:200]
+            reason = one_line(error)
             raise InputError(f"{path.name} is damaged, or pyuvdata cannot read it: {reason}") from None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 from lofarfa.settings.base import setting_name
 
 _MAX_BYTES = 2**25
@@ -50,7 +50,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         content = parse_yaml(path.read_bytes())
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path.name} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
+        raise InputError(f"{path.name} is not valid YAML in UTF-8: {one_line(error, None)}") from None
     return mapping(content, path.name)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 from lofarfa.formats.ms.geometry import Fields, read_array, sample_rows, uvw_sign
 from lofarfa.formats.ms.index import group_times, scan
 from lofarfa.formats.ms.rows import MSStretch
@@ -71,7 +71,7 @@ def _data_column(table: Any, ms: Path, wanted: str | None) -> str:
     try:
         table.getcell(column, table.nrows() - 1)
     except RuntimeError as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)
         raise InputError(
             f"{ms.name} is incomplete: {column}'s file is missing or damaged; copy it again ({reason})"
         ) from None

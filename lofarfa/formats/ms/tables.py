@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, one_line
 
 #: casacore's codes of the correlation products.
 CORRELATIONS = {1: "I", 5: "RR", 6: "RL", 7: "LR", 8: "LL", 9: "XX", 10: "XY", 11: "YX", 12: "YY"}
@@ -42,7 +42,7 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
         finally:
             table.close()
     except RuntimeError as error:
-        reason = " ".join(str(error).split())
+        reason = one_line(error, None)
         if "No space left" in reason:
             raise OSError(28, "No space left on device", str(ms)) from None
         if "LofarStMan" in reason or "lofarstman" in reason:
