@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.commands.calibrate_check import choose_test, read_again, try_tables
 from lofarfa.commands.calibrate_store import Store, write_gains
-from lofarfa.commands.calibrate_table import band_mode, calibrators_up, previous_gains, write_table
+from lofarfa.commands.calibrate_table import band_mode, write_table
 from lofarfa.commands.chain import Done, Step, Task, run_chain
 from lofarfa.commands.image_task import mirror_message
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
@@ -25,11 +25,13 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block
 from lofarfa.sky.gains import evidence
+from lofarfa.sky.gains.calibrators import calibrators_up
 from lofarfa.sky.gains.comparison import Comparison
 from lofarfa.sky.gains.records import succeeded, usable_gains, widened
 from lofarfa.sky.gains.spectra import Spectra, disturbed
 from lofarfa.sky.gains.station import Calibration, calibrate_station
 from lofarfa.stages.calibrate import apply, refuse_tracking, solve
+from lofarfa.stages.ingest import table_gains
 
 
 def calibrate(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
@@ -51,7 +53,7 @@ class CalibrateTask:
         block = average(incoming, self.settings.average)
         solutions = solve(block, self.settings.mask, self.settings.factors)
         if self.unit is not None:
-            previous = previous_gains(self.unit, block.times_s, block.frequencies_hz)
+            previous = table_gains(self.unit, block.times_s, block.frequencies_hz)
             incoming = apply(incoming, solutions.records, self.settings.average, previous)
         return Done(incoming, solutions.rows, solutions.records.ravel())
 
@@ -126,7 +128,7 @@ class CalibrateStep(Step):
         for stretch in firsts.values():
             own_hz = stretch.subband_frequencies_hz
             for frequency_hz in frequencies_hz[np.isclose(frequencies_hz[:, None], own_hz, 1e-9).any(axis=1)]:
-                gains: Any = previous_gains(stretch, stretch.times_s[:1], np.array([frequency_hz]))
+                gains: Any = table_gains(stretch, stretch.times_s[:1], np.array([frequency_hz]))
                 previous[np.searchsorted(frequencies_hz, frequency_hz)][:, self._places(stretch)] = gains[
                     0, 0
                 ]

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.commands.calibrate_table import previous_gains
 from lofarfa.formats.stretch import Stretch
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block
 from lofarfa.sky.gains.comparison import Comparison, compare
-from lofarfa.stages.ingest import ingest
+from lofarfa.stages.ingest import ingest, table_gains
 
 _SPARE_SUBBANDS = 8  # with this many, the band fit does not miss one
 
@@ -54,5 +53,5 @@ def read_again(stretches: Sequence[Stretch], summary: np.void) -> tuple[Stretch,
 
 def try_tables(stretch: Stretch, block: Block, gains: NDArray, *, independent: bool) -> Comparison:
     """Image the block with the stretch's own table, if it has one, and with (feed, antenna) gains."""
-    previous = previous_gains(stretch, block.times_s, block.frequencies_hz)
+    previous = table_gains(stretch, block.times_s, block.frequencies_hz)
     return compare(block, None if previous is None else previous[0, 0], gains, independent=independent)

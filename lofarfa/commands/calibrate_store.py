@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from lofarfa.formats.h5parm import H5parmWriter
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.gains.gauge import aligned, phases_of
 from lofarfa.sky.gains.records import SUMMARY, empty_records, usable_gains
-from lofarfa.sky.gains.station import Calibration
+from lofarfa.sky.gains.station import Calibration, in_phase
 
 _PIECE_BYTES = 2**19
 
@@ -65,21 +64,6 @@ def time_slots(summaries: NDArray) -> tuple[NDArray[np.intp], NDArray[np.float64
     return slots, (times_s[starts] + np.maximum.reduceat(times_s, starts)) / 2
 
 
-def _in_phase(gains: NDArray, calibration: Calibration, subbands: NDArray) -> NDArray:
-    """(record, feed, antenna) gains with zero phase at the reference antenna, and the X–Y phase of the table.
-
-    Where that antenna has no gain, the others keep the phases that they usually have against it.
-    """
-    usual = calibration.gains[subbands]
-    unknown = np.isnan(usual).all(axis=-1, keepdims=True)
-    if unknown.any():
-        usual = np.where(unknown, calibration.model(calibration.frequencies_hz[subbands]), usual)
-    gains = aligned(gains, usual)
-    turn = phases_of(np.where(np.isnan(gains), usual, gains)[..., [calibration.reference]]).conj()
-    turn = turn[:, :1] if calibration.kept_xy_phase else turn
-    return gains * np.where(turn == 0, 1, turn)
-
-
 def _runs(slots: NDArray, subbands: NDArray) -> Iterator[tuple[NDArray, tuple]]:
     """Groups of records that are neighbours along one axis, each with its place in the table."""
     by_time = len(np.unique(subbands)) < len(np.unique(slots))
@@ -110,6 +94,6 @@ def write_gains(
     ) as writer:
         for span, records in store.pieces():
             subbands = np.searchsorted(frequencies_hz, records["frequency_hz"])
-            gains = _in_phase(usable_gains(records), calibration, subbands)
+            gains = in_phase(usable_gains(records), calibration, subbands)
             for run, place in _runs(slots[span], subbands):
                 writer.write(place, gains[run], records["errors"][run])

@@ -5,43 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lofarfa import __version__
 from lofarfa.formats.caltable import CalTable, is_caltable, read_caltable, write_caltable
 from lofarfa.formats.stretch import Stretch
-from lofarfa.sky import catalogue, frames, stations
+from lofarfa.sky import frames, stations
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.gains.calibrators import LEAST_ELEVATION_DEG
 from lofarfa.sky.gains.station import Calibration
-from lofarfa.stages.ingest import table_corrections
 
 _PPS_DELAY = "Calibration.PPSDelay"
 
 
-def previous_gains(stretch: Stretch, times_s: NDArray, frequencies_hz: NDArray) -> NDArray | None:
-    """The gains of the stretch's table, to broadcast to (time, channel, feed, antenna); NaN where unknown."""
-    if (corrections := table_corrections(stretch, times_s, frequencies_hz)) is None:
-        return None
-    with np.errstate(invalid="ignore"):
-        return 1 / np.where(corrections == 0, np.nan, corrections)
-
-
 def band_mode(stretch: Stretch) -> int:
     return stretch.mode or stations.usual_mode(float(stretch.frequencies_hz.mean()))
-
-
-def calibrators_up(array: AntennaArray, times_s: NDArray) -> list[str]:
-    """Those that were up at some of the times."""
-    times_s = times_s[:: max(1, len(times_s) // 48)]
-    up = (
-        catalogue.directions(times_s, catalogue.CALIBRATORS) @ array.icrs_to_enu(times_s)[:, 2, :, None]
-    ).max(axis=(0, 2))
-    return [
-        s.name
-        for s, sine in zip(catalogue.CALIBRATORS, up, strict=True)
-        if sine > np.sin(np.radians(LEAST_ELEVATION_DEG))
-    ]
 
 
 def write_table(

@@ -42,6 +42,14 @@ def table_corrections(stretch: Stretch, times_s: NDArray, frequencies_hz: NDArra
     return read_caltable(stretch.caltable).corrections[subbands][None, :, array.rcus.T]
 
 
+def table_gains(stretch: Stretch, times_s: NDArray, frequencies_hz: NDArray) -> NDArray | None:
+    """The gains of the stretch's table, to broadcast to (time, channel, feed, antenna); NaN where unknown."""
+    if (corrections := table_corrections(stretch, times_s, frequencies_hz)) is None:
+        return None
+    with np.errstate(invalid="ignore"):
+        return 1 / np.where(corrections == 0, np.nan, corrections)
+
+
 def input_name(block: Block, feed: int, antenna: int) -> str:
     """Such as "RS509LBA046 X (RCU 92)"."""
     letter = next(name[0] for name in block.polarisations if feeds([name])[0, 0] == feed)

@@ -10,8 +10,7 @@ from lofarfa.sky import catalogue, frames, galaxy
 from lofarfa.sky.array import AntennaArray, dipole_beam
 from lofarfa.sky.mask import baseline_mask
 
-LEAST_ELEVATION_DEG = 3.0
-_SURE_ELEVATION_DEG = 25.0
+_LEAST_UP, _SURE_UP = np.sin(np.radians([3, 25]))  # of the elevation
 _BRIGHT, _LEEWAY = 0.3, 4.0
 _PATCHES = 1600  # of the whole sphere: 5° each, enough for baselines of 5 wavelengths
 _SMOOTH_WAVELENGTHS = 4.0
@@ -62,8 +61,16 @@ def calibrator_sky(array: AntennaArray, time_s: float, frequency_hz: float) -> C
     fluxes = np.array([source.flux_jy(frequency_hz) for source in catalogue.CALIBRATORS])
     fluxes *= dipole_beam(enu[:, 2])
     order = np.argsort(-fluxes)
-    order = order[enu[order, 2] > np.sin(np.radians(LEAST_ELEVATION_DEG))]
+    order = order[enu[order, 2] > _LEAST_UP]
     vectors = frames.steering(array.enu_m, frequency_hz, enu[order]).astype(np.complex64)
-    high = enu[:, 2] > np.sin(np.radians(_SURE_ELEVATION_DEG))
+    high = enu[:, 2] > _SURE_UP
     names = tuple(catalogue.CALIBRATORS[index].name for index in order)
     return CalibratorSky(array, frequency_hz, to_enu, names, fluxes[order], (fluxes * high)[order], vectors)
+
+
+def calibrators_up(array: AntennaArray, times_s: NDArray) -> list[str]:
+    """Those that were up at some of the times."""
+    times_s = times_s[:: max(1, len(times_s) // 48)]
+    zeniths = array.icrs_to_enu(times_s)[:, 2, :, None]
+    highest = (catalogue.directions(times_s, catalogue.CALIBRATORS) @ zeniths).max(axis=(0, 2))
+    return [source.name for source, up in zip(catalogue.CALIBRATORS, highest, strict=True) if up > _LEAST_UP]

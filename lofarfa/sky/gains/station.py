@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.gains.band import BandFit, fit_band, fit_lines
-from lofarfa.sky.gains.gauge import aligned, common_phase, referenced
+from lofarfa.sky.gains.gauge import aligned, common_phase, phases_of, referenced
 from lofarfa.sky.gains.health import CHANGES, UNUSABLE, Finding, Vitals, diagnose, vitals
 from lofarfa.sky.gains.records import MOST_ERROR
 from lofarfa.sky.gains.robust import median
@@ -98,3 +98,18 @@ def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Cali
     return Calibration(
         frequencies_hz, gains, previous, reference, fits, changes, signs, tuple(findings), tied, problem
     )
+
+
+def in_phase(gains: NDArray, calibration: Calibration, subbands: NDArray) -> NDArray:
+    """(record, feed, antenna) gains with zero phase at the reference antenna, and the X–Y phase of the table.
+
+    Where that antenna has no gain, the others keep the phases that they usually have against it.
+    """
+    usual = calibration.gains[subbands]
+    unknown = np.isnan(usual).all(axis=-1, keepdims=True)
+    if unknown.any():
+        usual = np.where(unknown, calibration.model(calibration.frequencies_hz[subbands]), usual)
+    gains = aligned(gains, usual)
+    turn = phases_of(np.where(np.isnan(gains), usual, gains)[..., [calibration.reference]]).conj()
+    turn = turn[:, :1] if calibration.kept_xy_phase else turn
+    return gains * np.where(turn == 0, 1, turn)
