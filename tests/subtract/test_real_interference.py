@@ -75,6 +75,15 @@ def test_lv614_hears_its_interferer_in_the_south_east(real, tmp_path):
     assert line["type"] == "LineString" and east > 0 > north
 
 
+def test_the_sun_on_the_horizon_does_not_shelter_lv614s_interferer(real, tmp_path):
+    def cross_power(inputs):
+        matrices = next(lofarfa.read(inputs, station="LV614")).covariance[0, 0]
+        return np.linalg.norm(np.nan_to_num(matrices) * ~np.eye(96, dtype=bool))
+
+    lofarfa.subtract(real("lv614/*.dat"), tmp_path, station="LV614", **QUICK)
+    assert cross_power(tmp_path) < 0.4 * cross_power(real("lv614/*.dat"))
+
+
 def test_ie613_places_its_neighbour_alike_on_two_days(real, tmp_path):
     files = [real(f"ie613/*{time}*") for time in ("111255", "025755", "090910")]
     lofarfa.locate(files, tmp_path, station="IE613", size=32, **QUICK)

@@ -10,7 +10,7 @@ from lofarfa.sky.bandwidth import beam_width
 from lofarfa.sky.interference.excess import Cells, orthogonal
 from lofarfa.sky.interference.rotation import by_feed, evenness
 from lofarfa.sky.interference.tracking import field_match
-from lofarfa.sky.interference.verdict import STRONG, Evidence, judge_all_sky, judge_tracked
+from lofarfa.sky.interference.verdict import HORIZON_DEG, STRONG, Evidence, judge_all_sky, judge_tracked
 from lofarfa.sky.interference.wavefront import Wavefront, fit_wavefront
 from lofarfa.stages.cleaning.policy import Policy
 from lofarfa.stages.cleaning.subband import Subband, phase_corrections
@@ -18,6 +18,7 @@ from lofarfa.stages.cleaning.witnesses import Witnesses
 
 _ASTRAY = 0.02  # direction cosines, by which the ionosphere and poor gains move a source
 _JUPITER_BELOW_HZ = 45e6
+_RISEN = 0.02  # the sine of the elevation
 _FEW_ANTENNAS = 12  # match almost any signature to some place in their field
 _CLEAR = 5.0  # noise reaches 2
 _GALACTIC_PLANE_DEG = 20.0
@@ -89,6 +90,8 @@ class Observer:
             return None
         for name, enu in self.protected.items():
             plausible = self._flares(name) or power < STRONG or enu[2] > 0.26
+            # One that has not quite risen can be heard only along the horizon, however wide the beam.
+            plausible &= enu[2] > _RISEN or wave.elevation_deg < HORIZON_DEG
             if plausible and np.linalg.norm((wave.enu - enu)[:2]) < _ASTRAY + 0.3 * beam:
                 return name
         return None
