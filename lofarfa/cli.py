@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from lofarfa import __version__
 from lofarfa.errors import InputError
-from lofarfa.execution.tuning import tune_process
+from lofarfa.execution.tuning import keep_bytecode, tune_process
 from lofarfa.settings.base import flag, value_type
 from lofarfa.verbs import VERBS, Verb, load
 
@@ -101,6 +101,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verb, options = _parse(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # this is the program, and not a call from one
         tune_process()
+        keep_bytecode()
     if verb.single_threaded and "numpy" not in sys.modules:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads take time to start, and workers use one each
     try:

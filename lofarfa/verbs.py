@@ -58,7 +58,7 @@ VERBS = {
         "separate man-made signals in voltage samples, even more of them than antennas",
         "commands.unmix:unmix",
         "settings.unmix:UnmixSettings",
-        inputs="a .npy or HDF5 file of voltage samples",
+        inputs="a .npy or HDF5 file of voltage samples, or its folder",
         single_threaded=False,
     ),
     "convert": Verb(

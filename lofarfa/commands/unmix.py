@@ -1,5 +1,6 @@
 """`lofarfa unmix`: each interferer's signature and direction, from voltage samples."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ _DOUBTS = {
 }
 
 
+def _voltage_files(path: Path) -> list[Path]:
+    """A folder stands for its .npy and HDF5 files."""
+    inside = sorted(path.glob("[!.]*")) if path.is_dir() else []
+    return [file for file in inside if file.suffix.lower() in (".npy", ".h5", ".hdf5")] or [path]
+
+
 def unmix(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     """Separate the man-made signals in one file of voltage samples. Options: `UnmixSettings`.
 
@@ -30,6 +37,7 @@ def unmix(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     settings, paths = UnmixSettings.parse(options), as_paths(inputs)
     if not paths:
         raise InputError("no input; give a .npy or HDF5 file of voltage samples")
+    paths = [file for path in paths for file in _voltage_files(path)]
     with open_voltages(paths[0], settings.dataset) as voltages:
         if len(paths) > 1:
             raise InputError(f"unmix takes one file of voltages, not {len(paths)}; run it on each")

@@ -28,7 +28,7 @@ from lofarfa.formats.inputs import data_in
 from lofarfa.formats.ms.tables import is_ms
 from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.formats.stretch import Stretch
-from lofarfa.formats.yaml_file import write_yaml
+from lofarfa.formats.yaml_file import is_yaml, write_yaml
 from lofarfa.report.pages import render
 from lofarfa.report.summary import caption
 from lofarfa.settings.image import ImageSettings
@@ -182,6 +182,10 @@ def watch(inputs: Paths, output: PathLike, settings: ImageSettings) -> Outcome:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder to watch")
+        if is_yaml(path):
+            raise InputError(
+                f"--watch cannot follow the manifest {path.name}: name the data's folder or file"
+            )
     catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
     for module in ("scipy.linalg", "finufft"):
         import_module(module)  # now, so that the first image is as prompt as the rest
@@ -200,10 +204,14 @@ def watch(inputs: Paths, output: PathLike, settings: ImageSettings) -> Outcome:
         for path in [path for path in target.staged.rglob("*") if path.is_file()]:
             path.unlink()  # what the stop cut short
         display.write_page(running=False)
+        if display.problems and not display.status["imaged"]:
+            for name in (*_NEWEST, *_TABLES, RECORD):  # so that the mended command finds the folder free
+                (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (folder / "snapshots").rmdir()
+            raise InputError(display.problems[0])
     finally:
         target.discard()
-    if display.problems and not display.status["imaged"]:
-        raise InputError(display.problems[0])
     files = tuple(
         path for name in (*_NEWEST, *_TABLES, "snapshots", RECORD) if (path := folder / name).exists()
     )

@@ -1,12 +1,24 @@
 """Compiled inner loops. Import this module where it is used: Numba is slow to load."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 
 ANGLE_TOLERANCE = 1e-12
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+def _compiled(*, fastmath: bool) -> Callable[[Callable], Callable]:
+    def compile_function(function: Callable) -> Callable:
+        try:
+            return njit(cache=True, nogil=True, fastmath=fastmath)(function)
+        except RuntimeError:  # neither the installation nor the home folder can hold a cache
+            return njit(nogil=True, fastmath=fastmath)(function)
+
+    return compile_function
+
+
+@_compiled(fastmath=True)
 def pack_outer_products(real: np.ndarray, imaginary: np.ndarray, out: np.ndarray) -> None:
     """Fill column n of `out` (D, N) with h(x xᴴ) of sample n. Real data have no rows in `imaginary`."""
     size, length = real.shape
@@ -31,7 +43,7 @@ def pack_outer_products(real: np.ndarray, imaginary: np.ndarray, out: np.ndarray
             pair += i != j
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@_compiled(fastmath=True)
 def moment_to_cumulant(
     fourth: np.ndarray,
     covariance: np.ndarray,
@@ -57,7 +69,7 @@ def moment_to_cumulant(
                 fourth[p, q] = fourth[q, p]
 
 
-@njit(cache=True, nogil=True)
+@_compiled(fastmath=False)
 def minor_gram(inner: np.ndarray, traces: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """G = PᴴP over the pairs (`first`, `second`), from g_st and traces[s,u,v,t] = Re tr(H_s H_u H_t H_v)."""
     size = len(first)
@@ -72,14 +84,14 @@ def minor_gram(inner: np.ndarray, traces: np.ndarray, first: np.ndarray, second:
     return gram
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@_compiled(fastmath=True)
 def _mix(left: np.ndarray, right: np.ndarray, cosine: float, upper: float, lower: float) -> None:
     """(left, right) ← (left, right) [cosine, upper; lower, cosine]."""
     for k in range(len(left)):
         left[k], right[k] = cosine * left[k] + lower * right[k], upper * left[k] + cosine * right[k]
 
 
-@njit(cache=True, nogil=True)
+@_compiled(fastmath=False)
 def sweep(stack: np.ndarray, signs: np.ndarray, diagonalise: bool, n_sweeps: int) -> tuple[np.ndarray, bool]:
     """Jacobi sweeps over the symmetric matrices stack[:, :, k], in place: W ← VᵀWV.
 

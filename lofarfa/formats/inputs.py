@@ -40,7 +40,7 @@ def data_in(folder: Path) -> list[Path]:
     """The visibilities in a folder and its subfolders, but not results or hidden files."""
     found = []
     for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
+        if path.name.startswith(".") or path.name == "lost+found":
             continue
         if _kind(path):
             found.append(path)
@@ -90,5 +90,6 @@ def open_input(path: Path, settings: InputSettings, *, growing: bool = False) ->
     else:
         raise InputError(
             f"{path.name} is damaged or holds no visibilities: give an MS, XST, ACC, UVFITS or uvh5 file"
+            + " (voltages go to `lofarfa unmix`)" * (path.suffix.lower() in (".npy", ".h5", ".hdf5"))
         )
     return [replace(s, caltable=settings.caltable, conjugate=settings.conjugate) for s in stretches]

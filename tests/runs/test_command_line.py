@@ -8,6 +8,7 @@ from astropy.io import fits
 
 import lofarfa
 from lofarfa.cli import main
+from lofarfa.execution import tuning
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.verbs import VERBS
 
@@ -106,3 +107,37 @@ def test_convert_keeps_weights(observation, tmp_path):
         table.putcol("WEIGHT", weights)
     with open_table(lofarfa.convert(ms, tmp_path / "out").files[0]) as table:
         np.testing.assert_allclose(table.getcol("WEIGHT")[:, [0, 3]], weights[:, [0, 3]], rtol=1e-6)
+
+
+def test_a_disk_of_its_own_can_be_an_input(observation, tmp_path):
+    for folder in (tmp_path, tmp_path / "lost+found"):
+        shutil.copytree(observation / "SB000.ms", folder / "SB000.ms")
+    assert len(list(lofarfa.read(tmp_path))) == 1
+
+
+def test_unmix_takes_the_folder_that_simulate_wrote(tmp_path):
+    options = {"antennas": 6, "samples": 5000, "interferer": "fm,135,10,15"}
+    folder = lofarfa.simulate(tmp_path / "voltages", voltages=True, **options).output
+    assert tmp_path / "out" / "signatures.h5" in lofarfa.unmix(folder, tmp_path / "out").files
+
+
+def test_a_watch_that_images_nothing_leaves_nothing(tmp_path, refusal):
+    (tmp_path / "20201111_130807_sb300_xst.dat").write_bytes(bytes(96 * 96 * 16))
+    assert "--station" in refusal("image", tmp_path, "--watch", "--snapshots", "--idle", 0.1)
+    (tmp_path / "data.yaml").touch()
+    assert "manifest" in refusal("image", tmp_path / "data.yaml", "--watch")
+
+
+def test_a_read_only_installation_without_bytecode_uses_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(tuning, "__file__", str(tmp_path / "absent" / "tuning.py"))
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    tuning.keep_bytecode()
+    assert sys.pycache_prefix == str(tmp_path / "lofarfa" / "bytecode")
+
+
+def test_kernels_compile_where_there_is_no_place_for_a_cache():
+    from lofarfa.cumulant.kernels import _compiled
+
+    assert _compiled(fastmath=False)(eval("lambda x: x + 1"))(1) == 2  # it has no file, so no cache
