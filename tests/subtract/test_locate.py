@@ -78,3 +78,13 @@ def test_a_known_signature_gets_its_own_column_back(seed):
     own, rest = take_out(columns @ np.linalg.qr(random_columns(seed + 1, 3, 3))[0], 7j * columns[:, :1])
     np.testing.assert_allclose(own @ own.conj().T, np.outer(columns[:, 0], columns[:, 0].conj()), atol=1e-9)
     np.testing.assert_allclose(rest @ rest.conj().T, columns[:, 1:] @ columns[:, 1:].conj().T, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("frequency_hz", [1.2e6, 6e6, 30e6])
+def test_a_signature_that_is_no_wave_still_gets_a_finite_fit(frequency_hz):
+    array, random = lofarfa.station_array("CS003", "LBA_OUTER"), np.random.default_rng(0)
+    for _ in range(40):
+        signature = random.normal(size=48) ** 5 * np.exp(2j * np.pi * random.random(48))
+        wave = fit_wavefront(signature, array, frequency_hz)
+        assert np.isfinite(wave.covariance).all() and 0 <= wave.match <= 1

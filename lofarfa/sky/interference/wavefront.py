@@ -110,7 +110,8 @@ def _descend(feeds: NDArray, enu_m: NDArray, wavenumber: float, start: NDArray, 
         sums = turned.sum(axis=1, keepdims=True)
         errors = (turned * np.exp(-1j * np.angle(sums)) * totals).sum(axis=0) / weights.sum()
         normal = (slopes.T * share) @ slopes
-        inverse = np.linalg.inv(normal + np.diag(1e-6 * normal.diagonal() + [1e-2, 1e-2, 0][:free]))
+        # Damped, since an array that hardly resolves the wave lets the parameters run away.
+        inverse = np.linalg.inv(normal + np.diag(1e-6 * normal.diagonal() + 1e-2))
         step = inverse @ (errors.imag @ slopes)
         swing = np.sqrt(step @ normal @ step)
         parameters[:free] += step / max(1, swing)
