@@ -20,7 +20,7 @@ from lofarfa.report.movie import MOST_FRAMES, Movie
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import interval_bounds
-from lofarfa.sky.gains.evidence import MIRRORED
+from lofarfa.sky.gains.evidence import MIRRORED, UNCONFIRMED
 from lofarfa.sky.images import SkyImages, combine
 
 _SNAPSHOT_BYTES_PER_PIXEL = 3 * 4
@@ -154,7 +154,8 @@ class ImageStep(Step):
             if not self.written and reason == MIRRORED:
                 raise InputError(mirror_message(self.stretches[0].path.name, self.settings.conjugate))
             if not self.written:
-                raise InputError(f"the data could not be calibrated on the sky ({reason}): {CURE}")
+                check = "check the station, antenna set, subband and time, or " * (reason == UNCONFIRMED)
+                raise InputError(f"the data could not be calibrated on the sky ({reason}): {check}{CURE}")
             self.run.notes.append(
                 f"{self.unsolved.total()} fits could not be calibrated ({reason}) and are not imaged: {CURE}"
             )

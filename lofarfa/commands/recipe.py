@@ -1,6 +1,5 @@
 """`lofarfa run`: a recipe, or the run.yaml of an earlier run."""
 
-import glob
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from lofarfa.commands.run import AlreadyDone, Outcome, PathLike, Paths, as_paths
 from lofarfa.commands.simulate import write_observation
 from lofarfa.errors import InputError
 from lofarfa.execution.output import RECORD
-from lofarfa.formats.inputs import find_inputs
+from lofarfa.formats.inputs import find_inputs, matching
 from lofarfa.formats.yaml_file import as_list, mapping, parse_yaml, read_yaml
 from lofarfa.settings.base import refuse_unknown, setting_name
 from lofarfa.settings.common import InputSettings, RunSettings
@@ -80,11 +79,6 @@ def stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, A
     return stages
 
 
-def _matches(pattern: Path) -> list[Path]:
-    found = [] if pattern.exists() else sorted(glob.glob(str(pattern)))  # noqa: PTH207
-    return [Path(path) for path in found] or [pattern]
-
-
 def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> Outcome:
     """Run stages, given by verb with their settings. A leading `simulate` makes the inputs of the rest."""
     (first, settings), *others = stages.items()
@@ -109,7 +103,9 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
     """
     import yaml
 
-    overrides, (recipe, *paths) = {setting_name(k): v for k, v in options.items()}, as_paths(inputs)
+    if not (named := as_paths(inputs)):
+        raise InputError("there is no recipe: name one, or the run.yaml of an earlier run")
+    overrides, (recipe, *paths) = {setting_name(k): v for k, v in options.items()}, named
     given = RecipeSettings.parse({k: overrides.pop(k) for k in RecipeSettings.names() if k in overrides})
     overrides |= {key: value for key, value in vars(given).items() if value and key != "set"}
     recipe = recipe / RECORD if (recipe / RECORD).is_file() else recipe
@@ -129,6 +125,6 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
         raise InputError(f"{recipe.name}: {error}") from None
     listed = _beside(recipe.parent, [item for item in as_list(content.get("inputs")) if item])
     try:
-        return run_stages(stages, paths or [path for pattern in listed for path in _matches(pattern)], output)
+        return run_stages(stages, paths or matching(listed), output)
     except AlreadyDone as done:
         return done.outcome

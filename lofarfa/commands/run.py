@@ -35,10 +35,10 @@ class Outcome:
 
 
 def as_paths(given: Paths) -> list[Path]:
-    return [
-        Path(path).expanduser().absolute()
-        for path in ([given] if isinstance(given, str | os.PathLike) else given)
-    ]
+    """Absolute paths, each ending in a name, since results are named after them."""
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    paths = (Path(path).expanduser().absolute() for path in listed)
+    return [path.resolve() if path.name == ".." else path for path in paths]
 
 
 class Run(ExitStack):

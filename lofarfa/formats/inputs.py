@@ -1,5 +1,6 @@
 """From what users name to the files that it means, and from a file to its reader."""
 
+import glob
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -49,10 +50,19 @@ def data_in(folder: Path) -> list[Path]:
     return found
 
 
+def matching(paths: Iterable[Path]) -> list[Path]:
+    """With patterns such as *.ms expanded, where no shell has done so. One that matches nothing stays."""
+    return [
+        Path(match)
+        for path in paths
+        for match in ([] if path.exists() else sorted(glob.glob(str(path)))) or [str(path)]  # noqa: PTH207
+    ]
+
+
 def find_inputs(paths: Iterable[Path], settings: InputSettings) -> list[Input]:
-    """Expand folders and manifests. A file that is named twice counts once."""
+    """Expand patterns, folders and manifests. A file that is named twice counts once."""
     named: list[Input] = []
-    for path in paths:
+    for path in matching(paths):
         named += read_manifest(path, settings) if is_yaml(path) else [(path, settings)]
     inputs: dict[Path, Input] = {}
     for path, own in named:

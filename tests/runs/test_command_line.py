@@ -141,3 +141,14 @@ def test_kernels_compile_where_there_is_no_place_for_a_cache():
     from lofarfa.cumulant.kernels import _compiled
 
     assert _compiled(fastmath=False)(eval("lambda x: x + 1"))(1) == 2  # it has no file, so no cache
+
+
+def test_a_wrong_station_is_suspected_when_the_sky_is_not_recognised(real, refusal):
+    assert "check the station" in refusal("image", real("cs501/*sb300*"), "--station", "CS002")
+
+
+def test_inputs_may_be_patterns_or_end_in_two_dots(observation, tmp_path):
+    assert len(list(lofarfa.read(observation / "SB00[12].ms"))) == 2
+    assert tmp_path / "SB000.ms" in lofarfa.subtract(observation / "SB000.ms/ANTENNA/..", tmp_path).files
+    with pytest.raises(lofarfa.InputError, match="no recipe"):
+        lofarfa.run([])
