@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -47,11 +49,15 @@ def test_the_slurm_example_runs_with_a_stand_in_for_srun(observation, tmp_path):
     (tmp_path / "recipe.yaml").write_text("stages: image")
     path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
     script = Path(__file__).parents[2] / "pipeline" / "slurm.sbatch"
-    subprocess.run(
+    job = subprocess.Popen(
         ["bash", script, "recipe.yaml", observation / "SB000.ms", "-o", "out"],
         cwd=tmp_path,
         env=os.environ | {"PATH": path, "SCHEDULER_HOST": "127.0.0.1"},
-        check=True,
-        timeout=90,
+        start_new_session=True,
     )
+    try:
+        assert job.wait(90) == 0
+    finally:  # as Slurm does at the end of a job: a worker may hang once its scheduler has gone
+        with suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
     assert (tmp_path / "out" / "summary.png").exists()
