@@ -84,8 +84,8 @@ def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: Array
         )
     if not (np.isfinite(positions_m).all() and np.isfinite(frequencies).all() and (frequencies > 0).all()):
         raise InputError("positions must be finite and frequencies positive")
-    if n_antennas < 2:
-        raise InputError("an image takes two antennas or more")
+    if n_antennas < 2 or not covariance.size:
+        raise InputError("an image takes at least one matrix, of two antennas or more")
     if not (isinstance(size, Integral) and 2 <= size <= MAX_SIZE):
         raise InputError(f"an image has a whole number of pixels across, from 2 to {MAX_SIZE}, not {size!r}")
 

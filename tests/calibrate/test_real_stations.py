@@ -42,6 +42,12 @@ def test_one_raw_second_gives_the_observatorys_phases(
     assert any("X–Y phase is undetermined" in note for note in outcome.notes)
 
 
+def test_without_a_table_longer_cables_are_not_called_reversed(real, tmp_path):
+    """A quarter of RS509's inputs are 7 ns early, which is half a turn in its one subband."""
+    lofarfa.calibrate(real("rs509/*xst.dat"), tmp_path, station="RS509", antenna_set="LBA_SPARSE_EVEN")
+    assert faults_by_rcu(tmp_path) == {92: "dead", 93: "dead"}
+
+
 def test_rs509_has_two_dead_and_two_reversed_inputs(real, tmp_path):
     lofarfa.calibrate(real("rs509/*xst.dat"), tmp_path, caltable=real("rs509/CalTable*"))
     assert faults_by_rcu(tmp_path) == {38: "reversed", 39: "reversed", 92: "dead", 93: "dead"}

@@ -92,6 +92,7 @@ def test_stacks_take_a_frequency_each_and_empty_matrices_are_not_zero():
     ("shape", "frequency", "size", "cause"),
     [
         ((5, 5), 6e7, 32, "positions"),
+        ((0, 4, 4), 6e7, 32, "one matrix"),
         ((4, 4), -1, 32, "positive"),
         ((4, 4), 6e7, 10**6, "8192"),
         ((4, 4), 6e7, 32.5, "whole number"),

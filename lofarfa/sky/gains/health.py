@@ -25,6 +25,7 @@ _PEAK = 4.0  # power in a subband over the input's usual
 _FLICKER = np.log(2)  # standard deviation of the power over time
 _UNSTEADY = 0.35  # radians, or relative
 _REVERSED = np.radians(135)
+_FEW = 0.07  # of the inputs
 _PHASE_CHANGE = np.radians(45)
 _DELAY_CHANGE_S = 2e-9
 _SIGMAS = 4.0
@@ -160,6 +161,8 @@ def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
     """Without a table, polarity shows only if the other inputs agree in phase once their delays are out."""
     offsets, errors = (centred(fit)[1], fit.phase_errors) if fit.problem else _at_zero_frequency(fit)
     doubt = " (in so narrow a band, a longer cable would do the same)" if fit.problem else ""
+    if fit.problem and (np.abs(offsets) > _PHASE_CHANGE).mean() > _FEW:
+        return  # the field has cables of several lengths, and in one subband they pass for anything
     spread = robust_sigma(offsets)
     for antenna in np.flatnonzero(np.abs(offsets) > np.maximum(_REVERSED, _SIGMAS * np.fmax(errors, spread))):
         degrees = np.degrees(offsets[antenna])
