@@ -52,6 +52,18 @@ def workers(folder):
     report("1000 snapshots on two workers", two_s, "one", one_s, target=1.7)
 
 
+def cluster(folder):
+    from distributed import LocalCluster
+
+    job = partial(lofarfa, "image", folder / "ms1000", "--snapshots", output=folder / "out")
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as two, LocalCluster(n_workers=1, **options) as one:
+        two_s, one_s = best_times(
+            *(partial(job, "--scheduler", c.scheduler_address) for c in (two, one)), rounds=2
+        )
+    report("1000 snapshots on two Dask workers", two_s, "one", one_s, target=1.7)
+
+
 def largest(folder):
     lofarfa("simulate", "--station", "AARTFAAC-12", "--subbands", 2, "--duration", 2, output=folder / "576")
     megabytes, seconds = timed("image", folder / "576", output=folder / "out")
@@ -96,5 +108,5 @@ def promptness(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        for measure in (growth, workers, largest, promptness):
+        for measure in (growth, workers, cluster, largest, promptness):
             measure(Path(name))

@@ -110,6 +110,6 @@ def against_real_time(folder: Path, n_integrations: int, rounds: int) -> None:
 if __name__ == "__main__":
     for station, count in ((DUTCH, SHORT), (DUTCH, 2000), (INTERNATIONAL, SHORT), (INTERNATIONAL, 2000)):
         with tempfile.TemporaryDirectory() as name:
-            against_dp3(Path(name), station, count, rounds=2)
+            against_dp3(Path(name), station, count, rounds=3)
     with tempfile.TemporaryDirectory() as name:
         against_real_time(Path(name), SHORT, rounds=2)

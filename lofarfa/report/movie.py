@@ -57,7 +57,13 @@ class Movie:
             draw.text((left + _SKY // 2, 26), name, INK, font(12), "ma")
         for name, (column, row) in frame.labels.items():
             offset = 10 if row > _SKY / 2 else -10
-            draw.text((_GAP + column, _TOP + _SKY - row + offset), name, MARK, font(11), "mm")
+            draw.text(
+                (_GAP + min(max(column, 16), _SKY - 16), _TOP + _SKY - row + offset),
+                name,
+                MARK,
+                font(11),
+                "mm",
+            )
         self.pages.append(page)
 
     def save(self, path: Path) -> None:
