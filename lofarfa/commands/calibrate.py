@@ -17,13 +17,13 @@ from lofarfa.commands.image_task import mirror_message
 from lofarfa.commands.run import Outcome, PathLike, Paths, Run
 from lofarfa.errors import InputError
 from lofarfa.formats.antenna_table import ANTENNAS, antenna_rows
-from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.stretch import Stretch, distinct_arrays
 from lofarfa.report.calibration import Account, fault_summary, write_report
 from lofarfa.settings.calibrate import CalibrateSettings
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import average
-from lofarfa.sky.block import Block
+from lofarfa.sky.block import Block, parallel
 from lofarfa.sky.gains import evidence
 from lofarfa.sky.gains.calibrators import calibrators_up
 from lofarfa.sky.gains.comparison import Comparison
@@ -61,10 +61,7 @@ class CalibrateTask:
 def _one_array(stretches: Sequence[Stretch]) -> AntennaArray:
     """All the antennas of the inputs, which must be of one field and one band."""
     first = stretches[0]
-    arrays = [
-        stations.with_rcus(array)
-        for array in {stretch.array.key: stretch.array for stretch in stretches}.values()
-    ]
+    arrays = [stations.with_rcus(array) for array in distinct_arrays(stretches)]
     for stretch in stretches:
         refuse_tracking(stretch.phase_centre, stretch.path.name)
     bands = {max(4, band_mode(stretch)) for stretch in stretches} if arrays[0].rcus is not None else {0}
@@ -163,7 +160,7 @@ class CalibrateStep(Step):
         summaries, first = self.store.summaries(), self.stretches[0]
         self._refuse_failure(summaries)
         spectra, calibration, comparison = self._calibrate(summaries)
-        hands = [name for name in first.polarisations if name[0] == name[-1]]
+        hands = list(parallel(first.polarisations))
         write_gains(
             self.folder / "gains.h5",
             self.store,

@@ -22,7 +22,7 @@ def _describe(stretches: Sequence[Stretch]) -> str:
     times_s = np.unique(np.concatenate([stretch.times_s for stretch in stretches]))
     frequencies_hz = np.unique(np.concatenate([stretch.frequencies_hz for stretch in stretches]))
     n_subbands = len({frequency for stretch in stretches for frequency in stretch.subband_frequencies_hz})
-    known = catalogue.directions(times_s[0]) @ array.icrs_to_enu(times_s[0]).T
+    known = catalogue.directions_enu(array, times_s[0])
     elevations = zip(catalogue.SOURCES, frames.azimuth_elevation(known)[1], strict=True)
     centres = {
         "{:.4f}°, {:+.4f}°".format(*frames.ra_dec(s.phase_centre))

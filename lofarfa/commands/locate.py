@@ -18,7 +18,7 @@ from lofarfa.formats.emitters import (
     write_geojson,
     write_ground_map,
 )
-from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.stretch import Stretch, distinct_arrays
 from lofarfa.report.ground import draw_ground
 from lofarfa.settings.subtract import LocateSettings
 from lofarfa.sky.block import Block
@@ -69,8 +69,8 @@ class LocateStep(SearchStep):
         emitters = sorted(self.linker.emitters, key=lambda emitter: -emitter.strongest.over_noise)
         self.run.table(self.folder / "emitters.ecsv", EMITTERS)(emitter_row(emitter) for emitter in emitters)
         write_geojson(self.folder / "emitters.geojson", emitters)
-        arrays = {stretch.array.key: stretch.array for stretch in self.stretches}
-        for number, array in enumerate(arrays.values(), 1):
+        arrays = distinct_arrays(self.stretches)
+        for number, array in enumerate(arrays, 1):
             own = [emitter for emitter in emitters if emitter.array.key == array.key][:_MOST_DRAWN]
             values, axis_m = map_emitters(array, own, self.settings.extent, self.settings.size)
             stem = self.folder / ("ground_map" + f"_{safe_name(array.label)}_{number}" * (len(arrays) > 1))

@@ -11,7 +11,7 @@ from lofarfa.commands.chain import Step
 from lofarfa.commands.run import Run
 from lofarfa.errors import InputError
 from lofarfa.formats.signatures import read_signatures
-from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.stretch import Stretch, distinct_arrays
 from lofarfa.settings.subtract import SearchSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
@@ -35,7 +35,7 @@ def _signatures(path: Path, stretches: Sequence[Stretch]) -> tuple[NDArray, floa
             f"{path.name} holds {n_sources} signatures for {n_antennas} antennas, which would take the "
             "sky with them: subtract needs fewer interferers than antennas"
         )
-    for array in {stretch.array.key: stretch.array for stretch in stretches}.values():
+    for array in distinct_arrays(stretches):
         other_set = given.antenna_set and array.antenna_set and given.antenna_set != array.antenna_set
         if (
             n_antennas != len(array)

@@ -43,11 +43,11 @@ def attempt(job: Callable[[], Any]) -> Any:
 
 def _attempt_alone(job: Callable[[], Any]) -> Any:
     """With one thread, which is fastest for small matrices and leaves the other cores to other workers."""
-    from threadpoolctl import threadpool_limits
-
     with _ONE_AT_A_TIME:
         if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
             return attempt(job)
+        from threadpoolctl import threadpool_limits
+
         import_module("scipy.linalg")  # brings a second BLAS, which has to be loaded to be limited
         with threadpool_limits(1):
             return attempt(job)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.identify import freedom
-from lofarfa.factor.kernels import power
+from lofarfa.factor.kernels import middle, power
 from lofarfa.factor.least_squares import LowRank
 from lofarfa.factor.maximise import Estimate, Solver, maximise
 
@@ -111,7 +111,7 @@ def _compactness(fit: LowRank, column: NDArray) -> float:
     masked /= np.sqrt(len(masked) - fit.partners, dtype=np.float32)
     overlap, fitted = masked.T.dot(masked), fit.weight > 0
     values = overlap[fitted]
-    far = fitted & (overlap <= np.partition(values, len(values) // 2)[len(values) // 2])
+    far = fitted & (overlap <= middle(values))
     share = power(column)
     strength = np.vdot(column, (far * fit.residual).dot(column)).real / share.dot(far.dot(share))
     of_a_point = 0.75 + 0.25 * len(values) / fitted.size  # a first estimate favours the short ones a little

@@ -70,13 +70,8 @@ def _card(key: str, value: str | float, comment: str = "") -> str:
     if isinstance(value, str):
         text = re.sub(r"[^ -~]", "?", value)[:34].replace("'", "''")
         field = f"'{text:<8}'"
+    elif isinstance(value, bool):
+        field = f"{'FT'[value]:>20}"
     else:
-        number = (
-            "FT"[value]
-            if isinstance(value, bool)
-            else f"{value:#.16G}"
-            if isinstance(value, float)
-            else value
-        )
-        field = f"{number:>20}"
+        field = f"{value:>#20.16G}" if isinstance(value, float) else f"{value:>20}"
     return f"{key:<8}= {field}{comment and ' / '}{comment}"[:80].ljust(80)

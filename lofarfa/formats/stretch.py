@@ -1,6 +1,7 @@
 """What every reader offers: a description of data that can be cut up, sent to a worker and read there."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.block import Block
+from lofarfa.sky.block import Block, parallel
 from lofarfa.sky.frames import iso_time
 
 
@@ -69,7 +70,7 @@ class Stretch(ABC):
 
     def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:
         """All the integrations. Unless `channels`, those of each subband are averaged."""
-        polarisations = tuple(name for name in self.polarisations if cross_hands or name[0] == name[-1])
+        polarisations = self.polarisations if cross_hands else parallel(self.polarisations)
         merged = 1 if channels else self.channels_per_subband
         covariance, weights, filled = self._read(polarisations, merged)
         n_samples = filled * (self.integration_s * self.channel_width_hz * merged)
@@ -94,3 +95,8 @@ class Stretch(ABC):
 
         The last is (time, channel): the share of bandwidth × time that was not flagged.
         """
+
+
+def distinct_arrays(stretches: Iterable[Stretch]) -> list[AntennaArray]:
+    """Each array once, in the order of first appearance."""
+    return list({stretch.array.key: stretch.array for stretch in stretches}.values())

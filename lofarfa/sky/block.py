@@ -17,6 +17,11 @@ def feeds(polarisations: Sequence[str]) -> NDArray[np.intp]:
     return np.array([(_FEEDS[name[0]], _FEEDS[name[-1]]) for name in polarisations])
 
 
+def parallel(polarisations: Sequence[str]) -> tuple[str, ...]:
+    """Those that correlate a feed with its like, such as XX and YY."""
+    return tuple(name for name in polarisations if name[0] == name[-1])
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Block:
     """Covariance matrices R[i, j] = E[x_i x_j*] of one array, over neighbouring times and channels.
@@ -53,7 +58,7 @@ class Block:
 
     @property
     def n_parallel(self) -> int:
-        return sum(name[0] == name[-1] for name in self.polarisations)
+        return len(parallel(self.polarisations))
 
     def parallel_hands(self) -> "Block":
         """Without the cross hands."""

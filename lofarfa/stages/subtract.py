@@ -64,7 +64,8 @@ def subtract(
             subband = Subband(own, layout, settings, nearby, prior)
             if len(subband.places):
                 judge = Judge(subband, own_policy, witnesses)
-                fits = [fit_row(subband.reference_block(), separation) for separation in subband.separations]
+                reference = subband.reference_block()
+                fits = [fit_row(reference, separation) for separation in subband.separations]
                 cleaners.append((first, subband.feeds, subband.places, fits, Cleaner(judge).result()))
 
     # Feeds that were cleaned apart get terms of their own, which leaves the cross hands as they are.

@@ -1,5 +1,6 @@
 """Opening casacore tables."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,7 +45,7 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
     except RuntimeError as error:
         reason = one_line(error, None)
         if "No space left" in reason:
-            raise OSError(28, "No space left on device", str(ms)) from None
+            raise OSError(errno.ENOSPC, "No space left on device", str(ms)) from None
         if "LofarStMan" in reason or "lofarstman" in reason:
             cure = "holds raw correlator output (LofarStMan): pass it through DP3 first"
         else:
