@@ -67,6 +67,8 @@ def foobi2_from_cumulant(
 def _from_samples(
     samples: Samples, n_sources: int | None, method: str, whiten: bool, n_components: int | None
 ) -> Separation:
+    from scipy.linalg import get_blas_funcs
+
     samples = checked(samples)
     n_sensors, is_complex = samples.shape[0], samples.dtype.kind == "c"
     if n_components is not None:
@@ -81,9 +83,11 @@ def _from_samples(
     available = principal_components(covariance, whiten)
     most = min(len(available), n_components or MOST_COMPONENTS)
     size = n_components or max(FEWEST_COMPONENTS, (n_sources or 0) + SPARE_COMPONENTS)
+    # The moments are summed by SciPy's BLAS. Taking turns with NumPy's would set their threads competing.
+    multiply = get_blas_funcs("gemm", (covariance,))
     while True:
         kept = available.leading(min(size, most))
-        blocks = (kept.forward @ (block - mean) for block in blocks_of(samples))
+        blocks = (multiply(1.0, (block - mean).T, kept.forward.T).T for block in blocks_of(samples))
         cumulant = of_centred_blocks(blocks, n_samples)
         spectrum = spectrum_of(cumulant, n_sources)
         # Many sources crowded into few components look Gaussian, so finding none also earns a wider look.
