@@ -15,9 +15,9 @@ _PUBLIC = {name: verb.function for name, verb in VERBS.items()} | {
     "fit_factors": "factor:fit_factors",
     "foobi": "cumulant:foobi",
     "foobi2": "cumulant:foobi2",
-    "name_factors": "sky.naming:name_factors",
+    "name_factors": "imaging.naming:name_factors",
     "pixel_directions": "sky.imager:pixel_directions",
-    "read": "commands.info:read",
+    "read": "conversion.info:read",
     "sky_image": "sky.imager:sky_image",
     "station_array": "sky.stations:station_array",
 }

@@ -32,49 +32,49 @@ def load(name: str) -> Any:
 VERBS = {
     "image": Verb(
         "isolate the bright sources, and image the sky with and without them",
-        "commands.image:image",
+        "imaging.image:image",
         "settings.image:ImageSettings",
-        "commands.image:ImageStep",
+        "imaging.image:ImageStep",
     ),
     "calibrate": Verb(
         "solve gains from the sky, and write a station's table and a report on its antennas",
-        "commands.calibrate:calibrate",
+        "calibration.calibrate:calibrate",
         "settings.calibrate:CalibrateSettings",
-        "commands.calibrate:CalibrateStep",
+        "calibration.calibrate:CalibrateStep",
     ),
     "subtract": Verb(
         "remove interference or named sources, and keep the sky",
-        "commands.subtract:subtract",
+        "rfi.subtract:subtract",
         "settings.subtract:SubtractSettings",
-        "commands.subtract:SubtractStep",
+        "rfi.subtract:SubtractStep",
     ),
     "locate": Verb(
         "find interferers, and give each a position or a bearing",
-        "commands.locate:locate",
+        "rfi.locate:locate",
         "settings.subtract:LocateSettings",
-        "commands.locate:LocateStep",
+        "rfi.locate:LocateStep",
     ),
     "unmix": Verb(
         "separate man-made signals in voltage samples, even more of them than antennas",
-        "commands.unmix:unmix",
+        "unmixing.unmix:unmix",
         "settings.unmix:UnmixSettings",
         inputs="a .npy or HDF5 file of voltage samples, or its folder",
         single_threaded=False,
     ),
     "convert": Verb(
         "write station files as Measurement Sets, one per subband",
-        "commands.convert:convert",
+        "conversion.convert:convert",
         "settings.image:ConvertSettings",
     ),
     "simulate": Verb(
         "write Measurement Sets of a sky with known truth",
-        "commands.simulate:simulate",
+        "simulation.simulate:simulate",
         "settings.simulate:SimulateSettings",
         inputs="",
     ),
     "demo": Verb(
         "simulate the factor-analysis paper's experiment and image it",
-        "commands.demo:demo",
+        "simulation.demo:demo",
         "settings.common:RunSettings",
         inputs="",
         has_default_output=True,
@@ -82,11 +82,13 @@ VERBS = {
     ),
     "run": Verb(
         "run a recipe, or the run.yaml of an earlier run",
-        "commands.recipe:run",
+        "execution.recipe:run",
         "settings.recipe:RecipeSettings",
         inputs="the recipe, then any inputs that replace its own",
         has_default_output=True,
         passes_on=("image", "calibrate", "subtract", "locate", "unmix", "simulate"),
     ),
-    "info": Verb("say what inputs hold", "commands.info:info", "settings.common:InputSettings", writes=False),
+    "info": Verb(
+        "say what inputs hold", "conversion.info:info", "settings.common:InputSettings", writes=False
+    ),
 }

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from lofarfa.errors import InputError
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.lofar2 import is_lofar2, open_hdf5, open_lofar2
 from lofarfa.formats.manifest import read_manifest
 from lofarfa.formats.ms.reader import open_ms
 from lofarfa.formats.ms.tables import is_ms
-from lofarfa.formats.stretch import Stretch
 from lofarfa.formats.uv import is_uvfits, is_uvh5, open_uv
 from lofarfa.formats.xst import is_station_file, open_station_file
 from lofarfa.formats.yaml_file import is_yaml
@@ -81,20 +81,20 @@ def find_inputs(paths: Iterable[Path], settings: InputSettings) -> list[Input]:
     return list(inputs.values())
 
 
-def open_input(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Stretch]:
+def open_input(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
     """Describe one input file, without reading its visibilities."""
     kind = _kind(path)
     if kind in ("ms", "uv"):
         if settings.positions:
             raise InputError(f"{path.name} holds its own antenna positions: drop --positions")
-        stretches = open_ms(path, settings) if kind == "ms" else open_uv(path)
+        chunks = open_ms(path, settings) if kind == "ms" else open_uv(path)
         if settings.station and settings.caltable:  # a CalTable goes by RCU, which the layout reveals
-            array = with_rcus(stretches[0].array, settings.station)
-            stretches = [replace(stretch, array=array) for stretch in stretches]
+            array = with_rcus(chunks[0].array, settings.station)
+            chunks = [replace(chunk, array=array) for chunk in chunks]
     elif kind == "lofar2":
-        stretches = open_lofar2(path, settings)
+        chunks = open_lofar2(path, settings)
     elif path.suffix.lower() == ".dat" and not path.name.lower().startswith("caltable"):
-        stretches = open_station_file(path, settings, growing=growing)
+        chunks = open_station_file(path, settings, growing=growing)
     elif {".gz", ".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes}:
         raise InputError(f"{path.name} is an archive: unpack it")
     else:
@@ -102,4 +102,4 @@ def open_input(path: Path, settings: InputSettings, *, growing: bool = False) ->
             f"{path.name} is damaged or holds no visibilities: give an MS, XST, ACC, UVFITS or uvh5 file"
             + " (voltages go to `lofarfa unmix`)" * (path.suffix.lower() in (".npy", ".h5", ".hdf5"))
         )
-    return [replace(s, caltable=settings.caltable, conjugate=settings.conjugate) for s in stretches]
+    return [replace(s, caltable=settings.caltable, conjugate=settings.conjugate) for s in chunks]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
 from lofarfa.formats.arrays import find_array
-from lofarfa.formats.stretch import Stretch
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.xst import pick_products
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames, stations
@@ -48,7 +48,7 @@ def is_lofar2(file: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lofar2Stretch(Stretch):
+class Lofar2Chunk(Chunk):
     """One subband.
 
     Attributes
@@ -158,8 +158,8 @@ def _band(path: Path, attributes: Any, subband: int, field: str, mode: int | Non
     return stations.subband_frequency_hz(subband, mode), mode
 
 
-def open_lofar2(path: Path, settings: InputSettings) -> list[Stretch]:
-    """One stretch for each subband, or for the one that `subband` picks."""
+def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
+    """One chunk for each subband, or for the one that `subband` picks."""
     with open_hdf5(path) as file:
         tiles, field = _array(path, file.attrs, settings)
         groups = defaultdict(list)
@@ -188,11 +188,11 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Stretch]:
     if not groups:
         raise InputError(f"{path.name} holds no XST of subband {settings.subband or '1 to 511'}")
     arrays = {key: with_dipoles(tiles, key, field) if key else tiles for key in {key[-1] for key in groups}}
-    stretches: list[Stretch] = []
+    chunks: list[Chunk] = []
     for (frequency_hz, mode, integration_s, n_inputs, dipoles), members in sorted(groups.items()):
         starts_s, names = zip(*sorted(members), strict=True)
-        stretches.append(
-            Lofar2Stretch(
+        chunks.append(
+            Lofar2Chunk(
                 path=path,
                 array=arrays[dipoles],
                 slots=np.arange(len(names)),
@@ -207,4 +207,4 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Stretch]:
                 used=wirings[n_inputs][1],
             )
         )
-    return stretches
+    return chunks

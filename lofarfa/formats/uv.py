@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.lofar2 import open_hdf5
 from lofarfa.formats.ms.geometry import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.formats.ms.index import group_times
 from lofarfa.formats.ms.reader import ordered_polarisations, refuse_overlaps
-from lofarfa.formats.stretch import Stretch
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
@@ -62,8 +62,8 @@ def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UVStretch(Stretch):
-    """Part of one spectral window. Fields mean what they do in `MSStretch`.
+class UVChunk(Chunk):
+    """Part of one spectral window. Fields mean what they do in `MSChunk`.
 
     Attributes
     ----------
@@ -201,8 +201,8 @@ def _fixed_centre(path: Path, field: dict[str, Any]) -> NDArray[np.float64]:
     return frames.direction(np.degrees(field["cat_lon"]), np.degrees(field["cat_lat"]))
 
 
-def open_uv(path: Path) -> list[Stretch]:
-    """The stretches of a UVFITS or uvh5 file. An all-sky array's fields are joined, as in an MS."""
+def open_uv(path: Path) -> list[Chunk]:
+    """The chunks of a UVFITS or uvh5 file. An all-sky array's fields are joined, as in an MS."""
     is_fits = is_uvfits(path)
     uv = _metadata(path, is_fits)
     if uv.flex_spw_polarization_array is not None:
@@ -221,7 +221,7 @@ def open_uv(path: Path) -> list[Stretch]:
     whole_sky = sees_whole_sky(array, float(uv.freq_array.mean())) or len(unphased) == len(fields)
     w_m = np.where(np.isin(uv.phase_center_id_array, unphased), 0, uv.uvw_array[:, 2]) * whole_sky
 
-    stretches: list[Stretch] = []
+    chunks: list[Chunk] = []
     for field in [None] if whole_sky else np.unique(uv.phase_center_id_array).tolist():
         numbers = np.flatnonzero((uv.phase_center_id_array == field) | whole_sky)
         intervals_s = uv.integration_time[numbers]
@@ -237,8 +237,8 @@ def open_uv(path: Path) -> list[Stretch]:
             width_hz = float(np.abs(uv.channel_width[window]).mean())
             for part, per_subband in split_window(array, uv.freq_array[window], width_hz):
                 channels = range(window[0] + part.start, window[0] + part.stop)
-                stretches.append(
-                    UVStretch(
+                chunks.append(
+                    UVChunk(
                         path=path,
                         array=array,
                         slots=np.arange(len(times_s)),
@@ -257,4 +257,4 @@ def open_uv(path: Path) -> list[Stretch]:
                         is_fits=is_fits,
                     )
                 )
-    return stretches
+    return chunks

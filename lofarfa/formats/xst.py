@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.station_setup import Setup, find_setup, is_sweep
-from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
@@ -40,7 +40,7 @@ def write_station_file(path: Path, blocks: Iterable[Block]) -> None:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StationStretch(Stretch):
+class StationChunk(Chunk):
     """One subband of a station file."""
 
     @property
@@ -64,7 +64,7 @@ class StationStretch(Stretch):
 
 
 def pick_products(stored: NDArray, index: NDArray, integration_s: float) -> tuple[NDArray, NDArray, NDArray]:
-    """What `Stretch._read` gives, from (time, input, input) matrices and a flat index into one."""
+    """What `Chunk._read` gives, from (time, input, input) matrices and a flat index into one."""
     covariance = stored.reshape(len(stored), 1, -1).take(index, axis=-1)
     # No correlator gives exactly zero or these magnitudes: they were never filled in, or are garbled.
     size = np.maximum(np.abs(covariance.real), np.abs(covariance.imag))
@@ -91,20 +91,20 @@ def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
 
 
 @np.errstate(all="ignore")
-def _refuse_wrong_station(stretch: StationStretch) -> None:
+def _refuse_wrong_station(chunk: StationChunk) -> None:
     """A file cut into matrices of the wrong size is not Hermitian, which its size alone cannot show."""
-    for slot in np.unique(np.linspace(0, len(stretch) - 1, 9).astype(int)):
-        stored = stretch.cut(slot, slot + 1).read_stored()
+    for slot in np.unique(np.linspace(0, len(chunk) - 1, 9).astype(int)):
+        stored = chunk.cut(slot, slot + 1).read_stored()
         filled = (stored != 0) | (stored.swapaxes(1, 2) != 0)
         if (_is_mirrored(stored) & filled).sum() > 0.9 * filled.sum():
             return
     raise InputError(
-        f"{stretch.path.name} does not hold covariances of the {stretch.n_rcus} RCUs of station "
-        f"{stretch.array.name}: it is empty or damaged, or --station is wrong"
+        f"{chunk.path.name} does not hold covariances of the {chunk.n_rcus} RCUs of station "
+        f"{chunk.array.name}: it is empty or damaged, or --station is wrong"
     )
 
 
-def _whole_file(path: Path, setup: Setup, growing: bool) -> StationStretch:
+def _whole_file(path: Path, setup: Setup, growing: bool) -> StationChunk:
     n_rcus, size = stored_rcus(setup.array), path.stat().st_size
     n_slots, extra = divmod(size, n_rcus**2 * DTYPE.itemsize)
     if (extra or not n_slots) and not growing:
@@ -119,7 +119,7 @@ def _whole_file(path: Path, setup: Setup, growing: bool) -> StationStretch:
             f"{path.name}: {size} bytes are not whole slots of {setup.array.name}'s {n_rcus} RCUs: {cause}"
         )
     slots = np.arange(n_slots)
-    stretch = StationStretch(
+    chunk = StationChunk(
         path=path,
         array=setup.array,
         slots=slots,
@@ -131,12 +131,12 @@ def _whole_file(path: Path, setup: Setup, growing: bool) -> StationStretch:
         calibrated=False,
     )
     if n_slots:
-        _refuse_wrong_station(stretch)
-    return stretch
+        _refuse_wrong_station(chunk)
+    return chunk
 
 
-def open_station_file(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Stretch]:
-    """One stretch for an XST file, and one per subband for an ACC sweep.
+def open_station_file(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
+    """One chunk for an XST file, and one per subband for an ACC sweep.
 
     If `growing`, the station is still writing, and a slot that is not yet whole is left for later.
     """

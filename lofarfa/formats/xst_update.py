@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from lofarfa.formats.xst import DTYPE, StationStretch, rcu_index
-from lofarfa.sky.change import Change
+from lofarfa.formats.xst import DTYPE, StationChunk, rcu_index
+from lofarfa.sky.model_visibilities import ModelVisibilities
 
 
 @contextmanager
-def changed_copy(source: Path, target: Path) -> Iterator[Callable[[StationStretch, Change], None]]:
+def changed_copy(source: Path, target: Path) -> Iterator[Callable[[StationChunk, ModelVisibilities], None]]:
     """Gives the function that changes a unit. The format has no flags, so a flagged slot becomes zeros."""
     shutil.copyfile(source, target)
     with target.open("r+b") as file:
 
-        def apply(unit: StationStretch, change: Change) -> None:
+        def apply(unit: StationChunk, change: ModelVisibilities) -> None:
             index, shape = rcu_index(unit.array, unit.polarisations), (unit.n_rcus, unit.n_rcus)
             for time in np.flatnonzero(change.touched[:, 0]):
                 stored = np.zeros(shape, DTYPE)

@@ -1,4 +1,4 @@
-"""Weighted averages of a block over time and over channels."""
+"""Weighted averages of a block over time and over channels. An average has no gains beside it."""
 
 from dataclasses import replace
 
@@ -66,7 +66,7 @@ def average_times(block: Block, bounds: NDArray) -> Block:
         n_samples=np.add.reduceat(block.n_samples, starts),
         times_s=block.times_s[0] + centroids,
         durations_s=end - begin,
-        corrections=None,
+        gains=None,
     )
 
 
@@ -88,10 +88,11 @@ def average_channels(block: Block) -> Block:
         frequencies_hz=block.frequencies_hz.reshape(-1, count).mean(axis=1),
         channel_width_hz=block.channel_width_hz * count,
         channels_per_subband=1,
-        corrections=None,
+        gains=None,
     )
 
 
 def average(block: Block, average_s: float | None) -> Block:
-    """One matrix for each subband and interval: what a fit takes."""
+    """One matrix for each subband and interval: what a fit takes. Any gains are applied first."""
+    block = block.apply_gains()
     return average_channels(average_times(block, block_intervals(block, average_s)))

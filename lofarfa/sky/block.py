@@ -37,7 +37,8 @@ class Block:
     polarisations : the parallel hands, such as XX and YY, then any cross hands XY and YX
     phase_centre : None if the sky drifts over the array. Else the ICRS unit vector that it tracks
     calibrated : False for a station's raw data
-    corrections : (time, channel, feed, antenna) what `corrected` has applied since the last averaging
+    gains : (time, channel, feed, antenna) of a table or an earlier stage, NaN where unknown. They stand
+        beside the data, and `apply_gains` takes them out
     left_out : the inputs that were dead or had no data
     """
 
@@ -53,7 +54,7 @@ class Block:
     channels_per_subband: int = 1
     phase_centre: NDArray[np.float64] | None = None
     calibrated: bool = True
-    corrections: NDArray[np.complexfloating] | None = None
+    gains: NDArray[np.complexfloating] | None = None
     left_out: tuple[str, ...] = ()
 
     @property
@@ -70,18 +71,36 @@ class Block:
             polarisations=self.polarisations[:count],
         )
 
+    @property
+    def tracks(self) -> bool:
+        """Whether the array follows a field, as dishes and beamformed stations do."""
+        return self.phase_centre is not None
+
     def at(self, times: slice | NDArray) -> "Block":
         """Some of the times."""
-        corrections = None if self.corrections is None else self.corrections[times]
-        return replace(
-            self, corrections=corrections, **{name: getattr(self, name)[times] for name in _PER_TIME}
-        )
+        gains = None if self.gains is None else self.gains[times]
+        return replace(self, gains=gains, **{name: getattr(self, name)[times] for name in _PER_TIME})
+
+    def offsets(self, directions: NDArray) -> NDArray[np.float64]:
+        """(..., 3) what sets the phases of ICRS directions: themselves, less any phase centre."""
+        return directions if self.phase_centre is None else directions - self.phase_centre
 
     def steering(self, time: int, channel: int, directions: NDArray) -> NDArray[np.complex128]:
         """(antenna, source) signatures, for perfect gains, of (source, 3) ICRS directions."""
-        if self.phase_centre is not None:
-            directions = directions - self.phase_centre
-        return steering(self.array.icrs_m(self.times_s[time]), self.frequencies_hz[channel], directions)
+        positions_m = self.array.icrs_m(self.times_s[time])
+        return steering(positions_m, self.frequencies_hz[channel], self.offsets(directions))
+
+    def with_gains(self, gains: NDArray | None) -> "Block":
+        """The same data, beside gains that broadcast to (time, channel, feed, antenna), or beside none."""
+        shape = (*self.covariance.shape[:2], 2, len(self.array))
+        return replace(self, gains=None if gains is None else np.broadcast_to(gains, shape))
+
+    def apply_gains(self) -> "Block":
+        """The calibrated data, if gains stand beside them. Inputs without a gain become missing."""
+        if self.gains is None:
+            return self
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.corrected(1 / self.gains)
 
     def corrected(self, corrections: NDArray) -> "Block":
         """R′[i, j] = c_i R[i, j] c_j*, for corrections that broadcast to (time, channel, feed, antenna).
@@ -93,20 +112,17 @@ class Block:
         row, column = feeds(self.polarisations).T
         covariance = self.covariance * corrections[..., row, :, None]
         covariance *= corrections[..., column, None, :].conj()
-        corrections = np.broadcast_to(corrections, (*covariance.shape[:2], 2, len(self.array)))
-        if self.corrections is not None:
-            corrections = corrections * self.corrections
-        return replace(self, covariance=covariance, corrections=corrections, calibrated=True)
+        return replace(self, covariance=covariance, gains=None, calibrated=True)
 
 
 _PER_TIME = ("covariance", "weights", "n_samples", "times_s", "durations_s")
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """Blocks of the same channels, one after another in time."""
+    """Blocks of the same channels, one after another in time, without their gains."""
     if len(blocks) == 1:
         return blocks[0]
     shape = np.broadcast_shapes(*(block.weights.shape[1:] for block in blocks))
     blocks = [replace(b, weights=np.broadcast_to(b.weights, (len(b.times_s), *shape))) for b in blocks]
     joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in _PER_TIME}
-    return replace(blocks[0], corrections=None, **joined)
+    return replace(blocks[0], gains=None, **joined)

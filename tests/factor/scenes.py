@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lofarfa.formats.ingest import ingest
 from lofarfa.formats.inputs import open_input
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.mask import choose_mask
 from lofarfa.sky.simulation import Scene, sample_covariance
-from lofarfa.stages.ingest import ingest
 
 ANTENNA_SETS = {"cs501": "LBA_OUTER", "rs509": "LBA_SPARSE_EVEN", "se607": "LBA_INNER", "ie613": "LBA_INNER"}
 
@@ -46,7 +46,7 @@ def station_cases(folder, average_s=10):
     for path in sorted(folder.glob("2*.dat")):
         if "sb101" not in path.name:
             yield from cases_of(
-                ingest(open_input(path, settings)[0], average_s), f"{folder.name} {path.stem}"
+                ingest(open_input(path, settings)[0], average_s).apply_gains(), f"{folder.name} {path.stem}"
             )
 
 

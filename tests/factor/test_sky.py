@@ -7,11 +7,11 @@ import pytest
 
 from lofarfa.errors import InputError
 from lofarfa.factor import fisher_score, fit_factors
+from lofarfa.formats.ingest import ingest
 from lofarfa.formats.inputs import open_input
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
 from lofarfa.sky.mask import baseline_mask, choose_mask
-from lofarfa.stages.ingest import ingest
 from tests.factor import scenes
 from tests.factor.scenes import captured, least_noise_eigenvalue
 

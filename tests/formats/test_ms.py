@@ -32,8 +32,8 @@ def assert_same(actual, expected):
 
 
 def channels(ms, **options):
-    stretches = open_input(ms, InputSettings(**options))
-    return [stretch.read(cross_hands=True, channels=True) for stretch in stretches]
+    chunks = open_input(ms, InputSettings(**options))
+    return [chunk.read(cross_hands=True, channels=True) for chunk in chunks]
 
 
 def shuffled(rows):
@@ -83,8 +83,8 @@ def test_layouts_give_the_same_covariance(tmp_path, options):
     assert block.array.antenna_names == SMALL.antenna_names
     np.testing.assert_array_equal(block.times_s, START_S + np.array([1, 3, 5]))
     np.testing.assert_allclose(block.n_samples, 2 * 5e4)
-    (stretch,) = open_input(tmp_path / "a.ms", InputSettings())
-    assert_same(stretch.cut(1, 3).read(channels=True).covariance, products(truth)[1:, :, :2])
+    (chunk,) = open_input(tmp_path / "a.ms", InputSettings())
+    assert_same(chunk.cut(1, 3).read(channels=True).covariance, products(truth)[1:, :, :2])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_missing_rows_and_antennas(tmp_path):
     assert_same(read(tmp_path / "a.ms").covariance, expected)
 
 
-def test_dishes_stay_phased_with_a_stretch_per_field(tmp_path):
+def test_dishes_stay_phased_with_a_chunk_per_field(tmp_path):
     (truth,) = build_ms(tmp_path / "a.ms", frame="per time", tracking=25.0)
     blocks = channels(tmp_path / "a.ms")
     assert_same(np.concatenate([block.covariance for block in blocks]), products(truth))
@@ -252,10 +252,10 @@ def test_the_sun_of_ska_low_stations(real_ms):
 def test_real_files_row_by_row(real_ms, name, n_antennas, n_centres):
     """Amplitudes, flags and the order of products, against the rows that casacore gives."""
     ms = real_ms(name)
-    stretches = open_input(ms, InputSettings())
-    assert len({s.phase_centre.tobytes() for s in stretches if s.phase_centre is not None}) == n_centres
+    chunks = open_input(ms, InputSettings())
+    assert len({s.phase_centre.tobytes() for s in chunks if s.phase_centre is not None}) == n_centres
     # ALMA's first field is all flagged, and it has two windows.
-    last = max(stretches, key=lambda stretch: stretch.times_s[0])
+    last = max(chunks, key=lambda chunk: chunk.times_s[0])
     block = last.read(cross_hands=True, channels=True)
     assert len(block.array) == n_antennas
     with tables.table(str(ms), ack=False) as whole:

@@ -186,9 +186,9 @@ def test_a_sweep_ends_at_the_time_in_its_name(tmp_path):
     stored = hermitian(512, 6)
     path = xst(tmp_path, f"{NAME}_acc_512x6x6.dat", stored)
     options = {"positions": tmp_path / "p.csv", "site": "53N,7E"}
-    stretches = open_input(path, InputSettings(**options))
-    assert [s.frequencies_hz[0] / WIDTH_HZ for s in stretches] == list(range(1, 512))
-    assert [s.times_s[0] - START_S for s in stretches] == [k - 511.5 for k in range(1, 512)]
+    chunks = open_input(path, InputSettings(**options))
+    assert [s.frequencies_hz[0] / WIDTH_HZ for s in chunks] == list(range(1, 512))
+    assert [s.times_s[0] - START_S for s in chunks] == [k - 511.5 for k in range(1, 512)]
     np.testing.assert_array_equal(read(path, subband=300, **options).covariance[0, 0], products(stored[300]))
     with pytest.raises(InputError, match="511 of a sweep's 512"):
         read(xst(tmp_path, path.name, stored[:-1]), **options)

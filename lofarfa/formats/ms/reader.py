@@ -1,4 +1,4 @@
-"""Describing an MS as stretches."""
+"""Describing an MS as chunks."""
 
 from pathlib import Path
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ms.geometry import Fields, read_array, sample_rows, uvw_sign
 from lofarfa.formats.ms.index import group_times, scan
-from lofarfa.formats.ms.rows import MSStretch
+from lofarfa.formats.ms.rows import MSChunk
 from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, open_table
-from lofarfa.formats.stretch import Stretch
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
 
@@ -86,8 +86,8 @@ def _has_cells(table: Any, column: str, row: int) -> bool:
     )
 
 
-def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
-    """An MS's stretches. An all-sky array's fields are joined, since their phasing is undone."""
+def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
+    """An MS's chunks. An all-sky array's fields are joined, since their phasing is undone."""
     with open_table(ms) as table:
         if not table.nrows() or "UVW" not in table.colnames():
             raise InputError(f"{ms.name} holds no visibilities")
@@ -102,7 +102,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
         fields = Fields(ms, array)
         sign = uvw_sign(table, fields, places)
 
-        stretches: list[Stretch] = []
+        chunks: list[Chunk] = []
         for description, frequencies_hz, width_hz, correlations in _windows(ms, np.unique(runs.description)):
             polarisations = ordered_polarisations(ms, correlations)
             in_window = runs.description == description
@@ -126,8 +126,8 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
                         f"{ms.name} tracks a moving centre: shift it to J2000 with DP3 or chgcentre"
                     )
                 weight_column = "WEIGHT_SPECTRUM" if _has_cells(table, "WEIGHT_SPECTRUM", row) else "WEIGHT"
-                stretches += [
-                    MSStretch(
+                chunks += [
+                    MSChunk(
                         path=ms,
                         array=array,
                         slots=np.arange(len(times_s)),
@@ -150,4 +150,4 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Stretch]:
                     )
                     for channels, per_subband in split_window(array, frequencies_hz, width_hz)
                 ]
-    return stretches
+    return chunks

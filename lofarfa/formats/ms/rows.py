@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ms.tables import open_table
-from lofarfa.formats.stretch import Stretch
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
 
 _CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
@@ -18,7 +18,7 @@ _SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a stretch. `time`, `first` and `second` are (row,) places in a block; −1 is no antenna."""
+    """Some rows of a chunk. `time`, `first` and `second` are (row,) places in a block; −1 is no antenna."""
 
     table: Any
     start: int
@@ -33,7 +33,7 @@ class Rows:
         return self.table.getcol(column, self.start, len(self.time))
 
     def get_channels(self, column: str) -> NDArray:
-        """(row, channel, correlation) of the stretch's channels."""
+        """(row, channel, correlation) of the chunk's channels."""
         if self.whole_window:
             return self.get(column)
         corners = [self.channels[0], -1], [self.channels[-1], -1]
@@ -41,7 +41,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MSStretch(Stretch):
+class MSChunk(Chunk):
     """Part of one spectral window.
 
     Attributes
@@ -75,7 +75,7 @@ class MSStretch(Stretch):
         return open_table(self.path)  # casacore shares a table between all who have it open
 
     def row_chunks(self, table: Any) -> Iterator[Rows]:
-        """The stretch's rows of the open main table, a bounded number at a time."""
+        """The chunk's rows of the open main table, a bounded number at a time."""
         slot, first_row, n_rows = self.runs[np.argsort(self.runs[:, 1])].T
         time = np.repeat(slot - self.slots[0], n_rows)
         start = int(first_row[0])

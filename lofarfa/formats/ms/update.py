@@ -15,12 +15,12 @@ import numpy as np
 
 from lofarfa.errors import InputError
 from lofarfa.formats.ms.index import scan
-from lofarfa.formats.ms.rows import MSStretch, Rows
+from lofarfa.formats.ms.rows import MSChunk, Rows
 from lofarfa.formats.ms.tables import casacore_tables, open_table
 from lofarfa.formats.ms.writer import tiled_column
-from lofarfa.sky.change import Change
+from lofarfa.sky.model_visibilities import ModelVisibilities
 
-Changes = Iterable[tuple[MSStretch, Change]]
+Changes = Iterable[tuple[MSChunk, ModelVisibilities]]
 
 UNFINISHED = "LOFARFA_UNFINISHED"  # the column that is being filled, until it is whole and gets its name
 _MADE_BY = "LOFARFA_JOB"
@@ -81,7 +81,7 @@ def _put(rows: Rows, column: str, values: np.ndarray) -> None:
         rows.table.putcolslice(column, values, *corners, [], rows.start, len(values))
 
 
-def _apply(table: Any, column: str, unit: MSStretch, change: Change, *, set_flags: bool) -> None:
+def _apply(table: Any, column: str, unit: MSChunk, change: ModelVisibilities, *, set_flags: bool) -> None:
     """Samples that were flagged or empty stay as they are. Without `set_flags`, lost ones become NaN."""
     touched = np.flatnonzero(change.touched.any(axis=1))
     if not len(touched):
@@ -113,7 +113,9 @@ def _apply(table: Any, column: str, unit: MSStretch, change: Change, *, set_flag
 
 
 @contextmanager
-def changed_copy(source: Path, target: Path, column: str) -> Iterator[Callable[[MSStretch, Change], None]]:
+def changed_copy(
+    source: Path, target: Path, column: str
+) -> Iterator[Callable[[MSChunk, ModelVisibilities], None]]:
     """Gives the function that changes a unit's `column`. A compressed column first becomes a tiled one."""
     with open_table(source) as table:
         if selection := _is_selection(table):

@@ -1,0 +1,99 @@
+"""The solutions of a run, kept on disk until the reference antenna and the time axis are known."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.records import SUMMARY, empty_records, usable_gains
+from lofarfa.calibration.station import Calibration, in_phase
+from lofarfa.formats.h5parm import H5parmWriter
+from lofarfa.sky.array import AntennaArray
+
+_PIECE_BYTES = 2**19
+
+
+class Store:
+    """A file of records, which starts empty."""
+
+    def __init__(self, path: Path, n_antennas: int) -> None:
+        self.path, self.dtype = path, empty_records((), n_antennas).dtype
+        path.write_bytes(b"")
+
+    def append(self, records: NDArray) -> None:
+        with self.path.open("ab") as file:
+            file.write(records.tobytes())
+
+    def read(self, start: int, count: int) -> NDArray[np.void]:
+        return np.fromfile(self.path, self.dtype, count, offset=start * self.dtype.itemsize)
+
+    def pieces(self) -> Iterator[tuple[slice, NDArray[np.void]]]:
+        """All records, a bounded number at a time, each piece with its place among them."""
+        step = max(1, _PIECE_BYTES // self.dtype.itemsize)
+        for start in range(0, self.path.stat().st_size // self.dtype.itemsize, step):
+            yield slice(start, start + step), self.read(start, step)
+
+    def summaries(self) -> NDArray[np.void]:
+        return np.concatenate(
+            [records[list(SUMMARY.names or ())].astype(SUMMARY) for _, records in self.pieces()]
+        )
+
+
+def time_slots(summaries: NDArray) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Each record's place on a time axis, and that axis.
+
+    Subbands that were observed one after another share a slot until one of them comes round again, so that
+    a sweep takes one row of a table and not a diagonal.
+    """
+    order = np.argsort(summaries["time_s"], kind="stable")
+    times_s, durations_s, frequencies_hz = (
+        summaries[name][order] for name in ("time_s", "duration_s", "frequency_hz")
+    )
+    moments = np.flatnonzero(np.diff(times_s) > np.minimum(durations_s[1:], durations_s[:-1]) / 2) + 1
+    starts: list[int] = [0]
+    taken: set[float] = set()
+    for start, stop in zip([0, *moments], [*moments, len(order)], strict=True):
+        if not taken.isdisjoint(together := frequencies_hz[start:stop].tolist()):
+            starts.append(start)
+            taken.clear()
+        taken.update(together)
+    slots = np.empty(len(order), np.intp)
+    slots[order] = np.searchsorted(starts, np.arange(len(order)), side="right") - 1
+    return slots, (times_s[starts] + np.maximum.reduceat(times_s, starts)) / 2
+
+
+def _runs(slots: NDArray, subbands: NDArray) -> Iterator[tuple[NDArray, tuple]]:
+    """Groups of records that are neighbours along one axis, each with its place in the table."""
+    by_time = len(np.unique(subbands)) < len(np.unique(slots))
+    fixed, moving = (subbands, slots) if by_time else (slots, subbands)
+    order = np.lexsort((moving, fixed))
+    for run in np.split(
+        order, np.flatnonzero((np.diff(fixed[order]) != 0) | (np.diff(moving[order]) != 1)) + 1
+    ):
+        place = int(fixed[run[0]]), slice(moving[run[0]], moving[run[-1]] + 1)
+        yield run, place[::-1] if by_time else place
+
+
+def write_gains(
+    path: Path,
+    store: Store,
+    summaries: NDArray,
+    array: AntennaArray,
+    polarisations: Sequence[str],
+    calibration: Calibration,
+    *,
+    conjugated: bool,
+) -> None:
+    """All solutions as an H5parm."""
+    slots, times_s = time_slots(summaries)
+    frequencies_hz = calibration.frequencies_hz
+    with closing(
+        H5parmWriter(path, array, polarisations, times_s, frequencies_hz, conjugated=conjugated)
+    ) as writer:
+        for span, records in store.pieces():
+            subbands = np.searchsorted(frequencies_hz, records["frequency_hz"])
+            gains = in_phase(usable_gains(records), calibration, subbands)
+            for run, place in _runs(slots[span], subbands):
+                writer.write(place, gains[run], records["errors"][run])

@@ -1,1 +1,0 @@
-"""The verbs: whole runs, from inputs to a folder of results."""

@@ -1,0 +1,1 @@
+"""`convert`, `info` and `read`: the inputs as they are, in another form."""

@@ -1,0 +1,72 @@
+"""`lofarfa convert`: station files to Measurement Sets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lofarfa.execution.files import write_each
+from lofarfa.execution.run import Outcome, PathLike, Paths, as_paths, start_run
+from lofarfa.execution.survey import files_read, survey
+from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.ingest import ingest_pieces
+from lofarfa.formats.inputs import find_inputs
+from lofarfa.formats.ms.writer import ms_bytes, write_ms
+from lofarfa.formats.names import file_stamp, safe_name, sky_key
+from lofarfa.settings.image import ConvertSettings
+from lofarfa.sky import stations
+
+_LONGEST_GAP_S = 1200  # files further apart are separate observations
+
+
+def _observations(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
+    """Chunks of one array, field and subband that follow each other in time."""
+    by_subband: dict[Any, list[list[Chunk]]] = defaultdict(list)
+    for chunk in sorted(chunks, key=lambda chunk: chunk.times_s[0]):
+        band = chunk.frequencies_hz.tobytes(), chunk.polarisations
+        groups = by_subband[chunk.array.key, sky_key(chunk), band, chunk.integration_s]
+        if groups and 0 < chunk.times_s[0] - groups[-1][-1].times_s[-1] < _LONGEST_GAP_S:
+            groups[-1].append(chunk)
+        else:
+            groups.append([chunk])
+    return [group for groups in by_subband.values() for group in groups]
+
+
+def _name(first: Chunk) -> str:
+    start = file_stamp(first.times_s[0] - first.integration_s / 2).split(".")[0]
+    frequency_hz = first.frequencies_hz.mean()
+    band = (
+        f"SB{stations.subband_number(frequency_hz, first.mode):03d}"
+        if first.mode
+        else f"{frequency_hz / 1e3:.0f}kHz"
+    )
+    return f"{safe_name(first.array.name)}_{start}_{band}"
+
+
+def _convert(chunks: Sequence[Chunk], ms: Path) -> None:
+    blocks = (block for chunk in chunks for block in ingest_pieces(chunk))
+    in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
+    write_ms(ms, blocks, (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+
+
+def convert(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
+    """Write station files as Measurement Sets, one per subband. Options: `ConvertSettings`."""
+    settings, paths = ConvertSettings.parse(options), as_paths(inputs)
+    found = find_inputs(paths, settings)
+    with start_run({"convert": settings}, paths, output, files_read(found)) as run:
+        writers: dict[Path, Callable[[Path], None]] = {}
+        groups = _observations(survey(found, run.runner, run.failures))
+        for number, group in enumerate(groups):
+            path = run.folder / f"{_name(group[0])}.ms"
+            writers[path.with_stem(f"{path.stem}_{number}") if path in writers else path] = partial(
+                _convert, group
+            )
+        run.output.claim(path.name for path in writers)
+        sizes = (
+            ms_bytes(len(g[0].array), sum(map(len, g)), len(g[0].frequencies_hz), len(g[0].polarisations))
+            for g in groups
+        )
+        run.output.require_space(sum(sizes), "convert fewer files")
+        write_each(run, writers, "Converting")
+    return run.outcome

@@ -1,0 +1,102 @@
+"""What every reader offers: a description of data that can be cut up, sent to a worker and read there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import Block, parallel
+from lofarfa.sky.frames import iso_time
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk(ABC):
+    """Consecutive integrations of neighbouring channels of one input. It holds no visibilities.
+
+    Fields mean what they do in `Block`. Besides those:
+
+    Attributes
+    ----------
+    slots : (time,) where each integration is in the file, in the reader's own numbering
+    mode : the RCU mode, if the input is a station file
+    in_jansky : whether the input declares that scale
+    caltable, conjugate : what ingest is to apply; `read` gives the data as they are stored
+    """
+
+    path: Path
+    array: AntennaArray
+    slots: NDArray[np.intp]
+    times_s: NDArray[np.float64]
+    integration_s: float
+    frequencies_hz: NDArray[np.float64]
+    channel_width_hz: float
+    polarisations: tuple[str, ...] = ("XX", "YY", "XY", "YX")
+    channels_per_subband: int = 1
+    phase_centre: NDArray[np.float64] | None = None
+    mode: int | None = None
+    calibrated: bool = True
+    in_jansky: bool = False
+    caltable: Path | None = None
+    conjugate: bool = False
+
+    def __len__(self) -> int:
+        return len(self.times_s)
+
+    def __str__(self) -> str:
+        return f"{self.path.name} at {self.frequencies_hz.mean() / 1e6:.3f} MHz, {iso_time(self.times_s[0])}"
+
+    @property
+    def subband_frequencies_hz(self) -> NDArray[np.float64]:
+        return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
+
+    @property
+    def ms_is_conjugate(self) -> bool:
+        """Whether DATA is the conjugate of the ingested covariance, here or in an MS made by `convert`."""
+        return True
+
+    def cut(self, start: int, stop: int) -> Self:
+        """Some of the integrations."""
+        return replace(self, slots=self.slots[start:stop], times_s=self.times_s[start:stop])
+
+    def held_open(self) -> AbstractContextManager:
+        """A context in which reading many cuts of this chunk is cheaper."""
+        return nullcontext()
+
+    def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:
+        """All the integrations. Unless `channels`, those of each subband are averaged."""
+        polarisations = self.polarisations if cross_hands else parallel(self.polarisations)
+        merged = 1 if channels else self.channels_per_subband
+        covariance, weights, filled = self._read(polarisations, merged)
+        n_samples = filled * (self.integration_s * self.channel_width_hz * merged)
+        return Block(
+            covariance=covariance,
+            weights=weights,
+            n_samples=np.broadcast_to(n_samples, covariance.shape[:2]),
+            times_s=self.times_s,
+            durations_s=np.full(len(self), self.integration_s),
+            frequencies_hz=self.frequencies_hz if channels else self.subband_frequencies_hz,
+            channel_width_hz=self.channel_width_hz * merged,
+            channels_per_subband=self.channels_per_subband // merged,
+            polarisations=polarisations,
+            array=self.array,
+            phase_centre=self.phase_centre,
+            calibrated=self.calibrated,
+        )
+
+    @abstractmethod
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        """A block's covariance and weights, with `merged` channels to one, and how full each is.
+
+        The last is (time, channel): the share of bandwidth × time that was not flagged.
+        """
+
+
+def distinct_arrays(chunks: Iterable[Chunk]) -> list[AntennaArray]:
+    """Each array once, in the order of first appearance."""
+    return list({chunk.array.key: chunk.array for chunk in chunks}.values())

@@ -1,0 +1,1 @@
+"""`image`: the sky before and after the bright sources are isolated."""

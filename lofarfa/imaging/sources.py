@@ -1,0 +1,37 @@
+"""The rows of sources.ecsv."""
+
+from typing import Any
+
+import numpy as np
+
+from lofarfa.imaging.naming import handedness, name_factors
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.block import Block
+from lofarfa.sky.separate import Separation, place_row
+
+_ROUNDED = ("ra", "dec", "azimuth", "elevation", "match")
+
+
+def name_sources(block: Block, separations: list[Separation]) -> tuple[list[dict[str, Any]], int]:
+    """The rows of sources.ecsv, and how many more fits show the sky the right way round than mirrored."""
+    rows, votes = [], 0
+    to_enu = block.array.icrs_to_enu(block.times_s)
+    known = catalogue.directions(block.times_s) @ to_enu.swapaxes(-1, -2)
+    for separation in separations:
+        time, channel, _ = separation.place
+        where, used = place_row(block, separation.place), separation.fit.used
+        loadings = separation.loadings[used]
+        if block.phase_centre is not None:  # the catalogue is outside the beam
+            powers = (np.abs(loadings) ** 2).mean(axis=0)
+            rows += [where | {"source": "unidentified", "power": float(power)} for power in powers]
+            continue
+        candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=True)}
+        scene = (loadings, block.array.enu_m[used], block.frequencies_hz[channel], candidates)
+        votes += handedness(*scene)
+        for component in name_factors(*scene):
+            row: dict[str, Any] = where | {"source": component.name or "unidentified"}
+            row["ra"], row["dec"] = frames.ra_dec(component.enu @ to_enu[time])
+            row["azimuth"], row["elevation"] = frames.azimuth_elevation(component.enu)
+            row["power"], row["match"] = component.power, component.match
+            rows.append(row | {key: round(float(row[key]), 3) for key in _ROUNDED})
+    return rows, votes

@@ -1,0 +1,1 @@
+"""The parts that figures and pages share."""

@@ -1,0 +1,1 @@
+"""`subtract` and `locate`: finding, classifying, removing and placing RFI."""

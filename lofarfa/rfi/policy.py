@@ -1,0 +1,45 @@
+"""What the user wants removed, and what kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.rfi.verdict import INTERFERENCE
+from lofarfa.sky.catalogue import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """The default removes interference alone.
+
+    Attributes
+    ----------
+    everything : all bright factors go, but for the protected
+    signatures : (feed, antenna, n) interferers in the uncorrected data, at `signatures_hz` or everywhere
+    project : what goes is projected out as well as subtracted
+    average_s : the time of a mean in which weak interference is sought, and of a fit of named sources
+    precise : positions matter enough to solve for gains that already look good
+    """
+
+    interference: bool = True
+    everything: bool = False
+    remove: tuple[Source, ...] = ()
+    protect: tuple[Source, ...] = ()
+    signatures: NDArray | None = None
+    signatures_hz: float | None = None
+    project: bool = False
+    average_s: float | None = None
+    precise: bool = False
+
+    def removes(self, kind: str) -> bool:
+        """Whether a factor of this class or name goes."""
+        if self.everything:
+            return kind not in (source.name for source in self.protect)
+        return kind == "signature" or (self.interference and kind in INTERFERENCE)
+
+    def covers(self, frequencies_hz: NDArray, width_hz: float) -> bool:
+        """Whether the signatures hold in any of these channels."""
+        return (
+            self.signatures_hz is None or np.abs(frequencies_hz - self.signatures_hz).min() <= 0.51 * width_hz
+        )

@@ -1,0 +1,1 @@
+"""`simulate` and `demo`: observations with known truth."""

@@ -1,1 +1,0 @@
-"""Finding, judging and placing interference. Matrices here span the inputs of both feeds, X before Y."""

@@ -1,1 +1,0 @@
-"""Steps of work: a block of data in, a result out."""

@@ -1,0 +1,1 @@
+"""`unmix`: signatures from voltage samples."""
