@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from lofarfa.imaging.images import SkyImages
-from lofarfa.plots.canvas import save_png
-from lofarfa.plots.panels import Panel, array_text, draw_panels, utc_text
+from lofarfa.plots.captions import array_text, utc_text
+from lofarfa.plots.figures import save_figure
+from lofarfa.plots.sky import Panel, sky_figure
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.grid import SkyGrid
 
@@ -40,5 +41,8 @@ def draw_summary(path: Path, images: SkyImages, unit: str) -> None:
         width = 2 * np.degrees(np.arcsin(grid.size * grid.pixel / 2))
         title += f"   {width:.3g}° around {ra:.3f}°, {dec:+.3f}°"
     labels = source_labels(grid, images.time_s)
-    panels = [Panel(_TITLES[name], values, labels) for name, values in images.three().items()]
-    save_png(draw_panels(title, panels, unit, whole_sky=grid.whole_sky), path)
+    panels = [
+        Panel(_TITLES[name], values, labels, whole_sky=grid.whole_sky)
+        for name, values in images.three().items()
+    ]
+    save_figure(sky_figure(title, panels, unit), path)
