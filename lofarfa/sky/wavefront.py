@@ -8,20 +8,26 @@ This is smooth through κ = 0, so one fit of (n_east, n_north, κ) serves near a
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.bearings import brightest_direction
-from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, turns_to_phasors
+from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, enu_direction, steering
+from lofarfa.sky.ground import ground_grid, ground_response
+from lofarfa.sky.imager import sky_image
+from lofarfa.sky.nufft import pixel_offsets
 
-_CLEAR_MATCH = 0.85  # no other start can do better
-_LEAST_SIGNIFICANCE = 13.0  # chance reaches about the logarithm of the number of places tried
+#: The chance that a signature which is no wave is taken for one.
+FALSE_MATCH_PROBABILITY = 1e-3
+_NEAR_SIGMAS = 3.5  # a plane wave shows that much curvature once in 4000 fits
+_HIGHEST_SIDELOBE = 0.85  # of a station's beam, in power: a better match is on the main lobe
+_SETTLED_RAD = 1e-3  # the r.m.s. change of the antennas' phases at which a fit stops
+_MOST_STEPS = 30
 _SEED_ANTENNAS = 96
-_NEAR_SIGMAS = 3.5
-_ALIKE = 1.7  # gains that come from the sky err alike in neighbouring antennas, which scatter cannot show
+#: Gains from the sky err alike in neighbouring antennas, which their scatter cannot show. Positions
+#: through self-calibrated gains err by this many times what the scatter implies.
+_CORRELATED_ERRORS = 1.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +39,7 @@ class Wavefront:
     parameters : (3,) n_east, n_north, and κ in 1/m, which is 0 unless the curvature is significant
     covariance : (3, 3) of those, from the scatter of the phases, which includes the errors of the gains
     match : the share of the signature's power that is in this wave
-    significance : match × the number of antennas, which is 1 on average for an arbitrary wave
+    significance : −ln of the probability that an arbitrary signature matches some wave as well
     """
 
     parameters: NDArray[np.float64]
@@ -43,7 +49,8 @@ class Wavefront:
 
     @property
     def found(self) -> bool:
-        return self.significance > _LEAST_SIGNIFICANCE or self.match > _CLEAR_MATCH
+        """Whether the match is beyond chance."""
+        return bool(self.significance > -np.log(FALSE_MATCH_PROBABILITY))
 
     @property
     def is_near(self) -> bool:
@@ -51,8 +58,7 @@ class Wavefront:
 
     @property
     def enu(self) -> NDArray[np.float64]:
-        flat = self.parameters[:2] / max(1, np.hypot(*self.parameters[:2]))
-        return np.append(flat, np.sqrt(max(0, 1 - flat @ flat)))
+        return _direction(self.parameters)
 
     @property
     def elevation_deg(self) -> float:
@@ -81,74 +87,100 @@ class Wavefront:
 
     def signature(self, array: AntennaArray, frequency_hz: float) -> NDArray[np.complex128]:
         """(antenna,) phases."""
-        path_m = _path(array.enu_m, self.parameters, self.enu[2])[0]
+        path_m = _paths(array.enu_m, self.parameters[None])[0][0]
         return np.exp(2j * np.pi * frequency_hz / SPEED_OF_LIGHT * path_m)
 
 
-def _path(enu_m: NDArray, parameters: NDArray, up: float) -> tuple[NDArray, NDArray]:
-    """(antenna,) path differences, and their (antenna, 3) slopes with n_up held."""
-    curvature, squares = parameters[2], (enu_m**2).sum(axis=1)
-    along = enu_m @ np.append(parameters[:2], up)
+def _direction(parameters: NDArray) -> NDArray[np.float64]:
+    """(..., 3) east, north and up. What is past the horizon is on it."""
+    radius = np.hypot(parameters[..., :1], parameters[..., 1:2])
+    up = np.sqrt(np.maximum(1 - radius**2, 0))
+    return np.concatenate([parameters[..., :2] / np.maximum(radius, 1), up], axis=-1)
+
+
+def _paths(enu_m: NDArray, parameters: NDArray) -> tuple[NDArray, NDArray]:
+    """(wave, antenna) path differences of (wave, 3) parameters, and their (wave, antenna, 3) slopes."""
+    flat, curvature, squares = parameters[:, :2], parameters[:, 2:], np.vecdot(enu_m, enu_m)
+    up = np.sqrt(np.maximum(1 - np.vecdot(flat, flat), 0))[:, None]
+    along = flat @ enu_m[:, :2].T + up * enu_m[:, 2]
     root = np.sqrt(np.maximum(1 - 2 * curvature * along + curvature**2 * squares, 1e-4))
     path = (2 * along - curvature * squares) / (1 + root)
-    return path, np.column_stack([enu_m[:, :2], (path**2 - squares) / 2]) / root[:, None]
+    slopes = np.empty((*path.shape, 3))
+    slopes[..., :2] = enu_m[:, :2] - enu_m[:, 2:] * (flat * ((up > 0) / np.maximum(up, 0.1)))[:, None]
+    slopes[..., 2] = (path**2 - squares) / 2
+    return path, slopes / root[..., None]
 
 
-def _descend(feeds: NDArray, enu_m: NDArray, wavenumber: float, start: NDArray, free: int) -> Wavefront:
-    """Gauss–Newton on the phases of (feed, antenna) signatures, with the first `free` parameters."""
-    parameters, size = np.array(start, float), np.abs(feeds)
-    totals = size.sum(axis=1, keepdims=True)
-    weights = size * totals  # a feed counts by its power
-    share = weights.sum(axis=0) / weights.sum()
-    for _ in range(30):
-        flat = parameters[:2] @ parameters[:2]
-        up = np.sqrt(max(0, 1 - flat))
-        path, slopes = _path(enu_m, parameters, up)
-        slopes[:, :2] -= enu_m[:, 2:] * parameters[:2] / max(up, 0.1) * (flat < 1)
-        slopes = wavenumber * (slopes - share @ slopes)[:, :free]
-        turned = feeds * np.exp(-1j * wavenumber * path)
-        sums = turned.sum(axis=1, keepdims=True)
-        errors = (turned * np.exp(-1j * np.angle(sums)) * totals).sum(axis=0) / weights.sum()
-        normal = (slopes.T * share) @ slopes
+def aperture_wavelengths(enu_m: NDArray, frequency_hz: float) -> float:
+    """The array's width."""
+    return float(np.ptp(enu_m[:, :2], axis=0).max() * frequency_hz / SPEED_OF_LIGHT)
+
+
+def _descend(
+    rows: NDArray, enu_m: NDArray, frequency_hz: float, starts: NDArray, free: int
+) -> list[Wavefront]:
+    """Gauss–Newton from (wave, 3) starts toward the most power in (row, antenna) vectors.
+
+    The rows are the feeds of a unit signature, or an orthonormal basis. The first `free` parameters move.
+    """
+    parameters, wavenumber = np.array(starts, float), 2 * np.pi * frequency_hz / SPEED_OF_LIGHT
+    for _ in range(_MOST_STEPS):
+        path, slopes = _paths(enu_m, parameters)
+        undone = np.exp(-1j * wavenumber * path)
+        sums = undone @ rows.T
+        aligned = undone * (sums.conj() @ rows)
+        power = aligned.real.sum(axis=1, keepdims=True) + np.finfo(float).tiny
+        share = np.abs(aligned)
+        share /= share.sum(axis=1, keepdims=True) + np.finfo(float).tiny
+        slopes = wavenumber * (slopes - share[:, None] @ slopes)[..., :free]
+        normal = (slopes.mT * share[:, None]) @ slopes
         # Damped, since an array that hardly resolves the wave lets the parameters run away.
-        inverse = np.linalg.inv(normal + np.diag(1e-6 * normal.diagonal() + 1e-2))
-        step = inverse @ (errors.imag @ slopes)
-        swing = np.sqrt(step @ normal @ step)
-        parameters[:free] += step / max(1, swing)
-        if swing < 1e-4:
+        inverse = np.linalg.inv(normal + np.eye(free) * (1e-6 * normal + 1e-2))
+        gains = slopes @ inverse
+        errors = aligned.imag / power
+        step = (errors[:, None] @ gains)[:, 0]
+        swing = np.sqrt(np.vecdot(step, (normal @ step[..., None])[..., 0]))
+        parameters[:, :free] += step / np.maximum(swing, 1)[:, None]
+        if swing.max() < _SETTLED_RAD:
             break
-    used = np.count_nonzero(share)
     # The sandwich estimate, with each antenna's residual enlarged by its pull on the fit.
-    leverage = share * (1 + np.vecdot(slopes @ inverse, slopes))
-    pulls = slopes * (errors.imag / (1 - leverage.clip(max=0.9)))[:, None] @ inverse / errors.real.sum()
-    covariance = np.zeros((3, 3))
-    covariance[:free, :free] = _ALIKE**2 * pulls.T @ pulls + 1e-8 * inverse
-    match = float((np.abs(sums) ** 2).sum() / (used * (size**2).sum()))
-    return Wavefront(parameters, covariance, match, match * used)
+    leverage = share * (1 + np.vecdot(gains, slopes))
+    pulls = gains * (errors / (1 - np.minimum(leverage, 0.9)))[..., None]
+    covariance = np.zeros((len(parameters), 3, 3))
+    covariance[:, :free, :free] = _CORRELATED_ERRORS**2 * pulls.mT @ pulls + 1e-8 * inverse
+    used = max(int(rows.any(axis=0).sum()), 1)
+    matches = power[:, 0] / used
+    # An arbitrary vector has a share m along a given one with probability (1 − m)^(p − 1). The sky has
+    # about 2πD² beams to try, and each bends in about D ways.
+    width = 1 + aperture_wavelengths(enu_m, frequency_hz)
+    significances = (1 - used) * np.log(np.maximum(1 - matches, 1e-12)) - np.log(2 * np.pi * width**free)
+    return [
+        Wavefront(*wave)
+        for wave in zip(parameters, covariance, matches.tolist(), significances.tolist(), strict=True)
+    ]
 
 
-def ground_response(enu_m: NDArray, frequency_hz: float, points_m: NDArray) -> NDArray[np.complex64]:
-    """(point, antenna) conjugate phases of waves from (point, 2) places in the plane of the antennas."""
-    plane = np.linalg.lstsq(np.column_stack([enu_m[:, :2], np.ones(len(enu_m))]), enu_m[:, 2])[0]
-    points = np.column_stack([points_m, points_m @ plane[:2] + plane[2]])
-    squares = (points**2).sum(axis=1)[:, None] + (enu_m**2).sum(axis=1) - 2 * points @ enu_m.T
-    return turns_to_phasors(np.sqrt(squares.clip(0)) * (frequency_hz / SPEED_OF_LIGHT))
+def wave_matches(basis: NDArray, vectors: NDArray) -> NDArray[np.float64]:
+    """The share of each of (antenna, wave) steering vectors that lies in an orthonormal basis."""
+    return (np.abs(basis.conj().T @ vectors) ** 2).sum(axis=0) / len(vectors)
 
 
-@lru_cache(maxsize=2)
-def _ground_grid(positions: bytes, frequency_hz: float) -> tuple[NDArray, NDArray]:
-    """Places close enough together that a wave from anywhere on the ground resembles one of theirs."""
-    enu_m = np.frombuffer(positions).reshape(-1, 3)
-    centre, wavelength_m = enu_m[:, :2].mean(axis=0), SPEED_OF_LIGHT / frequency_hz
-    radius_m = np.linalg.norm(enu_m[:, :2] - centre, axis=1).max()
-    waves = min(radius_m / wavelength_m, 30)
-    axis = np.linspace(-1.2, 1.2, int(7 * waves) + 8)
-    inside = (axis + 1j * axis[:, None]).ravel()
-    rings = np.linspace(0, 1 / 1.2, int(2.5 * waves) + 4)[1:]
-    outside = np.exp(2j * np.pi * np.linspace(0, 1, int(22 * waves) + 16, endpoint=False)) / rings[:, None]
-    places = radius_m * np.concatenate([inside[np.abs(inside) < 1.2], outside.ravel()])
-    points_m = centre + np.column_stack([places.real, places.imag])
-    return points_m, ground_response(enu_m, frequency_hz, points_m)
+def nearest_plane_waves(basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray) -> list[Wavefront]:
+    """For each of (source, 3) directions, the plane wave near it that best matches an orthonormal basis."""
+    return _descend(basis.T, enu_m, frequency_hz, enu * [1, 1, 0], 2)
+
+
+def best_plane_wave(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefront:
+    """From anywhere in the sky, for a calibrated (feed, antenna) or (antenna,) signature."""
+    feeds = np.atleast_2d(signature) / np.linalg.norm(signature)
+    size = int(np.clip(16 * np.ceil(6 * aperture_wavelengths(enu_m, frequency_hz) / 16), 64, 2048))
+    image = sky_image(feeds.T @ feeds.conj(), enu_m, frequency_hz, size)
+    north, west = pixel_offsets(size, 2 / size)[list(divmod(int(np.nanargmax(image)), size))]
+    # Pixels fall short of the horizon, where most transmitters are, so it gets a search of its own.
+    horizon = enu_direction(np.linspace(0, 360, 2 * size, endpoint=False), 0)
+    lowest = horizon[wave_matches(feeds.T, steering(enu_m, frequency_hz, horizon)).argmax()]
+    waves = _descend(feeds, enu_m, frequency_hz, np.array([[-west, north, 0], [*lowest[:2], 0]]), 2)
+    return max(waves, key=lambda wave: wave.match)
 
 
 def _from_ground(feeds: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefront:
@@ -157,12 +189,12 @@ def _from_ground(feeds: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefro
     order = np.argsort(np.linalg.norm(enu_m - enu_m[loudest], axis=1))
     count = len(order) if len(order) <= _SEED_ANTENNAS else _SEED_ANTENNAS // 2
     seed = np.sort(order[:count])
-    points_m, response = _ground_grid(enu_m[seed].tobytes(), frequency_hz)
+    points_m, response = ground_grid(enu_m[seed].tobytes(), frequency_hz)
     point_m = points_m[(np.abs(response @ feeds[:, seed].T.astype(np.complex64)) ** 2).sum(axis=1).argmax()]
     start = np.append(point_m, 1) / max(np.hypot(*point_m), 0.1)
     while True:
         part = order[:count]
-        wave = _descend(feeds[:, part], enu_m[part], 2 * np.pi * frequency_hz / SPEED_OF_LIGHT, start, 3)
+        (wave,) = _descend(feeds[:, part], enu_m[part], frequency_hz, start[None], 3)
         if count >= len(order):
             return wave
         start, count = wave.parameters, 2 * count
@@ -170,22 +202,19 @@ def _from_ground(feeds: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefro
 
 def fit_wavefront(signature: NDArray, array: AntennaArray, frequency_hz: float) -> Wavefront:
     """The wave that best matches a calibrated (feed, antenna) or (antenna,) signature, zero where missing."""
-    feeds, enu_m = np.atleast_2d(signature).astype(complex), array.enu_m
-    wavenumber = 2 * np.pi * frequency_hz / SPEED_OF_LIGHT
-    loudest = feeds[np.linalg.norm(feeds, axis=1).argmax()]
-    start = np.append(brightest_direction(loudest, enu_m, frequency_hz)[0][:2], 0)
-    plane = _descend(feeds, enu_m, wavenumber, start, 2)
+    feeds, enu_m = np.atleast_2d(signature).astype(complex) / np.linalg.norm(signature), array.enu_m
+    plane = best_plane_wave(feeds, enu_m, frequency_hz)
     # Outlying antennas may be a whole turn off the plane, so they join in last.
     radii_m = np.linalg.norm(enu_m, axis=1)
     inner = radii_m < 2 * np.median(radii_m)
-    start = plane.parameters
-    if not inner.all():
-        start = _descend(feeds * inner, enu_m, wavenumber, start, 3).parameters
-    curved = _descend(feeds, enu_m, wavenumber, start, 3)
-    if curved.match < _CLEAR_MATCH:
+    start = (
+        plane if inner.all() else _descend(feeds * inner, enu_m, frequency_hz, plane.parameters[None], 3)[0]
+    )
+    (curved,) = _descend(feeds, enu_m, frequency_hz, start.parameters[None], 3)
+    if curved.match < _HIGHEST_SIDELOBE:
         ground = _from_ground(feeds, enu_m, frequency_hz)
-        # The ground offers more places to match by chance.
-        if ground.significance > curved.significance + 3:
+        # The ground offers more places to match by chance, so it must be the likelier by that much.
+        if ground.significance > curved.significance + np.log(1 + aperture_wavelengths(enu_m, frequency_hz)):
             curved = ground
     if curved.parameters[2] > _NEAR_SIGMAS * np.sqrt(curved.covariance[2, 2]) and curved.match > plane.match:
         return curved
