@@ -39,6 +39,8 @@ class Block:
     calibrated : False for a station's raw data
     gains : (time, channel, feed, antenna) of a table or an earlier stage, NaN where unknown. They stand
         beside the data, and `apply_gains` takes them out
+    nearby : integrations of the same subbands just before and after, which the plan lends to a unit that
+        is too short to be its own reference
     left_out : the inputs that were dead or had no data
     """
 
@@ -55,6 +57,7 @@ class Block:
     phase_centre: NDArray[np.float64] | None = None
     calibrated: bool = True
     gains: NDArray[np.complexfloating] | None = None
+    nearby: tuple["Block", ...] = ()
     left_out: tuple[str, ...] = ()
 
     @property
