@@ -1,6 +1,7 @@
 """The command line: options to settings, and outcomes to lines of text."""
 
 import argparse
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -51,11 +52,11 @@ def _verb_parser(name: str, verb: Verb) -> _Parser:
         )
     settings = load(verb.settings)
     # One group of options for each class that declares some, the verb's own first.
-    owners = [owner for owner in settings.__mro__ if vars(owner).get("__annotations__")]
+    owners = [owner for owner in settings.__mro__ if inspect.get_annotations(owner)]
     declared = {setting.name: setting for setting in fields(settings)}
     for owner in owners:
         group = parser.add_argument_group((owner.__doc__ or "").splitlines()[0].rstrip("."))
-        for setting in (declared.pop(name) for name in owner.__annotations__ if name in declared):
+        for setting in (declared.pop(name) for name in inspect.get_annotations(owner) if name in declared):
             group.add_argument(flag(setting.name), **_details(setting))
     if verb.passes_on:
         parser.epilog = (
