@@ -1,18 +1,23 @@
 """What every reader offers: a description of data that can be cut up, sent to a worker and read there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, parallel
 from lofarfa.sky.frames import iso_time
+from lofarfa.sky.model_visibilities import ModelVisibilities
+
+#: Takes model visibilities out of one chunk of a copy.
+Subtract = Callable[[Any, ModelVisibilities], None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +33,9 @@ class Chunk(ABC):
     in_jansky : whether the input declares that scale
     caltable, conjugate : what ingest is to apply; `read` gives the data as they are stored
     """
+
+    #: Whether the format has `changed_copy`.
+    can_copy: ClassVar[bool] = False
 
     path: Path
     array: AntennaArray
@@ -56,6 +64,16 @@ class Chunk(ABC):
         return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
 
     @property
+    def band_mode(self) -> int:
+        """The RCU mode: the input's own, or else the one in which a station observes these frequencies."""
+        return self.mode or stations.usual_mode(float(self.frequencies_hz.mean()))
+
+    @property
+    def sidecars(self) -> list[Path]:
+        """The files beside the input that belong beside a copy of it."""
+        return []
+
+    @property
     def ms_is_conjugate(self) -> bool:
         """Whether DATA is the conjugate of the ingested covariance, here or in an MS made by `convert`."""
         return True
@@ -67,6 +85,10 @@ class Chunk(ABC):
     def held_open(self) -> AbstractContextManager:
         """A context in which reading many cuts of this chunk is cheaper."""
         return nullcontext()
+
+    def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
+        """Copy the whole input, in its own format. The context gives the function that changes the copy."""
+        raise NotImplementedError
 
     def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:
         """All the integrations. Unless `channels`, those of each subband are averaged."""

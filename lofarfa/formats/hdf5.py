@@ -1,8 +1,38 @@
-"""Creating HDF5 files on a disk that may fill up."""
+"""Opening HDF5 files, and creating them on a disk that may fill up."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
+
+from lofarfa.errors import InputError, one_line
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[Any]:
+    """The file, unlocked so that a read-only disk serves. What is amiss in it becomes an InputError."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
+        reason = one_line(error)
+        raise InputError(f"{path.name} is incomplete or damaged: copy it again ({reason})") from None
+
+
+def hdf5_names(path: Path) -> list[str] | None:
+    """What is at the root of a file that is named as HDF5: nothing for other files, and None if damaged."""
+    if path.suffix.lower() not in (".h5", ".hdf5"):
+        return []
+    try:
+        with open_hdf5(path) as file:
+            return [str(name) for name in file]
+    except InputError:
+        return None
 
 
 class _Patient(io.FileIO):

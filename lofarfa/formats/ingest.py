@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.factor.robust import median
 from lofarfa.formats.caltable import is_caltable, read_caltable
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.h5parm import read_gains
@@ -16,8 +17,10 @@ from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
 
 _PIECE_ELEMENTS = 2**17  # matrix elements per polarisation that are read at once
-_WEAK = 0.05  # of the median input's power
-_SILENT = 0.03  # of the median input's cross-correlations, for one that has no autocorrelation
+# An input with no antenna has only its receiver's noise. Levels are relative to the median input.
+_DEAD_POWER = 10 ** (-13 / 10)  # 13 dB less power
+_DEAD_VOLTAGE = 10 ** (-10 / 20)  # and 10 dB less of the sky in its cross-correlations
+_DEAD_VOLTAGE_ALONE = 10 ** (-30 / 20)  # 30 dB less, where there is no autocorrelation to go by
 
 
 def table_corrections(chunk: Chunk, times_s: NDArray, frequencies_hz: NDArray) -> NDArray | None:
@@ -36,7 +39,7 @@ def table_corrections(chunk: Chunk, times_s: NDArray, frequencies_hz: NDArray) -
         raise InputError(
             f"{chunk.path.name} is not from one LOFAR station, so no CalTable fits it: use an H5parm"
         )
-    mode = chunk.mode or stations.usual_mode(frequencies_hz.mean())
+    mode = chunk.band_mode
     refuse_foreign_caltable(chunk.caltable, array, mode)
     subbands = stations.subband_number(frequencies_hz, mode).clip(0, stations.N_SUBBANDS - 1)
     return read_caltable(chunk.caltable).corrections[subbands][None, :, array.rcus.T]
@@ -61,8 +64,8 @@ def without_dead_inputs(block: Block) -> Block:
     """Make missing the inputs whose auto- and cross-correlations are both far weaker than the rest."""
     parallel = block.covariance[:, :, : block.n_parallel]
     power = np.diagonal(parallel, axis1=-2, axis2=-1).real
-    usual = _median(power)
-    if (power > _WEAK * usual).all():
+    usual = median(power, -1)[..., None]
+    if (power > _DEAD_POWER * usual).all():
         return block
     cross = np.abs(parallel)
     diagonal = np.arange(len(block.array))
@@ -71,10 +74,10 @@ def without_dead_inputs(block: Block) -> Block:
     empty = ~present.any(axis=-1)
     cross = np.where(present, cross, 0).sum(axis=-1) / np.where(empty, np.nan, present.sum(axis=-1))
     with np.errstate(invalid="ignore"):
-        cross /= _median(cross)
-    dead = (power <= _WEAK * usual) & (cross <= np.sqrt(2 * _WEAK))
+        cross /= median(cross, -1)[..., None]
+    dead = (power <= _DEAD_POWER * usual) & (cross <= _DEAD_VOLTAGE)
     if block.phase_centre is None:  # on long baselines, a live station may see next to nothing
-        dead |= np.isnan(power) & (cross <= _SILENT)
+        dead |= np.isnan(power) & (cross <= _DEAD_VOLTAGE_ALONE)
 
     parallel_feeds = feeds(block.polarisations[: block.n_parallel])[:, 0]
     in_use = ~empty.all(axis=-1, keepdims=True)
@@ -87,12 +90,6 @@ def without_dead_inputs(block: Block) -> Block:
         keep[:, :, parallel_feeds] = ~dead
         block = replace(block.corrected(keep), calibrated=block.calibrated)
     return replace(block, left_out=names)
-
-
-def _median(values: NDArray) -> NDArray:
-    """Along the last axis, which is kept, of what is not NaN."""
-    middle = np.isfinite(values).sum(axis=-1, keepdims=True) // 2
-    return np.take_along_axis(np.sort(values, axis=-1), middle.clip(max=values.shape[-1] - 1), axis=-1)
 
 
 def _read(chunk: Chunk, cross_hands: bool, channels: bool) -> Block:

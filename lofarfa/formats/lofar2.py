@@ -5,8 +5,6 @@ The sign is that of XST files. Only the blocks on and below the diagonal are fil
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.errors import InputError, one_line
+from lofarfa.errors import InputError
 from lofarfa.formats.arrays import find_array
 from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
 from lofarfa.formats.xst import pick_products
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames, stations
@@ -28,23 +27,10 @@ _DATASET = re.compile(r"XST_(\d{4}-[\d-]+T[\d:.]+)(?:[+Z][\d:]*)?_SB(\d+)")
 _ANTENNAS_PER_FPGA = 6
 
 
-@contextmanager
-def open_hdf5(path: Path) -> Iterator[Any]:
-    """The file, unlocked so that a read-only disk serves. What is amiss in it becomes an InputError."""
-    import h5py
-
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except InputError:
-        raise
-    except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
-        reason = one_line(error)
-        raise InputError(f"{path.name} is incomplete or damaged: copy it again ({reason})") from None
-
-
-def is_lofar2(file: Any) -> bool:
-    return any(name.startswith("XST_") for name in file)
+def is_lofar2(path: Path) -> bool:
+    """A damaged file goes by its name, so that the reader reports it."""
+    names = hdf5_names(path)
+    return "xst" in path.name.lower() if names is None else any(name.startswith("XST_") for name in names)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,11 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
+from lofarfa.formats.baselines import (
+    BaselineChunk,
+    Baselines,
+    Samples,
+    group_times,
+    ordered_polarisations,
+    refuse_overlaps,
+)
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.lofar2 import open_hdf5
-from lofarfa.formats.ms.geometry import antenna_uvw_m, matching_sign, sample_rows
-from lofarfa.formats.ms.index import group_times
-from lofarfa.formats.ms.reader import ordered_polarisations, refuse_overlaps
+from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
+from lofarfa.formats.uvw import antenna_uvw_m, matching_sign, sample_rows
+from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
@@ -30,8 +37,8 @@ _CHUNK_VALUES = 2**19
 _JD_OF_MJD_ZERO = 2400000.5
 
 
-def is_uvh5(file: Any) -> bool:
-    return "Data/visdata" in file
+def is_uvh5(path: Path) -> bool:
+    return path.suffix.lower() == ".uvh5" or {"Header", "Data"} <= set(hdf5_names(path) or ())
 
 
 def is_uvfits(path: Path) -> bool:
@@ -62,8 +69,8 @@ def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UVChunk(Chunk):
-    """Part of one spectral window. Fields mean what they do in `MSChunk`.
+class UVChunk(BaselineChunk):
+    """Part of one spectral window.
 
     Attributes
     ----------
@@ -71,9 +78,6 @@ class UVChunk(Chunk):
     """
 
     rows: NDArray
-    correlations: tuple[str, ...]
-    channels: range
-    uvw_sign: int
     is_fits: bool
 
     def cut(self, start: int, stop: int) -> Self:
@@ -81,54 +85,26 @@ class UVChunk(Chunk):
         first, last = np.searchsorted(self.rows["slot"], [part.slots[0], part.slots[-1] + 1])
         return replace(part, rows=self.rows[first:last])
 
-    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        n_channels, n_antennas = len(self.channels) // merged, len(self.array)
-        shape = (len(self), n_channels, len(polarisations), n_antennas, n_antennas)
-        covariance, weights = np.full(shape, np.nan, np.complex64), np.zeros(shape, np.float32)
-        filled, present = np.zeros((2, *shape[:2]))
-        products = [self.correlations.index(name) for name in polarisations]
-        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
-        wavenumbers = 2 * np.pi / frames.SPEED_OF_LIGHT * self.frequencies_hz.reshape(-1, merged).mean(axis=1)
-        samples = _uvfits_samples if self.is_fits else _uvh5_samples
+    def _samples(self) -> Iterator[tuple[Baselines, Samples]]:
+        read = _uvfits_samples if self.is_fits else _uvh5_samples
         in_file = self.rows[np.argsort(self.rows["number"])]
         step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
         for rows in np.split(in_file, range(step, len(in_file), step)):
-            data, weight = (
-                values[..., products].reshape(len(rows), n_channels, merged, -1)
-                for values in samples(
-                    self.path, rows["number"], slice(self.channels[0], self.channels[-1] + 1)
-                )
+            data, weights = read(self.path, rows["number"], slice(self.channels.start, self.channels.stop))
+            places = (rows["slot"] - self.slots[0], rows["first"], rows["second"])
+            time, first, second = (place.astype(np.intp) for place in places)
+            samples = Samples(
+                data.astype(np.complex64), np.zeros(data.shape, bool), weights.astype(np.float32)
             )
-            good = (weight > 0) & (weight < np.inf) & np.isfinite(data) & (data != 0)
-            weight = np.where(good, weight, 0)
-            totals = weight.sum(axis=2)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                values = (np.where(good, data, 0) * weight).sum(axis=2) / totals
-            values *= np.exp(1j * np.outer(rows["w_m"], wavenumbers))[..., None]
-            values = values.conj() if self.uvw_sign < 0 else values
-            time, first, second = rows["slot"] - self.slots[0], rows["first"], rows["second"]
-            covariance[time, :, :, second, first] = values[..., mirrored].conj()
-            covariance[time, :, :, first, second] = values
-            weights[time, :, :, second, first] = totals[..., mirrored]
-            weights[time, :, :, first, second] = totals
-            np.add.at(filled, time, good[..., 0].mean(axis=2))
-            np.add.at(present, time, good[..., 0].any(axis=2))
-        return covariance, weights, filled / present.clip(1)
+            yield Baselines(time, first, second, rows["w_m"]), samples
 
 
 @contextmanager
 def offline() -> Iterator[None]:
-    """Keep Astropy from fetching its tables of the Earth's rotation and of observatories.
-
-    pyuvdata asks for the observatories even when a file gives its own place, so it is shown none.
-    """
-    from unittest.mock import patch
-
-    from astropy.coordinates import EarthLocation
+    """Keep Astropy from fetching anything, such as its tables of the Earth's rotation."""
     from astropy.utils import data, iers
 
     with (
-        patch.object(EarthLocation, "get_site_names", list),
         data.conf.set_temp("allow_internet", False),
         iers.conf.set_temp("auto_download", False),
         iers.conf.set_temp("auto_max_age", None),
@@ -201,7 +177,7 @@ def _fixed_centre(path: Path, field: dict[str, Any]) -> NDArray[np.float64]:
     return frames.direction(np.degrees(field["cat_lon"]), np.degrees(field["cat_lat"]))
 
 
-def open_uv(path: Path) -> list[Chunk]:
+def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
     """The chunks of a UVFITS or uvh5 file. An all-sky array's fields are joined, as in an MS."""
     is_fits = is_uvfits(path)
     uv = _metadata(path, is_fits)

@@ -1,6 +1,7 @@
 """XST and ACC files: little-endian complex128 [slot, rcu, rcu] with no header, in our sign convention."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.station_setup import Setup, find_setup, is_sweep
+from lofarfa.formats.chunk import Chunk, Subtract
+from lofarfa.formats.station_setup import Setup, find_setup, is_sweep, sidecar_path
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
@@ -43,6 +44,17 @@ def write_station_file(path: Path, blocks: Iterable[Block]) -> None:
 class StationChunk(Chunk):
     """One subband of a station file."""
 
+    can_copy = True
+
+    @property
+    def sidecars(self) -> list[Path]:
+        return [path for path in [sidecar_path(self.path)] if path.is_file()]
+
+    def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
+        from lofarfa.formats.xst_update import changed_copy
+
+        return changed_copy(self.path, target)
+
     @property
     def n_rcus(self) -> int:
         return stored_rcus(self.array)
@@ -73,9 +85,12 @@ def pick_products(stored: NDArray, index: NDArray, integration_s: float) -> tupl
     return covariance, np.full((len(stored), 1, 1, 1, 1), integration_s), ~bad.all(axis=(2, 3, 4))
 
 
+def may_be_station_file(path: Path) -> bool:
+    return path.suffix.lower() == ".dat" and not path.name.lower().startswith("caltable")
+
+
 def is_station_file(path: Path) -> bool:
-    name = path.name.lower()
-    return name.endswith(".dat") and ("xst" in name or is_sweep(path)) and not name.startswith("caltable")
+    return may_be_station_file(path) and ("xst" in path.name.lower() or is_sweep(path))
 
 
 @np.errstate(all="ignore")

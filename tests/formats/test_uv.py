@@ -4,6 +4,7 @@ import socket
 
 import numpy as np
 import pytest
+from astropy.coordinates import EarthLocation
 
 import lofarfa
 from lofarfa.formats import uv as uv_format
@@ -29,7 +30,8 @@ def no_network(monkeypatch):
 
 
 def load(ms, **options):
-    with uv_format.offline():
+    with uv_format.offline(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(EarthLocation, "get_site_names", list)  # pyuvdata's MS reader would download them
         return pyuvdata.UVData.from_file(str(ms), file_type="ms", run_check=False, **options)
 
 

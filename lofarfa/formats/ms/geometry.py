@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.ms.tables import open_table
+from lofarfa.formats.uvw import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 
 _FIXED_FRAMES = ("J2000", "ICRS")
 _LOCAL_FRAMES = ("AZEL", "AZELNE", "AZELGEO", "AZELNEGEO")
-_SIGN_ROWS = 64
 _UNKNOWN_ANTENNAS = "is damaged: its rows name antennas that its ANTENNA table lacks; copy it again"
 
 
@@ -66,30 +66,6 @@ class Fields:
         raise InputError(
             f"{self.ms.name} has a phase centre in {frame}: shift it to J2000 with DP3 or chgcentre"
         )
-
-
-def antenna_uvw_m(array: AntennaArray, time_s: Any, centre: NDArray) -> NDArray[np.float64]:
-    """(..., antenna, 3) positions along u, v and w for a phase centre."""
-    return array.icrs_m(time_s) @ frames.tangent_axes(centre).swapaxes(-1, -2)
-
-
-def sample_rows(n_rows: int) -> NDArray[np.intp]:
-    """A few rows, in steps of the golden ratio, which do not fall in with the period of the baselines."""
-    return np.unique((np.arange(_SIGN_ROWS) * 0.6180339887 % 1 * n_rows).astype(int))
-
-
-def matching_sign(path: Path, stored_m: NDArray, expected_m: NDArray) -> int:
-    """The sign that makes (row, 3) expected UVW into the stored. Rows where either is zero do not count."""
-    usable = stored_m.any(axis=1) & expected_m.any(axis=1)
-    stored_m, expected_m = stored_m[usable], expected_m[usable]
-    lengths = np.linalg.norm(stored_m, axis=1)
-    for sign in (1, -1):
-        if (np.linalg.norm(stored_m - sign * expected_m, axis=1) < 0.05 * lengths).sum() > 0.7 * len(lengths):
-            return sign
-    raise InputError(
-        f"{path.name}: UVW does not follow from the antenna positions, times and phase centre with "
-        "either sign, so the sky cannot be placed: mend whichever is wrong (chgcentre recomputes UVW)"
-    )
 
 
 def uvw_sign(table: Any, fields: Fields, places: NDArray) -> int:

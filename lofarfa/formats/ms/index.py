@@ -54,10 +54,3 @@ def scan(table: Any) -> tuple[Runs, NDArray[np.intp]]:
         for name in ("ANTENNA1", "ANTENNA2") if len(antennas) != n_antennas else ():
             antennas.update(np.flatnonzero(np.bincount(table.getcol(name, start, _SCAN_ROWS).clip(0, 2**16))))
     return Runs(*(np.concatenate(column) for column in zip(*pieces, strict=True))), np.array(sorted(antennas))
-
-
-def group_times(times_s: NDArray, interval_s: float) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """The integrations' times, and the integration of each of `times_s`, which writers may have rounded."""
-    distinct, index = np.unique(times_s, return_inverse=True)
-    is_new = np.diff(distinct, prepend=-np.inf) > 0.01 * interval_s
-    return distinct[is_new], (np.cumsum(is_new) - 1)[index]

@@ -7,35 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
+from lofarfa.formats.baselines import BDA, group_times, ordered_polarisations, refuse_overlaps
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.ms.geometry import Fields, read_array, sample_rows, uvw_sign
-from lofarfa.formats.ms.index import group_times, scan
+from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
+from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MSChunk
 from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, open_table
+from lofarfa.formats.uvw import sample_rows
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
 
-_BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
 _EXPANDER = "DP3 (steps=[bdaexpander])"
-
-
-def ordered_polarisations(path: Path, correlations: tuple[str, ...]) -> tuple[str, ...]:
-    """The stored products that a block can hold, in its order."""
-    for order in (("XX", "YY", "XY", "YX"), ("RR", "LL", "RL", "LR"), ("I",)):
-        if set(order[:2]) & set(correlations):
-            return tuple(
-                name
-                for name in (order if set(order) <= set(correlations) else order[:2])
-                if name in correlations
-            )
-    raise InputError(f"{path.name} has no parallel-hand correlations: it needs XX, YY, RR, LL or I")
-
-
-def refuse_overlaps(path: Path, times_s: NDArray, intervals_s: NDArray, cure: str) -> None:
-    """Integrations of several lengths that overlap in time come from baseline-dependent averaging."""
-    longest_s = intervals_s.max()
-    if len(times_s) > 1 and longest_s > 1.5 * intervals_s.min() and np.diff(times_s).max() < 0.9 * longest_s:
-        raise InputError(_BDA.format(path.name, cure))
 
 
 def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float, tuple[str, ...]]]:
@@ -92,7 +74,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
         if not table.nrows() or "UVW" not in table.colnames():
             raise InputError(f"{ms.name} holds no visibilities")
         if "BDA_FACTORS" in table.keywordnames():
-            raise InputError(_BDA.format(ms.name, _EXPANDER))
+            raise InputError(BDA.format(ms.name, _EXPANDER))
         column = _data_column(table, ms, settings.data_column)
         in_jansky = np.ravel(table.getcolkeywords(column).get(UNIT_KEYWORD, "")).tolist() == ["Jy"]
         runs, used_antennas = scan(table)

@@ -1,6 +1,7 @@
 """Opening casacore tables."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,13 +30,18 @@ def casacore_tables() -> Any:
 
 @contextmanager
 def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator[Any]:
-    """A table of an MS. Reading takes no lock, so it blocks nobody and changes no file."""
+    """A table of an MS. Reading takes no lock, so it blocks nobody and changes no file.
+
+    Writing takes the lock at once or not at all: by default, casacore would wait for it for ever.
+    """
     tables = casacore_tables()
+    if re.search("[\ud800-\udfff]", str(ms.absolute())):
+        raise InputError(f"{ms}: casacore cannot use a path that is not UTF-8: rename that file or folder")
     try:
         table = tables.table(
             str(ms / subtable),
             readonly=not write,
-            lockoptions="default" if write else "usernoread",
+            lockoptions="permanent" if write else "usernoread",
             ack=False,
         )
         try:
@@ -46,7 +52,9 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
         reason = one_line(error, None)
         if "No space left" in reason:
             raise OSError(errno.ENOSPC, "No space left on device", str(ms)) from None
-        if "LofarStMan" in reason or "lofarstman" in reason:
+        if "could not be acquired" in reason:
+            cure = "is locked by another program: close it there, or wait until that has finished"
+        elif "LofarStMan" in reason or "lofarstman" in reason:
             cure = "holds raw correlator output (LofarStMan): pass it through DP3 first"
         else:
             cure = f"is incomplete or damaged; copy it again ({reason[:200]})"

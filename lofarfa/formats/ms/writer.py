@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.formats.ms.geometry import antenna_uvw_m
 from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, casacore_tables, open_table
+from lofarfa.formats.uvw import antenna_uvw_m
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block
 

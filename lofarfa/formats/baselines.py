@@ -1,0 +1,194 @@
+"""Formats with a row per baseline and time: rows to covariance matrices, and back."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+from lofarfa.formats.chunk import Chunk
+from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
+
+BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """Some rows of a chunk. `time`, `first` and `second` are (row,) places in a block; −1 is no antenna.
+
+    `w_m` is the w by which each row was phased.
+    """
+
+    time: NDArray[np.intp]
+    first: NDArray[np.intp]
+    second: NDArray[np.intp]
+    w_m: NDArray[np.float64]
+
+
+class Samples(NamedTuple):
+    """(row, channel, correlation) as stored. `weights` may have one channel. The others get overwritten."""
+
+    data: NDArray[np.complexfloating]
+    flags: NDArray[np.bool_]
+    weights: NDArray[np.floating]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BaselineChunk(Chunk):
+    """Part of one spectral window.
+
+    Attributes
+    ----------
+    correlations : the products in the order in which they are stored
+    channels : which of the stored channels these are
+    uvw_sign : +1 for position 1 − position 2. With −1, the rows hold the conjugate of the covariance
+    """
+
+    correlations: tuple[str, ...]
+    channels: range
+    uvw_sign: int
+
+    @abstractmethod
+    def _samples(self) -> Iterator[tuple[Baselines, Samples]]:
+        """The chunk's rows, a bounded number at a time."""
+
+    def unphasing(self, rows: Baselines, frequencies_hz: NDArray) -> NDArray[np.complex64] | None:
+        """(row, channel) factors exp(+2πi w) that undo the rows' phasing; None if they are to stay phased."""
+        if self.phase_centre is not None:
+            return None
+        return turns_to_phasors(rows.w_m[:, None] * (frequencies_hz / SPEED_OF_LIGHT))
+
+    def row_values(self, rows: Baselines, matrices: NDArray) -> NDArray[np.complex64]:
+        """(row, channel, correlation) in the file's order, sign and phasing: the inverse of `read`.
+
+        `matrices` are (time, channel, polarisation, antenna, antenna), with all of the chunk's polarisations.
+        """
+        picked = matrices[rows.time, :, :, rows.first, rows.second]
+        values = np.zeros((*picked.shape[:2], len(self.correlations)), np.complex64)
+        for hand, name in enumerate(self.polarisations):
+            values[..., self.correlations.index(name)] = picked[..., hand]
+        if self.uvw_sign < 0:
+            np.conjugate(values, out=values)
+        if (unphasing := self.unphasing(rows, self.frequencies_hz)) is not None:
+            values *= unphasing.conj()[..., None]
+        return values
+
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
+        n_antennas, n_channels = len(self.array), len(frequencies_hz)
+        shape = (len(self), n_channels, len(polarisations), n_antennas, n_antennas)
+        size = int(np.prod(shape))
+        covariance = np.full(size, np.nan, np.complex64)
+        weights: NDArray | None = None  # made only once the weights turn out to differ
+        common = None
+        filled, present = np.zeros((2, len(self), n_channels))
+        products = [self.correlations.index(name) for name in polarisations]
+        # Element [j, i] of XY is the conjugate of element [i, j] of YX.
+        planes = np.arange(n_channels * len(products)).reshape(shape[1:3]) * n_antennas**2
+        mirrored = planes[:, [polarisations.index(name[::-1]) for name in polarisations]]
+
+        for rows, samples in self._samples():
+            values, totals, good = _average_channels(samples, products, merged)
+            if (unphasing := self.unphasing(rows, frequencies_hz)) is not None:
+                values *= unphasing[..., None]
+            known = (rows.first >= 0) & (rows.second >= 0)
+            keep = slice(None) if known.all() else known
+            if not known.any():
+                continue
+            time, first, second = rows.time[keep], rows.first[keep], rows.second[keep]
+            origin = time * (size // len(self))
+            there = planes.reshape(-1, 1) + (origin + first * n_antennas + second)
+            back = mirrored.reshape(-1, 1) + (origin + second * n_antennas + first)
+            if self.uvw_sign < 0:
+                np.conjugate(values, out=values)
+            values = values[keep].transpose(1, 2, 0).reshape(planes.size, -1)
+            covariance[back] = values.conj()
+            covariance[there] = values
+
+            if weights is None and totals.ndim == 0 and common in (None, totals):
+                common = totals
+            else:
+                weights = np.full(size, common or 0, np.float32) if weights is None else weights
+                weights[there] = weights[back] = (
+                    totals[keep].reshape(-1, planes.size).T if totals.ndim else totals
+                )
+            # Rows of one time mostly come together, so they are summed run by run.
+            starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
+            for total, share in ((filled, good), (present, good > 0)):
+                if good.ndim:
+                    sums = np.add.reduceat(share[keep, :, 0], starts, dtype=float)
+                else:
+                    sums = np.diff(starts, append=len(time))[:, None]
+                np.add.at(total, time[starts], sums)
+        if weights is None:
+            return (
+                covariance.reshape(shape),
+                np.full((*shape[:2], 1, 1, 1), common or 1),
+                filled / present.clip(1),
+            )
+        return covariance.reshape(shape), weights.reshape(shape), filled / present.clip(1)
+
+
+def _average_channels(samples: Samples, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+    """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
+    data, bad, weights = samples
+    least, most = weights.min(), weights.max()
+    if not 0 < least <= most < np.inf:
+        bad |= ~((weights > 0) & (weights < np.inf))
+    # Correlators write zeros for what they lost, and not every writer flags them.
+    bad |= data == 0
+    bad |= ~np.isfinite(data)
+    clean = not bad.any()
+    if clean and least == most:
+        values = _merge(data, products, merged)
+        return values if merged == 1 else values / np.float32(merged), least * np.float32(merged), np.ones(())
+    weights = np.where(bad, np.float32(0), weights)
+    totals = _merge(weights, products, merged)
+    if not clean:
+        data[bad] = 0
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = _merge(data * weights, products, merged) * (1 / totals)
+    good = np.ones(()) if clean else _merge((~bad).astype(np.float32), products, merged) / merged
+    return values, totals, good
+
+
+def _merge(values: NDArray, products: list[int], merged: int) -> NDArray:
+    """Pick products from finite (row, channel, correlation) values and sum each `merged` channels.
+
+    One matrix product does both, far quicker than sums along a short middle axis.
+    """
+    n_rows, _, n_correlations = values.shape
+    if merged == 1:  # laid out product by product, as the matrices want them
+        return values.T[products].T
+    selector = np.tile(np.eye(n_correlations, dtype=values.dtype)[:, products], (merged, 1))
+    return (values.reshape(-1, merged * n_correlations) @ selector).reshape(n_rows, -1, len(products))
+
+
+def ordered_polarisations(path: Path, correlations: tuple[str, ...]) -> tuple[str, ...]:
+    """The stored products that a block can hold, in its order."""
+    for order in (("XX", "YY", "XY", "YX"), ("RR", "LL", "RL", "LR"), ("I",)):
+        if set(order[:2]) & set(correlations):
+            return tuple(
+                name
+                for name in (order if set(order) <= set(correlations) else order[:2])
+                if name in correlations
+            )
+    raise InputError(f"{path.name} has no parallel-hand correlations: it needs XX, YY, RR, LL or I")
+
+
+def refuse_overlaps(path: Path, times_s: NDArray, intervals_s: NDArray, cure: str) -> None:
+    """Integrations of several lengths that overlap in time come from baseline-dependent averaging."""
+    longest_s = intervals_s.max()
+    if len(times_s) > 1 and longest_s > 1.5 * intervals_s.min() and np.diff(times_s).max() < 0.9 * longest_s:
+        raise InputError(BDA.format(path.name, cure))
+
+
+def group_times(times_s: NDArray, interval_s: float) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The integrations' times, and the integration of each of `times_s`, which writers may have rounded."""
+    distinct, index = np.unique(times_s, return_inverse=True)
+    is_new = np.diff(distinct, prepend=-np.inf) > 0.01 * interval_s
+    return distinct[is_new], (np.cumsum(is_new) - 1)[index]
