@@ -23,6 +23,8 @@ class AntennaArray:
     antenna_set : such as LBA_OUTER, at a LOFAR station
     rcus : (antenna, 2) receiver units of X and Y, at a LOFAR station
     diameter_m : of one element; 0 for a dipole
+    feed_azimuths_deg : where the X and Y dipoles point, from north through east. A LOFAR antenna field has
+        its own orientation, and does not use this
     """
 
     name: str
@@ -31,6 +33,7 @@ class AntennaArray:
     antenna_set: str = ""
     rcus: NDArray[np.intp] | None = None
     diameter_m: float = 0.0
+    feed_azimuths_deg: tuple[float, float] = (90.0, 0.0)
 
     def __post_init__(self) -> None:
         if not 2 <= len(self) <= MAX_ANTENNAS:

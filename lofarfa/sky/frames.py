@@ -35,6 +35,11 @@ def iso_time(time_s: float) -> str:
     return to_datetime(time_s).replace(tzinfo=None).isoformat(timespec="milliseconds")
 
 
+def year(time_s: float) -> float:
+    """The Julian epoch, such as 2020.86."""
+    return float(erfa.epj(erfa.DJM0, time_s / erfa.DAYSEC))
+
+
 def icrs_to_itrf(time_s: ArrayLike) -> NDArray[np.float64]:
     """(..., 3, 3) rotations from the sky to the Earth.
 
@@ -51,11 +56,11 @@ def sun_direction(time_s: ArrayLike) -> NDArray[np.float64]:
     return -earth["p"] / np.linalg.norm(earth["p"], axis=-1, keepdims=True)
 
 
-def jupiter_direction(time_s: float) -> NDArray[np.float64]:
-    """The ICRS unit vector toward Jupiter."""
-    mjd = time_s / erfa.DAYSEC
+def jupiter_direction(time_s: ArrayLike) -> NDArray[np.float64]:
+    """(..., 3) ICRS unit vectors toward Jupiter."""
+    mjd = np.asarray(time_s, float) / erfa.DAYSEC
     offset = erfa.plan94(erfa.DJM0, mjd, 5)["p"] - erfa.plan94(erfa.DJM0, mjd, 3)["p"]
-    return offset / np.linalg.norm(offset)
+    return offset / np.linalg.norm(offset, axis=-1, keepdims=True)
 
 
 def direction(ra_deg: ArrayLike, dec_deg: ArrayLike) -> NDArray[np.float64]:

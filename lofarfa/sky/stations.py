@@ -3,7 +3,7 @@
 import difflib
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ MODES = {
     6: ("170_230", 160e6, 160e6),
     7: ("210_250", 200e6, 200e6),
 }
+_FIELD_RADIUS_M = 50.0  # holds every antenna of a field
+_SITE_RADIUS_M = 5e3  # how far off a site's coordinates may be when they are given roughly
 
 
 def subband_width_hz(mode: int) -> float:
@@ -150,6 +152,28 @@ def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
         if known.rcus is not None and np.abs(drift - drift.mean(axis=0)).max() < 0.1:
             return replace(array, name=name, antenna_set=antenna_set, rcus=known.rcus[nearest])
     return array
+
+
+@lru_cache(maxsize=64)
+def antenna_field(array: AntennaArray, band: str) -> str | None:
+    """The LOFAR antenna field of a band, LBA or HBA, that the array stands in, such as IE613LBA.
+
+    It is found by position, so that files need not name their station. An array over several fields, as
+    AARTFAAC is, gets the one nearest to its centre: all of the core's fields are oriented alike.
+    """
+    centres = _database().phase_centres
+    names, centres_m = list(centres), np.array(list(centres.values()))
+    distances_m = np.linalg.norm(array.itrf_m[:, None] - centres_m, axis=-1)
+    named = known_station(array.name) or re.search("LOFAR|AARTFAAC", array.name, re.IGNORECASE)
+    if np.median(distances_m.min(axis=1)) > (_SITE_RADIUS_M if named else _FIELD_RADIUS_M):
+        return None
+    nearest_first = np.linalg.norm(array.centre_itrf_m - centres_m, axis=1).argsort()
+    return next(names[index] for index in nearest_first if band in names[index])
+
+
+def pqr_to_itrf(field: str) -> NDArray[np.float64]:
+    """(3, 3) rotation from a field's own frame: P and Q in its plane, roughly east and north, and R up."""
+    return _database().pqr_to_etrs[field]
 
 
 def n_rcus(array: AntennaArray) -> int:

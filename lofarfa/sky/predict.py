@@ -1,0 +1,182 @@
+"""The measurement model, run forward: R = G (Σₛ Eₛ Bₛ Eₛᴴ ⊗ aₛ aₛᴴ + diffuse sky) Gᴴ, in Jy.
+
+For each source, a is its wavefront, E the element beam and B its brightness. An unpolarised source of 1 Jy
+at the zenith gives XX = YY = 1. The 2p × 2p matrix has all X inputs before all Y. The same numbers as
+*products* are (polarisation, antenna, antenna), as in a `Block`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.beam import element_beam
+from lofarfa.sky.block import feeds
+from lofarfa.sky.galaxy import GALAXY, DiffuseSky
+
+POLARISATIONS = ("XX", "YY", "XY", "YX")
+#: I, Q, U and V as matrices on north and east, by the IAU's convention.
+_STOKES = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, 1j], [-1j, 0]]])
+
+
+def stokes_to_brightness(stokes: ArrayLike) -> NDArray[np.complex128]:
+    """(..., 2, 2) [[I + Q, U + iV], [U − iV, I − Q]] of (..., 4) I, Q, U and V."""
+    return np.einsum("...s,sij->...ij", np.asarray(stokes), _STOKES)
+
+
+def brightness_to_stokes(brightness: ArrayLike) -> NDArray[np.float64]:
+    """The inverse of `stokes_to_brightness`."""
+    return np.einsum("...ij,sji->...s", np.asarray(brightness), _STOKES).real / 2
+
+
+@dataclass(frozen=True, eq=False)
+class PointSources:
+    """Point sources as an array with perfect gains sees them, at one time and frequency.
+
+    Attributes
+    ----------
+    directions_enu : (source, 3)
+    wavefronts : (antenna, source) a, of unit modulus
+    jones : (source, 2, 2) E, zero below the horizon
+    brightness_jy : (source, 2, 2) B
+    """
+
+    directions_enu: NDArray[np.float64]
+    wavefronts: NDArray[np.complex128]
+    jones: NDArray[np.complex128]
+    brightness_jy: NDArray[np.complex128]
+
+    def __getitem__(self, chosen: slice | Sequence[int] | NDArray) -> "PointSources":
+        """Some of the sources."""
+        return PointSources(
+            self.directions_enu[chosen],
+            self.wavefronts[:, chosen],
+            self.jones[chosen],
+            self.brightness_jy[chosen],
+        )
+
+    @cached_property
+    def coherencies(self) -> NDArray[np.complex128]:
+        """(source, feed, feed) E B Eᴴ: what each source adds to one antenna's own XX, XY, YX and YY."""
+        return self.jones @ self.brightness_jy @ self.jones.conj().mT
+
+    @property
+    def apparent_jy(self) -> NDArray[np.float64]:
+        """(source, feed) XX and YY. Their mean is the apparent Stokes I."""
+        return np.diagonal(self.coherencies, axis1=1, axis2=2).real
+
+    @property
+    def signatures(self) -> NDArray[np.complex128]:
+        """(source, 2p, 2) E ⊗ a: all inputs' response to a unit field along north, and along east."""
+        outer = self.jones[:, :, None, :] * self.wavefronts.T[:, None, :, None]
+        return outer.reshape(len(outer), 2 * len(self.wavefronts), 2)
+
+    @property
+    def loadings(self) -> NDArray[np.complex128]:
+        """(2p, 2 × source) L, with L Lᴴ the 2p × 2p matrix. Source s has columns 2s and 2s + 1."""
+        powers, states = np.linalg.eigh(self.brightness_jy)
+        columns = self.signatures @ (states * np.sqrt(np.maximum(powers, 0))[:, None, :])
+        return columns.transpose(1, 0, 2).reshape(2 * len(self.wavefronts), -1)
+
+    def products(self, polarisations: Sequence[str] = POLARISATIONS) -> NDArray[np.complex128]:
+        """(polarisation, antenna, antenna) of all the sources together."""
+        return _sum_over_sources(self.wavefronts, self.coherencies, polarisations)
+
+
+def predict_points(
+    array: AntennaArray, frequency_hz: float, directions_enu: ArrayLike, stokes_jy: ArrayLike = (1, 0, 0, 0)
+) -> PointSources:
+    """Sources toward (source, 3) directions, with I, Q, U and V that broadcast to (source, 4)."""
+    directions = np.asarray(directions_enu, float).reshape(-1, 3)
+    return PointSources(
+        directions,
+        frames.steering(array.enu_m, frequency_hz, directions),
+        element_beam(array, directions, frequency_hz),
+        stokes_to_brightness(np.broadcast_to(stokes_jy, (len(directions), 4))),
+    )
+
+
+def predict_sources(
+    array: AntennaArray,
+    time_s: float,
+    frequency_hz: float,
+    sources: Sequence[catalogue.Source] = catalogue.SOURCES,
+) -> PointSources:
+    """Catalogue sources, in the order given. Those that are down, or of unknown flux, add nothing."""
+    directions = np.reshape([source.direction(time_s) for source in sources], (-1, 3))
+    stokes = [
+        source.flux_jy(frequency_hz, time_s) * np.array([1, *source.polarisation]) for source in sources
+    ]
+    return predict_points(
+        array, frequency_hz, directions @ array.icrs_to_enu(time_s).T, np.reshape(stokes, (-1, 4))
+    )
+
+
+def predict_diffuse(
+    array: AntennaArray,
+    time_s: float,
+    frequency_hz: float,
+    sky: DiffuseSky = GALAXY,
+    *,
+    polarisations: Sequence[str] = POLARISATIONS,
+    wavelengths: float = np.inf,
+) -> NDArray[np.complex64]:
+    """(polarisation, antenna, antenna) of diffuse emission, with zero on baselines over `wavelengths`.
+
+    The cost grows with the square of that length, up to the sky's own `longest_wavelengths`.
+    """
+    positions = array.enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)
+    lengths = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    wavelengths = min(wavelengths, sky.longest_wavelengths, lengths.max())
+    directions, fluxes_jy = sky.pixels(frequency_hz, wavelengths)
+    directions = directions @ array.icrs_to_enu(time_s).T
+    up = directions[:, 2] > 0
+    jones = element_beam(array, directions[up], frequency_hz)
+    coherencies = np.einsum("s,sik,sjk->sij", fluxes_jy[up], jones, jones.conj()).astype(np.complex64)
+    angles = positions.astype(np.float32) @ (2 * np.pi * directions[up].T).astype(np.float32)
+    return _sum_over_sources(frames.phasors(angles), coherencies, polarisations) * (lengths <= wavelengths)
+
+
+def predict(
+    array: AntennaArray,
+    time_s: float,
+    frequency_hz: float,
+    sources: Sequence[catalogue.Source] = catalogue.SOURCES,
+    diffuse: DiffuseSky | None = GALAXY,
+    gains: NDArray | None = None,
+) -> NDArray[np.complex128]:
+    """The 2p × 2p matrix of the sources and the diffuse sky, through (feed, antenna) gains."""
+    products = predict_sources(array, time_s, frequency_hz, sources).products()
+    if diffuse is not None:
+        products += predict_diffuse(array, time_s, frequency_hz, diffuse)
+    matrix = products_to_matrix(products)
+    return matrix if gains is None else matrix * np.outer(gains, np.conj(gains))
+
+
+def products_to_matrix(products: NDArray) -> NDArray:
+    """(..., 2p, 2p) of (..., 4, p, p) in the order XX, YY, XY, YX."""
+    xx, yy, xy, yx = np.moveaxis(products, -3, 0)
+    return np.block([[xx, xy], [yx, yy]])
+
+
+def matrix_to_products(matrix: NDArray) -> NDArray:
+    """The inverse of `products_to_matrix`."""
+    x, y = slice(matrix.shape[-1] // 2), slice(matrix.shape[-1] // 2, None)
+    return np.stack([matrix[..., x, x], matrix[..., y, y], matrix[..., x, y], matrix[..., y, x]], axis=-3)
+
+
+def _sum_over_sources(wavefronts: NDArray, coherencies: NDArray, polarisations: Sequence[str]) -> NDArray:
+    """(polarisation, antenna, antenna) Σₛ Cₛ ⊗ aₛ aₛᴴ. One cross hand follows from the other."""
+    conjugates = wavefronts.conj().T
+    done: dict[tuple[int, int], NDArray] = {}
+    pairs = [(row, column) for row, column in feeds(polarisations).tolist()]
+    for row, column in pairs:
+        if (column, row) in done:
+            done[row, column] = done[column, row].conj().T
+        else:
+            done[row, column] = (wavefronts * coherencies[:, row, column]) @ conjugates
+    return np.stack([done[pair] for pair in pairs])
