@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 
 _PUBLIC = {name: verb.function for name, verb in VERBS.items()} | {
     "baseline_mask": "sky.mask:baseline_mask",
+    "element_beam": "sky.beam:element_beam",
     "fit_factors": "factor:fit_factors",
     "foobi": "cumulant:foobi",
     "foobi2": "cumulant:foobi2",
