@@ -12,3 +12,8 @@ class Resumable(InputError):
 def one_line(error: Exception, most: int | None = 200) -> str:
     """Another library's message, fit to quote in an `InputError`."""
     return " ".join(str(error).split())[:most]
+
+
+def printable(text: object) -> str:
+    """Text that any file can hold: the bytes of a file's name that are not UTF-8 are spelt as \\xe9."""
+    return str(text).encode(errors="surrogateescape").decode(errors="backslashreplace")

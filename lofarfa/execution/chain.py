@@ -12,11 +12,18 @@ from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, start
 from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Step
 from lofarfa.execution.survey import about, apart_from_column, files_read, survey
-from lofarfa.formats import tables
+from lofarfa.execution.tables import FITS
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.inputs import Input, find_inputs
 from lofarfa.sky import frames
 from lofarfa.verbs import VERBS, load
+
+
+def _preview(run: Run, step: Step) -> None:
+    reading = Reading(None, cross_hands=True, channels=False)
+    jobs = [partial(work, chunk, reading, [task]) for chunk, task in step.preview()]
+    results = run.runner.map(jobs, len(jobs), "Previewing")
+    step.previewed([None if isinstance(result, Failure) else result[1][0][1] for result in results])
 
 
 def _run_units(run: Run, steps: Mapping[str, Step], chunks: Sequence[Chunk]) -> None:
@@ -27,7 +34,7 @@ def _run_units(run: Run, steps: Mapping[str, Step], chunks: Sequence[Chunk]) -> 
         any(step.channels for step in steps.values()),
     )
     plan = plan_units(chunks, reading, max(averages))
-    add_fits = run.table(run.folder / "fits.ecsv", tables.FITS)
+    add_fits = run.table(run.folder / "fits.ecsv", FITS)
     journal = Journal(run.output.work / "units")
     units = (chunk.cut(start, stop) for chunk, start, stop in plan)
     jobs = (partial(work, unit, reading, [step.task(unit) for step in steps.values()]) for unit in units)
@@ -78,6 +85,9 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Input]) -> N
         folder.mkdir(exist_ok=True)
         steps[name] = load(VERBS[name].step)(run, folder, chunks, settings)
         steps[name].has_successor = len(steps) < len(stages)
+    for step in steps.values():
+        step.protected = tuple(source for other in steps.values() for source in other.measures)
+        _preview(run, step)
     _run_units(run, steps, chunks)
 
 

@@ -106,7 +106,8 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
         raise InputError("there is no recipe: name one, or the run.yaml of an earlier run")
     overrides, (recipe, *paths) = {setting_name(k): v for k, v in options.items()}, named
     given = RecipeSettings.parse({k: overrides.pop(k) for k in RecipeSettings.names() if k in overrides})
-    overrides |= {key: value for key, value in vars(given).items() if value and key != "set"}
+    usual = vars(RecipeSettings())
+    overrides |= {key: value for key, value in vars(given).items() if value != usual[key] and key != "set"}
     recipe = recipe / RECORD if (recipe / RECORD).is_file() else recipe
     content = read_yaml(recipe)
     try:

@@ -1,52 +1,114 @@
 """What a verb on visibilities gives the chain: a task for each unit, and a place for its results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from lofarfa.execution.run import Run
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky.block import Block
+from lofarfa.sky.catalogue import Source
 
 
 @dataclass(frozen=True)
 class Done:
-    """What a step made of a unit: the block for the next step, its rows of fits.ecsv, and all else."""
+    """What a task made of a unit.
+
+    Attributes
+    ----------
+    block, products : for the later stages, on the same worker. Products, such as images, go by name.
+    fits, result : for the leader: the rows of fits.ecsv, and what `Step.collect` gets
+    """
 
     block: Block
     fits: list[dict[str, Any]]
     result: Any = None
+    products: Mapping[str, Any] = field(default_factory=dict)
 
 
-#: The part of a step that runs on a worker. It must be picklable, as must its result.
-Task = Callable[[Block], Done]
+#: The part of a step that runs on a worker: `task(block)`, with a keyword for each of `Step.takes`.
+#: It must be picklable, as must its result, and it may be run twice.
+Task = Callable[..., Done]
+
+
+@dataclass(frozen=True)
+class Taking:
+    """A task that is also given the named products of earlier stages, or None for any that they lack."""
+
+    task: Task
+    names: tuple[str, ...]
+
+    def __call__(self, block: Block, products: Mapping[str, Any]) -> Done:
+        return self.task(block, **{name: products.get(name) for name in self.names})
+
+
+def run_tasks(block: Block, tasks: Sequence[Task]) -> list[tuple[list[dict[str, Any]], Any]]:
+    """Pass a block through tasks. Returns each one's fits and result."""
+    products: dict[str, Any] = {}
+    made = []
+    for task in tasks:
+        done = task(block, products) if isinstance(task, Taking) else task(block)
+        block = done.block
+        products |= done.products
+        made.append((done.fits, done.result))
+    return made
 
 
 class Step(ABC):
     """One stage of a run, as the process that leads the run sees it.
 
-    Units come in order of time. A resumed run calls `collect` for all of them again, but runs only the
-    tasks that had not finished: files that tasks write stay, and those that `collect` writes must start anew.
+    The chain calls `preview` and `previewed`, then `task` and `collect` for each unit in order of time, then
+    `finish`, which may make further passes with `run.runner.map`. A resumed run calls all of these again,
+    but runs only the tasks that had not finished: files that tasks write stay, and those that `collect`
+    writes must start anew.
 
     Attributes
     ----------
     average_s : the time per fit, or None for one integration. Units hold whole intervals of it, but a block
         arrives in finer steps if another stage wants them, so a task averages it (`sky.averaging.average`).
     cross_hands, channels : whether tasks need those, unaveraged
-    has_successor : set by the chain; without one, nothing reads the block that a task returns
+    least_times : how many integrations a task wants to compare. The plan adds `Block.nearby` if need be.
+    takes : the names of the products of earlier stages that tasks want
+    measures : positions on the sky that this stage measures
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
+    has_successor : set by the chain; without one, nothing reads what a task hands on
+    protected : set by the chain: what any stage of the run measures
     """
 
     average_s: float | None = None
     cross_hands: bool = False
     channels: bool = False
+    least_times: int = 1
+    takes: tuple[str, ...] = ()
+    measures: tuple[Source, ...] = ()
+    imports: tuple[str, ...] = ()
     has_successor: bool = False
-    imports: ClassVar[tuple[str, ...]] = ()
+    protected: tuple[Source, ...] = ()
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: Any) -> None:
         self.run, self.folder, self.chunks, self.settings = run, folder, chunks, settings
+
+    @classmethod
+    def new_column(cls, settings: Any) -> str | None:
+        """The column that the stage writes into the inputs themselves, and which is thus no part of them."""
+        return None
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Name the files that the stage will write, so that a clash is refused before any work.
+
+        Names start at `folder`, and may be patterns such as snapshots/*MHz_before.fits.
+        """
+        inside = self.folder.relative_to(self.run.folder)
+        self.run.output.claim((inside / name).as_posix() for name in names)
+
+    def preview(self) -> list[tuple[Chunk, Task]]:
+        """A sample of the data to look at before the units, each piece with its task."""
+        return []
+
+    def previewed(self, results: list[Any]) -> None:  # noqa: B027
+        """Gets the result of each of those tasks, or None where it failed."""
 
     @abstractmethod
     def task(self, unit: Chunk) -> Task: ...

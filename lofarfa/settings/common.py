@@ -20,7 +20,8 @@ class RunSettings(Settings):
         None, "processes to use (default: all cores)", "N", within=(1, 1024), affects_results=False
     )
     scheduler: str | None = option(None, "run on this Dask cluster", "ADDRESS", affects_results=False)
-    overwrite: bool = option(False, "replace existing results", affects_results=False)
+    overwrite: bool = option(False, "replace the results of an earlier run", affects_results=False)
+    plot: bool = option(True, "draw the figures")
     quiet: bool = option(False, "show no progress bars", affects_results=False)
 
 
