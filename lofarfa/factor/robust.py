@@ -1,15 +1,30 @@
 """Averages that ignore outliers and NaN."""
 
+from math import ceil, floor
+
 import numpy as np
 from numpy.typing import NDArray
 
 
-def median(values: NDArray, axis: int = 0) -> NDArray:
-    """Of what is not NaN; NaN where there is nothing. Far quicker than `np.nanmedian` on many short rows."""
-    ordered, counts = np.sort(values, axis=axis), (~np.isnan(values)).sum(axis=axis, keepdims=True)
-    middles = ((counts - 1) // 2).clip(0), counts // 2
-    low, high = (np.take_along_axis(ordered, place, axis) for place in middles)
-    return ((low + high) / 2).squeeze(axis)
+def quantile(values: NDArray, share: float, axis: int = 0, *, keepdims: bool = False) -> NDArray:
+    """The value nearest to this quantile of what is not NaN, or the mean of two that are equally near.
+
+    NaN where there is nothing. Far quicker than `np.nanquantile` on many short rows.
+    """
+    ordered, missing = np.sort(values, axis=axis), np.isnan(values)
+    if missing.any():
+        place = share * ((~missing).sum(axis=axis, keepdims=True) - 1).clip(0)
+        nearest = np.ceil(place - 0.5), np.floor(place + 0.5)
+        low, high = (np.take_along_axis(ordered, index.astype(int), axis) for index in nearest)
+    else:
+        place = share * (values.shape[axis] - 1)
+        low, high = ordered.take([ceil(place - 0.5)], axis), ordered.take([floor(place + 0.5)], axis)
+    return (low + high) / 2 if keepdims else ((low + high) / 2).squeeze(axis)
+
+
+def median(values: NDArray, axis: int = 0, *, keepdims: bool = False) -> NDArray:
+    """Of what is not NaN; NaN where there is nothing."""
+    return quantile(values, 0.5, axis, keepdims=keepdims)
 
 
 def robust_sigma(offsets: NDArray, axis: int = 0) -> NDArray:

@@ -1,0 +1,161 @@
+"""Whitening: scaling each input so that its noise power is about 1.
+
+The autocorrelations give that power where they can be trusted. Where they are absent, or ruined (as by
+compression), the size of each input's cross-correlations stands in, since the sky reaches all alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
+from lofarfa.factor.robust import median, quantile
+from lofarfa.factor.stacks import diagonal, power
+
+SKY_CORRELATION = 0.01  # between two dipoles: about the share of their power that Cas A gives
+_MOST_SCATTER = 3.0  # of the correlated power of sound inputs, between the quantiles at ±1σ
+_LEAST_TO_COMPARE = 16  # inputs; fewer do not show their scatter
+_TRIAL_FACTORS = 3
+
+
+class Whitened(NamedTuple):
+    """Covariances over the outer product of `scale`."""
+
+    data: NDArray  # (..., p, p), masked baselines included; zero on the diagonal and where missing
+    weights: NDArray  # (..., p, p) as given, but zero on the diagonal and where missing
+    scale: NDArray  # (..., p) the noise's amplitude, in double precision and the units of the data
+    autos: NDArray  # (..., p) the whitened autocorrelations; NaN where missing
+    trusted: NDArray  # (...) whether the scale comes from them
+
+
+def whiten(
+    covariance: NDArray,
+    weights: NDArray | None = None,
+    *,
+    level: ArrayLike = SKY_CORRELATION,
+    trust: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> Whitened:
+    """Scale each matrix to unit noise.
+
+    Parameters
+    ----------
+    covariance : (..., p, p)
+        NaN or zero where missing.
+    weights : (..., p, p), optional
+        Of the baselines that will be fitted, such as `~mask`. Only these are compared with the
+        autocorrelations, or stand in for them.
+    level : (...)
+        The mean modulus that the cross-correlations are given where they stand in.
+    trust : (...) bool, optional
+        Whether to use the autocorrelations, where all are positive. By default, unless they mislead.
+    dtype : optional
+        Of the whitened data. By default that of the covariance.
+    """
+    dtype = np.result_type(covariance if dtype is None else dtype, np.float32)
+    present = np.isfinite(covariance) & (covariance != 0)
+    data = np.where(present, covariance, 0)
+    autos = diagonal(data).real.astype(float)
+    autos[autos <= 0] = np.nan
+    diagonal(data)[...] = diagonal(present)[...] = 0
+    weights = (present if weights is None else present * weights).astype(np.zeros(0, dtype).real.dtype)
+    trusted = np.asarray((np.isfinite(autos) | ~present.any(axis=-1)).all(axis=-1))
+    scale = np.sqrt(np.where(autos > 0, autos, 1))
+    white = _scaled(data, scale, dtype)
+    if trust is None:
+        trusted[trusted] = ~_mislead_despite_factors(white[trusted], weights[trusted])
+    else:
+        trusted &= np.asarray(trust)
+    if not trusted.all():
+        levels = np.broadcast_to(level, trusted.shape)[~trusted, None]
+        scale[~trusted] = balance(data[~trusted], weights[~trusted]) / np.sqrt(levels)
+        white[~trusted] = _scaled(data[~trusted], scale[~trusted], dtype)
+    return Whitened(white, weights, scale, autos / scale**2, trusted)
+
+
+def rewhiten(
+    white: Whitened, loadings: NDArray, *, level: ArrayLike = SKY_CORRELATION
+) -> tuple[Whitened, NDArray]:
+    """Whiten by what strong (..., p, m) factors leave, as they are no part of the noise.
+
+    Returns the loadings in the new units too. The autocorrelations lose their trust if what is left of them
+    is lost in their own error. `level` is the rms that the residual is then given.
+    """
+    residual = weighted_residual(white.data, white.weights, loadings)
+    rows, left = row_powers(residual, white.weights), white.autos - power(loadings).sum(axis=-1)
+    left = np.where(np.isfinite(left), left, 1)
+    trusted = white.trusted & (left > 0).all(axis=-1)
+    after = _scatter(rows / np.where(left > 0, left, 1))
+    trusted &= ~(after > np.maximum(_MOST_SCATTER, _scatter(rows)))
+    noise = np.where(trusted[..., None], left, residual_levels(rows) / np.asarray(level)[..., None])
+    return rescaled(white._replace(trusted=trusted), loadings, noise)
+
+
+def rescaled(white: Whitened, loadings: NDArray, noise: NDArray) -> tuple[Whitened, NDArray]:
+    """Data and loadings in the units in which this (..., p) noise power is 1."""
+    change = np.sqrt(noise)
+    data = _scaled(white.data, change, white.data.dtype)
+    white = white._replace(data=data, scale=white.scale * change, autos=white.autos / noise)
+    return white, (loadings / change[..., None]).astype(loadings.dtype, copy=False)
+
+
+def row_powers(weighted: NDArray, weights: NDArray) -> NDArray:
+    """(..., p) each input's mean |E|², from W ⊙ E; NaN if it has no baselines."""
+    total = np.vecdot(weights, weights)
+    return np.vecdot(weighted, weighted).real.astype(float) / np.where(total > 0, total, np.nan)
+
+
+def residual_levels(rows: NDArray) -> NDArray:
+    """(..., p) n with |E_ij| ≈ √(n_i n_j), from `row_powers`. An input that is fitted exactly is not 0."""
+    typical = median(rows, -1, keepdims=True)
+    rows = np.where(np.isnan(rows), typical, np.maximum(rows, 0.05 * typical))
+    rows = np.where(rows > 0, rows, 1)
+    return rows / np.sqrt(rows.mean(axis=-1, keepdims=True))
+
+
+def uneven(weighted: NDArray, weights: NDArray) -> NDArray:
+    """(...) whether the inputs' whitened cross-correlations differ more than those of a sound array do."""
+    return _scatter(row_powers(weighted, weights)) > _MOST_SCATTER
+
+
+def balance(matrices: NDArray, weights: NDArray) -> NDArray:
+    """(..., p) amplitudes b with which every row of matrix / (b bᵀ) has a weighted mean modulus of 1."""
+    size = np.abs(matrices).astype(float) * weights
+    empty = ~size.any(axis=-1)
+    partners = weights.sum(axis=-1) + empty
+    amplitude = np.sqrt(size.max(axis=-1)) + empty
+    for _ in range(100):
+        change = (size @ (1 / amplitude)[..., None])[..., 0] / (partners * amplitude) + empty
+        amplitude *= change ** (2 / 3)
+        if np.abs(change - 1).max(initial=0) < 1e-8:
+            break
+    typical = median(np.where(empty, np.nan, amplitude), -1, keepdims=True)
+    return np.where(empty & (typical > 0), typical, amplitude)
+
+
+def _scaled(data: NDArray, scale: NDArray, dtype: np.dtype) -> NDArray:
+    inverse = (1 / scale).astype(np.finfo(np.result_type(data, dtype)).dtype)
+    return (data * (inverse[..., :, None] * inverse[..., None, :])).astype(dtype, copy=False)
+
+
+def _scatter(rows: NDArray) -> NDArray:
+    """(...) the ratio of the quantiles at ±1σ; 1 if there are too few inputs to tell."""
+    low, high = quantile(rows, 1 / 6, -1), quantile(rows, 5 / 6, -1)
+    known = (np.isfinite(rows).sum(axis=-1) >= _LEAST_TO_COMPARE) & (low > 0)
+    return np.where(known, high, 1) / np.where(known, low, 1)
+
+
+def _mislead_despite_factors(data: NDArray, weights: NDArray) -> NDArray:
+    """(n,) whether matrices are `uneven`, and stay so without the few factors that near emitters would be."""
+    doubt = uneven(data * weights, weights)
+    if doubt.any():
+        data, weights = data[doubt], weights[doubt]
+        fit = fit_low_rank(data, weights, data[..., :0])
+        for _ in range(_TRIAL_FACTORS):
+            start = np.concatenate((fit.loadings, next_factor(fit.residual, weights).column), axis=-1)
+            fit = fit_low_rank(data, weights, start, tolerance=0.02)
+        rows, left = row_powers(fit.residual, weights), 1 - power(fit.loadings).sum(axis=-1)
+        whitened = rows / np.where(left > 0, left, np.inf)
+        doubt[doubt] = np.minimum(_scatter(rows), _scatter(whitened)) > _MOST_SCATTER
+    return doubt
