@@ -149,13 +149,14 @@ def _scatter(rows: NDArray) -> NDArray:
 def _mislead_despite_factors(data: NDArray, weights: NDArray) -> NDArray:
     """(n,) whether matrices are `uneven`, and stay so without the few factors that near emitters would be."""
     doubt = uneven(data * weights, weights)
-    if doubt.any():
-        data, weights = data[doubt], weights[doubt]
-        fit = fit_low_rank(data, weights, data[..., :0])
-        for _ in range(_TRIAL_FACTORS):
-            start = np.concatenate((fit.loadings, next_factor(fit.residual, weights).column), axis=-1)
-            fit = fit_low_rank(data, weights, start, tolerance=0.02)
-        rows, left = row_powers(fit.residual, weights), 1 - power(fit.loadings).sum(axis=-1)
-        whitened = rows / np.where(left > 0, left, np.inf)
-        doubt[doubt] = np.minimum(_scatter(rows), _scatter(whitened)) > _MOST_SCATTER
+    loadings, residual = data[doubt][..., :0], data[doubt] * weights[doubt]
+    while doubt.any() and loadings.shape[-1] < _TRIAL_FACTORS:
+        start = np.concatenate((loadings, next_factor(residual, weights[doubt]).column), axis=-1)
+        fit = fit_low_rank(data[doubt], weights[doubt], start, tolerance=0.02)
+        rows, left = row_powers(fit.residual, weights[doubt]), 1 - power(fit.loadings).sum(axis=-1)
+        whitened = rows / np.where(left > 0, left, np.nan)
+        doubt[doubt] = still = (_scatter(rows) > _MOST_SCATTER) & (
+            (_scatter(whitened) > _MOST_SCATTER) | (left <= 0).any(axis=-1)
+        )
+        loadings, residual = fit.loadings[still], fit.residual[still]
     return doubt

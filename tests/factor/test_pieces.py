@@ -55,7 +55,9 @@ def test_an_exact_model_is_recovered_under_any_weights(seed, m, dtype):
     data = (outer(truth) + 50 * band(32, 3)).astype(dtype)
     fit, _ = grow_low_rank(data, weights, 1e-6, false_alarm=1e-3, max_rank=8)
     assert fit.loadings.dtype == dtype and (fit.ranks == m).all()
-    np.testing.assert_allclose(outer(fit.loadings), outer(truth), atol=1e-8 if dtype == complex else 1e-2)
+    np.testing.assert_allclose(
+        outer(fit.loadings), outer(truth), atol=1e-8 if dtype is np.complex128 else 1e-2
+    )
 
 
 def test_each_matrix_gets_its_own_rank_whatever_its_stack():
