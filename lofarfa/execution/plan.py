@@ -1,29 +1,40 @@
 """Cutting an observation into units, and what a worker reads for each."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lofarfa.execution.step import Task
+from lofarfa.errors import InputError
+from lofarfa.execution.step import Task, run_tasks
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest
 from lofarfa.sky.averaging import interval_bounds
+from lofarfa.sky.block import Block
 
 # Matrix elements per polarisation that a unit holds, reads and fits, unless one interval has more.
 _UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
 _UNIT_INTERVALS = 32
+_MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
+_NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The finest form of the data that any step of a chain needs."""
+    """The finest form of the data that any step of a chain needs.
+
+    `least_times` is how many integrations a step wants to compare with each other.
+    """
 
     average_s: float | None
     cross_hands: bool
     channels: bool
+    least_times: int = 1
 
 
 def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> int:
@@ -35,7 +46,8 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
         _UNIT_FITTED / (n_subbands * size),
         _UNIT_INTERVALS,
     )
-    return max(1, int(min(limits)))
+    wanted = min(reading.least_times, _MOST_HELD / (len(chunk.frequencies_hz) * size)) / per_interval
+    return max(1, int(min(limits)), int(wanted))
 
 
 def plan_units(
@@ -50,21 +62,77 @@ def plan_units(
         bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
         n_intervals = len(bounds) - 1
         count = -(-n_intervals // _intervals_per_unit(chunk, reading, int(np.diff(bounds).max())))
-        if 1 < count < n_intervals:
+        if 1 < count < n_intervals / reading.least_times:
             count += count % 2  # equal units in pairs leave no core idle at the end
         edges = bounds[np.arange(count + 1) * n_intervals // count].tolist()
         units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])
 
 
+class Series:
+    """The integrations of one set of channels, from however many files, in order of time."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.chunks = chunks
+        times_s = np.concatenate([chunk.times_s for chunk in chunks])
+        self.times_s, self.order = np.unique(times_s, return_index=True)
+        self.starts = np.cumsum([0, *(len(chunk) for chunk in chunks)])
+
+    def cuts(self, places: NDArray) -> list[Chunk]:
+        """The integrations at these places in `times_s`, in as few chunks as will hold them."""
+        numbers = np.sort(self.order[places])
+        owners = np.searchsorted(self.starts, numbers, side="right") - 1
+        breaks = np.flatnonzero((np.diff(numbers) > 1) | (np.diff(owners) > 0)) + 1
+        runs = zip(np.split(owners, breaks), np.split(numbers - self.starts[owners], breaks), strict=True)
+        return [self.chunks[owner[0]].cut(run[0], run[-1] + 1) for owner, run in runs if len(run)]
+
+
+def series_key(chunk: Chunk) -> Hashable:
+    """Equal for chunks whose integrations can be compared."""
+    centre = None if chunk.phase_centre is None else chunk.phase_centre.tobytes()
+    channels = chunk.frequencies_hz.tobytes()
+    return chunk.array.key, channels, chunk.polarisations, centre, chunk.conjugate, type(chunk)
+
+
+def find_series(chunks: Sequence[Chunk]) -> dict[Hashable, Series]:
+    """The chunks of a run, by `series_key`."""
+    grouped = defaultdict(list)
+    for chunk in chunks:
+        grouped[series_key(chunk)].append(chunk)
+    return {key: Series(own) for key, own in grouped.items()}
+
+
+class Neighbours:
+    """Where files hold too few integrations to compare, each unit borrows the nearest from other files."""
+
+    def __init__(self, chunks: Sequence[Chunk], reading: Reading) -> None:
+        self.least_times = reading.least_times
+        self.series = find_series(chunks) if reading.least_times > 1 else {}
+
+    def of(self, unit: Chunk) -> list[Chunk]:
+        """What `work` is to read besides the unit."""
+        if 2 * len(unit) >= self.least_times or len(unit.array) ** 2 * len(unit.frequencies_hz) > _UNIT_READ:
+            return []
+        series, first_s, last_s = self.series[series_key(unit)], unit.times_s[0], unit.times_s[-1]
+        reach_s = max(_NEIGHBOUR_REACH_S, 2.5 * unit.integration_s)
+        places = np.arange(*np.searchsorted(series.times_s, [first_s - reach_s, last_s + reach_s]))
+        gaps_s = np.maximum(first_s - series.times_s[places], series.times_s[places] - last_s)
+        outside = gaps_s > unit.integration_s / 2
+        nearest = np.argsort(gaps_s[outside], kind="stable")[: self.least_times - len(unit)]
+        return series.cuts(places[outside][nearest])
+
+
+def _read_neighbours(chunks: Sequence[Chunk], reading: Reading) -> Iterator[Block]:
+    for chunk in chunks:
+        with suppress(InputError, OSError):  # what cannot be read is its own unit's failure
+            yield ingest(replace(chunk, caltable=None), cross_hands=reading.cross_hands)
+
+
 def work(
-    unit: Chunk, reading: Reading, tasks: Sequence[Task]
+    unit: Chunk, reading: Reading, tasks: Sequence[Task], neighbours: Sequence[Chunk] = ()
 ) -> tuple[tuple[str, ...], list[tuple[list, Any]]]:
     """Read a unit and pass it through the tasks. Returns the inputs left out, and each task's products."""
     block = ingest(unit, reading.average_s, cross_hands=reading.cross_hands, channels=reading.channels)
-    left_out, products = block.left_out, []
-    for task in tasks:
-        done = task(block)
-        block = done.block
-        products.append((done.fits, done.result))
-    return left_out, products
+    if neighbours:
+        block = replace(block, nearby=tuple(_read_neighbours(neighbours, reading)))
+    return block.left_out, run_tasks(block, tasks)
