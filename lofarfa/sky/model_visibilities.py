@@ -1,6 +1,6 @@
 """What a stage takes out of a block, in a form that is small enough to keep until it is written back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +11,22 @@ from lofarfa.sky.block import Block, feeds
 
 @dataclass(frozen=True, eq=False)
 class ModelVisibilities:
-    """Each matrix over the inputs of both feeds loses L Rᴴ, which is Hermitian.
+    """Each matrix over the inputs of both feeds loses L Rᴴ, which is Hermitian, or is flagged.
 
     Attributes
     ----------
     left, right : (time, channel, feed, antenna, term)
-    flagged : (time, channel) where the data are beyond repair
+    flagged : (time, channel) whole matrices
+    flagged_inputs : (n, 4) time, channel, feed and antenna
+    flagged_samples : (n, 6) time, channel, and the feed and antenna of the row and of the column. Each stands
+        for its conjugate too
     """
 
     left: NDArray[np.complex64]
     right: NDArray[np.complex64]
     flagged: NDArray[np.bool_]
+    flagged_inputs: NDArray[np.intp] = field(default_factory=lambda: np.zeros((0, 4), np.intp))
+    flagged_samples: NDArray[np.intp] = field(default_factory=lambda: np.zeros((0, 6), np.intp))
 
     @classmethod
     def nothing(
@@ -31,12 +36,33 @@ class ModelVisibilities:
         return cls(empty, empty, np.full((n_times, n_channels), flagged))
 
     @property
+    def has_flags(self) -> NDArray[np.bool_]:
+        """(time, channel) where anything is flagged."""
+        some = self.flagged.copy()
+        for places in (self.flagged_inputs, self.flagged_samples):
+            some[places[:, 0], places[:, 1]] = True
+        return some
+
+    @property
     def touched(self) -> NDArray[np.bool_]:
         """(time, channel) where anything is to be done."""
-        return self.flagged | self.left.any(axis=(2, 3, 4))
+        return self.has_flags | self.left.any(axis=(2, 3, 4))
 
     def conjugated(self) -> "ModelVisibilities":
-        return ModelVisibilities(self.left.conj(), self.right.conj(), self.flagged)
+        return replace(self, left=self.left.conj(), right=self.right.conj())
+
+    def flags(self, times: int | slice | NDArray, polarisations: tuple[str, ...]) -> NDArray[np.bool_]:
+        """(..., channel, polarisation, antenna, antenna) of some times, as `matrices` lays them out."""
+        numbers, (_, n_channels, _, count, _) = np.arange(len(self.flagged))[times], self.left.shape
+        flags = np.zeros((np.size(numbers), n_channels, 2, 2, count, count), bool)
+        for own, time in zip(flags, np.atleast_1d(numbers), strict=True):
+            own[self.flagged[time]] = True
+            _, channel, feed, antenna = self.flagged_inputs[self.flagged_inputs[:, 0] == time].T
+            own[channel, feed, :, antenna, :] = own[channel, :, feed, :, antenna] = True
+            _, channel, feed, row, other, column = self.flagged_samples[self.flagged_samples[:, 0] == time].T
+            own[channel, feed, other, row, column] = own[channel, other, feed, column, row] = True
+        first, second = feeds(polarisations).T
+        return flags[:, :, first, second].reshape(*np.shape(numbers), n_channels, -1, count, count)
 
     def matrices(self, times: int | slice | NDArray, polarisations: tuple[str, ...]) -> NDArray[np.complex64]:
         """(..., channel, polarisation, antenna, antenna) of some times."""
@@ -50,7 +76,8 @@ class ModelVisibilities:
         covariance = block.covariance.copy()
         for time in np.flatnonzero(self.touched.any(axis=1)):
             covariance[time] -= self.matrices(time, block.polarisations)
-        covariance[self.flagged] = np.nan
+        for time in np.flatnonzero(self.has_flags.any(axis=1)):
+            covariance[time][self.flags(time, block.polarisations)] = np.nan
         return replace(block, covariance=covariance, n_samples=block.n_samples * ~self.flagged)
 
 
