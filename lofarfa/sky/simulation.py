@@ -7,12 +7,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky import catalogue, frames, galaxy
-from lofarfa.sky.array import AntennaArray, dipole_beam
-from lofarfa.sky.block import Block, feeds
-from lofarfa.sky.mask import baseline_wavelengths
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import Block
+from lofarfa.sky.galaxy import GALAXY, DiffuseSky
+from lofarfa.sky.predict import (
+    POLARISATIONS,
+    matrix_to_products,
+    predict_diffuse,
+    predict_points,
+    predict_sources,
+    products_to_matrix,
+)
 
-POLARISATIONS = ("XX", "YY", "XY", "YX")
 _DIFFUSE_REFRESH_S = 10.0  # the short baselines that see it turn by a thousandth of a fringe in that time
 
 
@@ -24,7 +31,8 @@ class Emitter:
     ----------
     power : over an antenna's mean noise, sky included; or, for a `source`, in Jy before the dipole's beam
     span_s, band_hz : when and where it is on
-    jones : its field on the X and Y dipoles. None is unpolarised, which takes two factors.
+    jones : its field on the X and Y dipoles. None is unpolarised, which takes two factors; a `source` then
+        has its own `polarisation`, and passes through the beam's Jones matrix.
     """
 
     power: float
@@ -45,13 +53,15 @@ class Scene:
 
     `gain_spread` scales the errors of the gains. At 1, amplitudes differ by 10%, phases are arbitrary and
     delays differ by 5 ns; at 0 the data are calibrated and in Jy. `receiver_noise` is the range of the
-    receivers' noise over the sky's power.
+    receivers' noise over the sky's power. `sky_model` is the diffuse sky; without `diffuse`, its power is
+    spatially white.
     """
 
     array: AntennaArray
     sources: tuple[catalogue.Source, ...] = catalogue.SOURCES
     emitters: tuple[Emitter, ...] = ()
     diffuse: bool = True
+    sky_model: DiffuseSky = GALAXY
     gain_spread: float = 0.0
     receiver_noise: tuple[float, float] = (0.15, 0.6)
     sample_noise: bool = True
@@ -73,29 +83,27 @@ class Scene:
         return np.exp(0.17 * amplitude + 1j * (np.pi * phase + 2 * np.pi * 8.7e-9 * delay * frequency_hz))
 
     def apparent_jy(self, source: catalogue.Source, time_s: float, frequency_hz: float) -> float:
-        up = source.direction(time_s) @ self.array.icrs_to_enu(time_s)[2]
-        return source.flux_jy(frequency_hz) * float(dipole_beam(up))
+        """The mean of XX and YY."""
+        return float(predict_sources(self.array, time_s, frequency_hz, (source,)).apparent_jy.mean())
 
     def _background(self, time_s: float, frequency_hz: float) -> tuple[NDArray, float]:
-        """The diffuse sky's covariance, and its power. Without `diffuse`, it is spatially white."""
-        longest = self.array.baseline_range_m[1] * frequency_hz / frames.SPEED_OF_LIGHT
-        count = int(np.clip(4000 * np.ceil(longest**2 / 120), 8000, 40000))
-        enu, fluxes = galaxy.apparent_patches(self.array.icrs_to_enu(time_s), frequency_hz, count)
-        if not self.diffuse:
-            return fluxes.sum() * np.eye(len(self.array)), fluxes.sum()
-        covariance = galaxy.covariance(self.array.enu_m, frequency_hz, enu, fluxes)
-        # Baselines too long for the lattice would alias on it; the smooth sky has nothing there.
-        lengths = baseline_wavelengths(self.array.enu_m, frequency_hz)
-        return covariance * np.exp(-0.5 * (lengths / (0.12 * np.sqrt(count))) ** 2), fluxes.sum()
+        """The diffuse sky's products, and its mean power in an input."""
+        wavelengths = np.inf if self.diffuse else 0.0
+        products = predict_diffuse(self.array, time_s, frequency_hz, self.sky_model, wavelengths=wavelengths)
+        return products, float(products[:2, 0, 0].real.mean())
 
     def _emission(self, emitter: Emitter, time_s: float, frequency_hz: float, noise_jy: float) -> NDArray:
         """The (input, input) covariance of an emitter."""
-        power, enu = emitter.power * noise_jy, emitter.direction_enu
+        power = emitter.power * noise_jy
         if emitter.source is not None:
             enu = self.array.icrs_to_enu(time_s) @ emitter.source.direction(time_s)
-            power = emitter.power * float(dipole_beam(enu[2]))
-        if enu is not None:
-            vector = frames.steering(self.array.enu_m, frequency_hz, np.asarray(enu)[None])
+            stokes_jy = emitter.power * np.array([1, *emitter.source.polarisation])
+            point = predict_points(self.array, frequency_hz, enu, stokes_jy)
+            if emitter.jones is None:
+                return products_to_matrix(point.products())
+            power, vector = float(point.apparent_jy.mean()), point.wavefronts
+        elif emitter.direction_enu is not None:
+            vector = frames.steering(self.array.enu_m, frequency_hz, np.asarray(emitter.direction_enu)[None])
         else:
             point_m = np.asarray(emitter.point_enu_m, float)[None]
             spreading = 1 / np.linalg.norm(self.array.enu_m - point_m, axis=1, keepdims=True)
@@ -116,16 +124,9 @@ class Scene:
                 latest[frequency_hz] = self._background((tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz)
             background, sky_jy = latest[frequency_hz]
             receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
-            sky = background
-            if self.sources:
-                enu = catalogue.directions_enu(self.array, time_s, self.sources)
-                fluxes = np.array([source.flux_jy(frequency_hz) for source in self.sources])
-                powers = fluxes * dipole_beam(enu[:, 2])
-                vectors = frames.steering(self.array.enu_m, frequency_hz, enu)
-                sky = sky + (vectors * powers) @ vectors.conj().T
-            covariance = np.diag(receivers).astype(complex)
-            covariance[: len(sky), : len(sky)] += sky
-            covariance[len(sky) :, len(sky) :] += sky
+            sources = predict_sources(self.array, time_s, frequency_hz, self.sources)
+            covariance = products_to_matrix(background + sources.products())
+            covariance[np.diag_indices_from(covariance)] += receivers
             for emitter in self.emitters:
                 if emitter.is_on(time_s, frequency_hz):
                     covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
@@ -145,10 +146,9 @@ class Scene:
         times_s, frequencies_hz = (np.array(axis, float, ndmin=1) for axis in (times_s, frequencies_hz))
         count, n_samples = len(self.array), integration_s * channel_width_hz
         covariance = np.empty((len(times_s), len(frequencies_hz), 4, count, count), complex)
-        row, column = feeds(POLARISATIONS).T
         for channel, frequency_hz in enumerate(frequencies_hz):
             for time, matrix in enumerate(self._matrices(times_s, frequency_hz, n_samples)):
-                covariance[time, channel] = matrix.reshape(2, count, 2, count)[row, :, column]
+                covariance[time, channel] = matrix_to_products(matrix)
         return Block(
             covariance=covariance,
             weights=np.ones((*covariance.shape[:2], 1, 1, 1)),
