@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
+from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
 
 BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
@@ -120,7 +121,7 @@ class BaselineChunk(Chunk):
             starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
             for total, share in ((filled, good), (present, good > 0)):
                 if good.ndim:
-                    sums = np.add.reduceat(share[keep, :, 0], starts, dtype=float)
+                    sums = np.add.reduceat(share[keep].max(axis=-1), starts, dtype=float)
                 else:
                     sums = np.diff(starts, append=len(time))[:, None]
                 np.add.at(total, time[starts], sums)
@@ -192,3 +193,16 @@ def group_times(times_s: NDArray, interval_s: float) -> tuple[NDArray[np.float64
     distinct, index = np.unique(times_s, return_inverse=True)
     is_new = np.diff(distinct, prepend=-np.inf) > 0.01 * interval_s
     return distinct[is_new], (np.cumsum(is_new) - 1)[index]
+
+
+def with_feed_angles(array: AntennaArray, angles_rad: NDArray) -> AntennaArray:
+    """The array with its dipoles' orientation, from (antenna, feed) angles of X and Y east of north.
+
+    Angles that differ between antennas, or are not square to each other, are a writer's placeholders.
+    """
+    if angles_rad.shape[1:] != (2,) or not len(angles_rad):
+        return array
+    x_rad, y_rad = np.median(angles_rad, axis=0)
+    if np.abs(np.append(angles_rad - [x_rad, y_rad], np.cos(x_rad - y_rad))).max() < np.radians(1):
+        return replace(array, feed_azimuths_deg=(float(np.degrees(x_rad)), float(np.degrees(y_rad))))
+    return array

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.errors import InputError
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, parallel
@@ -88,6 +89,14 @@ class Chunk(ABC):
 
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
         """Copy the whole input, in its own format. The context gives the function that changes the copy."""
+        raise NotImplementedError
+
+    def check_new_column(self, name: str, job: str, *, overwrite: bool) -> None:
+        """Refuse a column that `write_new_column` could not write, or may not replace."""
+        raise InputError(f"{self.path.name} is no MS, and has no columns: drop --column to get a copy")
+
+    def write_new_column(self, name: str, job: str, changes: Iterable[tuple[Any, ModelVisibilities]]) -> None:
+        """Add a column to the input itself, with model visibilities taken out of its chunks."""
         raise NotImplementedError
 
     def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:

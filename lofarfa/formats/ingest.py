@@ -64,7 +64,7 @@ def without_dead_inputs(block: Block) -> Block:
     """Make missing the inputs whose auto- and cross-correlations are both far weaker than the rest."""
     parallel = block.covariance[:, :, : block.n_parallel]
     power = np.diagonal(parallel, axis1=-2, axis2=-1).real
-    usual = median(power, -1)[..., None]
+    usual = median(power, -1, keepdims=True)
     if (power > _DEAD_POWER * usual).all():
         return block
     cross = np.abs(parallel)
@@ -74,7 +74,7 @@ def without_dead_inputs(block: Block) -> Block:
     empty = ~present.any(axis=-1)
     cross = np.where(present, cross, 0).sum(axis=-1) / np.where(empty, np.nan, present.sum(axis=-1))
     with np.errstate(invalid="ignore"):
-        cross /= median(cross, -1)[..., None]
+        cross /= median(cross, -1, keepdims=True)
     dead = (power <= _DEAD_POWER * usual) & (cross <= _DEAD_VOLTAGE)
     if block.phase_centre is None:  # on long baselines, a live station may see next to nothing
         dead |= np.isnan(power) & (cross <= _DEAD_VOLTAGE_ALONE)

@@ -9,9 +9,9 @@ from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.manifest import read_manifest
 from lofarfa.formats.ms.tables import is_ms
+from lofarfa.formats.record import RECORD, read_record, results_in
 from lofarfa.formats.registry import FORMAT_NAMES, find_format, format_of
-from lofarfa.formats.results import recorded_run
-from lofarfa.formats.yaml_file import is_yaml
+from lofarfa.formats.yaml_file import as_list, is_yaml
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.stations import with_rcus
 
@@ -25,7 +25,14 @@ def _search(folder: Path, results: set[Path]) -> Iterator[Path]:
         if find_format(path):
             yield path
         elif path.is_dir() and not path.is_symlink():
-            yield from _search(path, results | recorded_run(path).results)
+            yield from _search(path, results | results_in(path))
+
+
+def _were_read(files: list[Path], folder: Path) -> bool:
+    """Whether the folder's run read any of the files, or may have: what a manifest lists is not recorded."""
+    named = [Path(str(name)) for name in as_list(read_record(folder / RECORD).content.get("inputs"))]
+    places = {up for file in files for own in (file.absolute(), file.resolve()) for up in (own, *own.parents)}
+    return any(is_yaml(path) or path.resolve() in places for path in matching(named))
 
 
 def data_in(folder: Path) -> list[Path]:
@@ -33,9 +40,9 @@ def data_in(folder: Path) -> list[Path]:
 
     To name an output folder is to ask for its results, unless the raw data they came from lie there too.
     """
-    run = recorded_run(folder)
-    raw = list(_search(folder, run.results))
-    if not run.results or (raw and run.has_read(raw)):
+    results = results_in(folder)
+    raw = list(_search(folder, results))
+    if not results or (raw and _were_read(raw, folder)):
         return raw
     return list(_search(folder, set()))
 

@@ -3,18 +3,23 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import erfa
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
-from lofarfa.formats.text_table import Row, number, read_text, splittings
+from lofarfa.formats.text_table import number, numbers, read_table, read_text
 from lofarfa.sky import frames
 from lofarfa.sky.array import MAX_ANTENNAS, AntennaArray
 
 _WHAT = "a table of positions"
-_GEOCENTRIC_M = 6e6
+_NO_HEADER = "head its columns x,y,z (ITRF), or east,north,up, or longitude,latitude,height"
+_GEOCENTRIC_M = 6e6  # a little less than the Earth's radius
+_HIGHEST_SITE_M = 1e4
+_SMALLEST_ARRAY_M, _LARGEST_LOCAL_M = 0.1, 1e5
+_STEEPEST_SLOPE = np.tan(np.radians(11))  # of the ground under an array
 _UP = "up|u|z|height|h|altitude|alt|elevation|elev"
 #: The names of each frame's three columns. A table that has several is read in the first of these.
 _FRAMES = {
@@ -69,7 +74,9 @@ def _geocentric(geodetic: NDArray) -> NDArray[np.float64]:
 
 def _is_geocentric(xyz_m: NDArray) -> bool:
     """A map's northing is as large as the Earth's radius too, but comes with a small height."""
-    return bool(np.linalg.norm(xyz_m, axis=1).min() > _GEOCENTRIC_M and np.abs(xyz_m[:, 2]).min() > 1e4)
+    return bool(
+        np.linalg.norm(xyz_m, axis=1).min() > _GEOCENTRIC_M and np.abs(xyz_m[:, 2]).min() > _HIGHEST_SITE_M
+    )
 
 
 def _three_columns(values: NDArray) -> NDArray[np.float64]:
@@ -101,7 +108,7 @@ def read_position_table(path: Path) -> PositionTable:
             values = np.lib.format.open_memmap(path, mode="r")[: MAX_ANTENNAS + 1]
             frame, values, names = "xyz", np.asarray(values).astype(float, casting="same_kind"), []
         else:
-            frame, values, names = _parse(_ecsv_as_csv(text) if text.startswith("# %ECSV") else text)
+            frame, values, names = _parse(text)
         xyz_m = _checked(frame, _three_columns(values))
     except (ValueError, TypeError, IndexError, OSError) as error:
         raise InputError(f"{path.name} is not {_WHAT}: {one_line(error, 300)}") from None
@@ -121,20 +128,11 @@ def _checked(frame: str, values: NDArray) -> NDArray[np.float64]:
         return _geocentric(values)
     if not _is_geocentric(values):
         extent = np.ptp(values, axis=0)
-        if frame == "itrf" or np.abs(values).max() > 1e5:
+        if frame == "itrf" or np.abs(values).max() > _LARGEST_LOCAL_M:
             raise ValueError("these are neither ITRF metres nor metres from a site nearby")
-        if frame == "xyz" and extent[2] > 0.2 * extent[:2].max():
+        if frame == "xyz" and extent[2] > _STEEPEST_SLOPE * extent[:2].max():
             raise ValueError("x, y and z are neither ITRF nor level; if local, name them east, north and up")
     return values
-
-
-def _ecsv_as_csv(text: str) -> str:
-    """The same table with each unit in its column's name."""
-    from astropy.table import Table
-
-    table = Table.read(text.splitlines(), format="ascii.ecsv")
-    header = [f"{column.name}({column.unit or ''})" for column in table.itercols()]
-    return "\n".join("\t".join(map(str, row)) for row in [header, *table.iterrows()])
 
 
 def _find(header: list[str], names: str, units: dict[str, float]) -> tuple[int, float] | None:
@@ -160,65 +158,50 @@ def _columns(header: list[str]) -> tuple[str, list[tuple[int, float]]] | None:
     return None
 
 
-def _values(rows: list[Row], columns: list[tuple[int, float]], separator: str) -> NDArray[np.float64]:
-    values = []
-    for line, cells in rows:
-        texts = [cells[column] if column < len(cells) else "" for column, _ in columns]
-        values.append([number(text, separator) for text in texts])
-        if None in values[-1]:
-            bad = texts[values[-1].index(None)]
-            raise ValueError(f"line {line} has {bad[:30]!r} for a coordinate; write a plain number there")
-    return np.array(values, float).reshape(-1, len(columns)) * [scale for _, scale in columns]
-
-
-def _is_footer(cells: list[str]) -> bool:
-    """A note under the table, or a spreadsheet's summary."""
-    is_note = not any(cells[1:]) and not re.search(r"\d$", cells[0])
-    return is_note or cells[0].lower().rstrip(":") in ("total", "sum", "mean", "average")
+def _without_footer(table: Any) -> Any:
+    """Without the notes under a table, and a spreadsheet's summary."""
+    while len(table) > 1:
+        first, *others = table[-1]
+        is_note = not any(others) and not first[-1:].isdigit()
+        if not (is_note or first.lower().rstrip(":") in ("total", "sum", "mean", "average")):
+            break
+        table = table[:-1]
+    return table
 
 
 def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
-    """The frame, coordinates and names, under the first row that names coordinates."""
-    for separator, rows in splittings(text):
-        for index, (_, header) in enumerate(rows[:100]):
-            header = header[1:] if header[0] == "#" and separator == " " else header
-            if not (found := _columns(header)):
-                continue
-            body = [row for row in rows[index + 1 :] if not row[1][0].startswith("#") and row[1] != header]
-            if body and len(body[0][1]) == len(header) and not re.search(r"\d", "".join(body[0][1])):
-                found = _columns(
-                    [" ".join(pair) for pair in zip(header, body.pop(0)[1], strict=True)]
-                )  # units
-            if not (found and body) or len(body[0][1]) < len(found[1]) or any(body[0][1][len(header) :]):
-                continue  # a title that mentions coordinates, or the wrong separator
-            return found[0], *_body(header, body, found[1], separator)
-    return _parse_bare(text)
+    """The frame, the coordinates and the names."""
+    if text.startswith("# %ECSV"):
+        from astropy.table import Table
+
+        table = Table.read(text.splitlines(), format="ascii.ecsv")
+        header = [f"{column.name} ({column.unit or ''})" for column in table.itercols()]
+    else:
+        header, table = read_table(text, lambda cells: _columns(cells) is not None)
+        if not header:
+            return _parse_bare(table)
+        table = _without_footer(table)
+        for line, row in zip(table.meta["lines"], table.iterrows(), strict=False):
+            if any(row[len(header) :]):
+                raise ValueError(f"line {line} has more cells than the header; quote text with separators")
+    if not (found := _columns(header)):
+        raise ValueError(_NO_HEADER)
+    values = np.column_stack([numbers(table, column) * scale for column, scale in found[1]])
+    inputs, label = _find(header, "input", {"": 1}), _find(header, _LABEL, {"": 1})
+    order = np.argsort(numbers(table, inputs[0]), kind="stable") if inputs else np.arange(len(table))
+    names = table.columns[label[0]][order].tolist() if label and label[0] < len(table.columns) else []
+    return found[0], values[order], list(map(str, names))
 
 
-def _body(
-    header: list[str], body: list[Row], columns: list[tuple[int, float]], separator: str
-) -> tuple[NDArray[np.float64], list[str]]:
-    while len(body) > 1 and _is_footer(body[-1][1]):
-        body.pop()
-    if ragged := [line for line, cells in body if any(cells[len(header) :])]:
-        raise ValueError(f"line {ragged[0]} has more cells than the header; quote text with separators")
-    if order := _find(header, "input", {"": 1}):
-        body = [body[k] for k in np.argsort(_values(body, [order], separator)[:, 0], kind="stable")]
-    label = _find(header, _LABEL, {"": 1})
-    names = ["".join(cells[label[0] : label[0] + 1]) for _, cells in body] if label else []
-    return _values(body, columns, separator), names
-
-
-def _parse_bare(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
+def _parse_bare(table: Any) -> tuple[str, NDArray[np.float64], list[str]]:
     """With no header, each row is two or three numbers, perhaps after a name."""
-    for separator, rows in splittings(text):
-        cells = [row for _, row in rows if not row[0].startswith("#")]
-        first = int(bool(cells) and all(number(row[0], separator) is None for row in cells))
-        values = [[number(cell, separator) for cell in row[first:]] for row in cells]
-        if {len(row) for row in values} in ({2}, {3}) and not any(None in row for row in values):
-            xyz = np.array(values, float)
-            is_numbered = not first and len(xyz) > 2 and (np.diff(xyz[:, 0]) == 1).all()
-            if is_numbered or np.ptp(xyz[:, :2], axis=0).max() < 0.1:  # the latter may be degrees
-                break
-            return "xyz", xyz, [row[0] for row in cells] if first else []
-    raise ValueError("head its columns x,y,z (ITRF), or east,north,up, or longitude,latitude,height")
+    cells = [column.tolist() for column in table.itercols() if any(column)]
+    values = np.array([[number(cell, table.meta["decimal_comma"]) for cell in column] for column in cells]).T
+    is_named = bool(np.isnan(values[:, 0]).all())
+    xyz = values[:, is_named:]
+    if xyz.shape[1] not in (2, 3) or not np.isfinite(xyz).all():
+        raise ValueError(_NO_HEADER)
+    is_numbered = not is_named and len(xyz) > 2 and (np.diff(xyz[:, 0]) == 1).all()
+    if is_numbered or np.ptp(xyz[:, :2], axis=0).max() < _SMALLEST_ARRAY_M:  # those may be degrees
+        raise ValueError(_NO_HEADER)
+    return "xyz", xyz, cells[0] if is_named else []

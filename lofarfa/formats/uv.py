@@ -21,6 +21,7 @@ from lofarfa.formats.baselines import (
     group_times,
     ordered_polarisations,
     refuse_overlaps,
+    with_feed_angles,
 )
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
@@ -152,6 +153,8 @@ def _array(path: Path, uv: Any) -> tuple[AntennaArray, NDArray, NDArray]:
         centre_m + telescope.antenna_positions[rows],
         diameter_m=0.0 if diameters_m is None else float(np.nan_to_num(diameters_m[rows]).min()),
     )
+    if telescope.feed_array is not None and telescope.feed_array[0].tolist() in (["x", "y"], ["y", "x"]):
+        array = with_feed_angles(array, telescope.feed_angle[rows][:, telescope.feed_array[0].argsort()])
     return array, np.searchsorted(numbers, uv.ant_1_array), np.searchsorted(numbers, uv.ant_2_array)
 
 

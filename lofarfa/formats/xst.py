@@ -1,5 +1,6 @@
 """XST and ACC files: little-endian complex128 [slot, rcu, rcu] with no header, in our sign convention."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -119,6 +120,20 @@ def _refuse_wrong_station(chunk: StationChunk) -> None:
     )
 
 
+def _filled_slots(chunk: StationChunk) -> int:
+    """How far a writer has come, even in a file that it first filled with zeros."""
+
+    def filled(slot: int) -> NDArray[np.bool_]:
+        return chunk.cut(slot, slot + 1).read_stored()[0] != 0
+
+    count = len(chunk)
+    if count and not filled(count - 1).any():
+        count = bisect_left(range(count), True, key=lambda slot: not filled(slot).any())
+    if count and ((last := filled(count - 1)) != last.T).any():
+        count -= 1  # half written
+    return count
+
+
 def _whole_file(path: Path, setup: Setup, growing: bool) -> StationChunk:
     n_rcus, size = stored_rcus(setup.array), path.stat().st_size
     n_slots, extra = divmod(size, n_rcus**2 * DTYPE.itemsize)
@@ -145,7 +160,9 @@ def _whole_file(path: Path, setup: Setup, growing: bool) -> StationChunk:
         mode=setup.mode,
         calibrated=False,
     )
-    if n_slots:
+    if growing:
+        chunk = chunk.cut(0, _filled_slots(chunk))
+    if len(chunk):
         _refuse_wrong_station(chunk)
     return chunk
 

@@ -59,7 +59,12 @@ def test_results_are_not_read_along_with_the_data_they_came_from(tmp_path, found
 def test_the_first_releases_record_and_a_run_yaml_that_is_none(tmp_path, found):
     raw = [station_file(tmp_path / name, 300) for name in ("a", "b", "c")]
     station_file(tmp_path / "a" / "subtract" / "night", 300)
-    record = {"version": "0.1.0", "inputs": [str(raw[0])], "record": {"files": ["fits.ecsv", "subtract"]}}
+    record = {
+        "version": "0.1.0",
+        "inputs": [str(raw[0])],
+        "stages": [{"subtract": {}}],
+        "record": {"files": ["fits.ecsv", "subtract"]},
+    }
     (tmp_path / "a" / "run.yaml").write_text(yaml.safe_dump(record))
     (tmp_path / "b" / "run.yaml").write_text("stages: [image]")
     (tmp_path / "c" / "run.yaml").write_text("[: not YAML")

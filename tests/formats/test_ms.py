@@ -19,6 +19,7 @@ from tests.formats.cases import (
     edit_table,
     peak_offset_deg,
     products,
+    put,
     read,
     source_direction,
 )
@@ -152,6 +153,12 @@ def test_row_flags_and_weights_with_an_empty_weight_spectrum(ms, plain):
     expected = plain[1].copy()
     expected[0, ..., [0, 1], [1, 0]] = expected[0, :, 1, [0, 2], [2, 0]] = np.nan
     assert_same(channels(ms)[0].covariance, expected)
+
+
+def test_samples_are_counted_in_whichever_polarisation_is_left(ms):
+    with edit_table(ms) as table:
+        table.putcol("FLAG", table.getcol("FLAG") | np.array([1, 1, 1, 0], bool))
+    np.testing.assert_allclose(read(ms).n_samples, 4 * 5e4 * 2)
 
 
 @pytest.mark.parametrize(("amplitude", "weight"), [(1e-7, 1e-13), (1e9, 1e9), (1e-7, 1e9)])
@@ -301,3 +308,13 @@ def test_a_caltable_reaches_an_ms_of_a_station_that_is_named(tmp_path):
     corrections = np.exp(1j * (16 * np.arange(6)[:, None] + [1, 0]).ravel())  # outer antennas have Y first
     block = read(tmp_path / "a.ms", station="cs002", caltable=tmp_path / "c.dat")
     assert_same(block.covariance, products(corrections[:, None] * truth * corrections.conj()))
+
+
+@pytest.mark.parametrize(("stated", "taken"), [((30, -60), (30, -60)), ((0, 0), SMALL.feed_azimuths_deg)])
+def test_the_feeds_orientation_is_read_and_converted(ms, tmp_path, stated, taken):
+    with edit_table(ms, "FEED") as table:
+        angles = [np.radians(stated[::-1])] * 6
+        put(table, ANTENNA_ID=range(6), RECEPTOR_ANGLE=angles, POLARIZATION_TYPE=[["Y", "X"]] * 6)
+    lofarfa.convert(ms, tmp_path / "out", workers=1)
+    for path in (ms, tmp_path / "out"):
+        assert read(path).array.feed_azimuths_deg == pytest.approx(taken)

@@ -35,7 +35,7 @@ def array_of(folder, text, name="p.csv", **options):
         "\ufeffnote;X;Antenna;y_m;Z\r\n"
         + rows(SMALL.itrf_m, '"a; b";{0};{name};{1};{2}\r\n').replace(".", ","),
         "# name  x  y  z\n" + rows(SMALL.itrf_m, "  {name}   {} {} {}\n\n"),
-        "name,x,y,z\n-,mm,mm,mm\n"
+        "name,x [mm],y [mm],z [mm]\n"
         + rows(SMALL.itrf_m * 1e3, '{name},"{:,.1f}","{:,.1f}","{:,.1f}"\n')
         + "Total,1,2,3",
         rows(SMALL.itrf_m, "{name}\t{}\t{}\t{}\n"),
@@ -44,10 +44,22 @@ def array_of(folder, text, name="p.csv", **options):
         + ",,,\nMeasured by GPS.,,,\n",
         "Name|Latitude|Longitude (°)|Height in metres\r" + rows(GEODETIC, "{name}|{}|{}|{}\r"),
         f"# site: {SITE}\nname north east up\n" + rows(SMALL.enu_m, "{name} {1} {0} {2}\n").replace("-", "−"),
+        "\tname\tx\ty\tz\n" + rows(SMALL.itrf_m, "\t{name}\t{}\t{}\t{}\n"),
         "input,name,x,y,z\n"
         + "".join(f"{k},{'abcdef'[k]},{','.join(map(str, SMALL.itrf_m[k]))}\n" for k in (3, 0, 5, 1, 4, 2)),
     ],
-    ids=["plain", "Windows", "spaces", "spreadsheet", "bare", "titled", "geodetic", "local", "unsorted"],
+    ids=[
+        "plain",
+        "Windows",
+        "spaces",
+        "spreadsheet",
+        "bare",
+        "titled",
+        "geodetic",
+        "local",
+        "gap",
+        "unsorted",
+    ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
     array = array_of(tmp_path, text)
@@ -80,6 +92,7 @@ def test_sites():
         ("east,north\n0,0\n1,\n2,2\n", "line 3"),
         ("east,north\n0,0\n1,5,2,5\n", "line 3"),
         ("east,north\n0,0\nnan,1\n", "line 3"),
+        ("east,north\nkm,km\n0,0\n1,1\n", "line 2"),
         ("east,north\n0,0\n1,1\n0,0\n", "same position"),
         ("east,north,up (yd)\n0,0,1\n1,1,2\n", "unknown unit"),
         ("east (yd),north (yd)\n0,0\n1,1\n", "head its columns"),
@@ -90,7 +103,7 @@ def test_sites():
         ("east,north\n" + "".join(f"{k},0\n" for k in range(3000)), "at most 2048"),
         ("east,north\n0,0\n1,2\n".encode("utf-16-le").decode(), "UTF-8"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_doubtful_tables_are_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):

@@ -1,5 +1,6 @@
 """The array, the phase centres and the sign of UVW of an MS."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.baselines import with_feed_angles
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.uvw import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.sky import frames
@@ -32,7 +34,17 @@ def read_array(ms: Path, used_rows: NDArray) -> tuple[AntennaArray, NDArray[np.i
     if len(set(used_names)) < len(rows):
         used_names = tuple(f"{names[row]}#{row}" for row in rows)
     diameter_m = float(np.nan_to_num(diameters[rows]).min(initial=np.inf))
-    return AntennaArray(telescope or ms.stem, used_names, positions[rows], diameter_m=diameter_m), places
+    array = AntennaArray(telescope or ms.stem, used_names, positions[rows], diameter_m=diameter_m)
+    return with_feed_angles(array, _feed_angles_rad(ms, rows)), places
+
+
+def _feed_angles_rad(ms: Path, antennas: NDArray) -> NDArray[np.float64]:
+    """(antenna, 2) of X and Y. Empty unless the FEED table, which we need for nothing else, gives them."""
+    with suppress(InputError, ValueError), open_table(ms, "FEED") as table:
+        if table.nrows():
+            order = [table.getcell("POLARIZATION_TYPE", 0).index(feed) for feed in "XY"]
+            return table.getcol("RECEPTOR_ANGLE")[np.isin(table.getcol("ANTENNA_ID"), antennas)][:, order]
+    return np.empty((0, 2))
 
 
 class Fields:

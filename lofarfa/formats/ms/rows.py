@@ -1,6 +1,6 @@
 """The rows of an MS that make up a chunk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lofarfa.formats.baselines import BaselineChunk, Baselines, Samples
 from lofarfa.formats.chunk import Subtract
 from lofarfa.formats.ms.tables import open_table
+from lofarfa.sky.model_visibilities import ModelVisibilities
 
 _CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
 _SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
@@ -72,6 +73,16 @@ class MSChunk(BaselineChunk):
         from lofarfa.formats.ms.update import changed_copy
 
         return changed_copy(self.path, target, self.data_column)
+
+    def check_new_column(self, name: str, job: str, *, overwrite: bool) -> None:
+        from lofarfa.formats.ms.update import check_new_column
+
+        check_new_column(self.path, name, self.data_column, job, overwrite=overwrite)
+
+    def write_new_column(self, name: str, job: str, changes: Iterable[tuple[Any, ModelVisibilities]]) -> None:
+        from lofarfa.formats.ms.update import write_new_column
+
+        write_new_column(self.path, name, self.data_column, job, changes)
 
     def row_chunks(self, table: Any) -> Iterator[Rows]:
         """The chunk's rows of the open main table, a bounded number at a time."""

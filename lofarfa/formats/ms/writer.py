@@ -91,7 +91,7 @@ def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span
         ANTENNA_ID=list(range(count)), SPECTRAL_WINDOW_ID=-1, BEAM_ID=-1, TIME=span_s.mean(),
         NUM_RECEPTORS=len(receptors), BEAM_OFFSET=np.zeros((len(receptors), 2)), POSITION=np.zeros(3),
         POL_RESPONSE=np.eye(len(receptors), dtype=np.complex64), POLARIZATION_TYPE=np.array(receptors),
-        RECEPTOR_ANGLE=np.arange(len(receptors)) * np.pi / 2,
+        RECEPTOR_ANGLE=np.radians([array.feed_azimuths_deg[feed in "YL"] for feed in receptors]),
     )  # fmt: skip
     _fill(
         ms,
