@@ -32,6 +32,27 @@ def test_the_beam_is_everybeams(station, antenna_set, mhz):
         assert np.abs(element_beam(array, enu, hz) - theirs).max() < 1e-3
 
 
+STATION_RESPONSE = """
+import os, sys
+from pathlib import Path
+import casacore, numpy
+os.environ.update(VIRTUAL_ENV=sys.prefix, CASARCFILES="casarc")
+Path("casarc").write_text(f"measures.directory: {Path(casacore.__file__).parent / 'data'}")
+import everybeam
+telescope = everybeam.load_telescope(sys.argv[1])
+numpy.save("jones", [telescope.element_response(4.87e9, 0, 150e6, itrf) for itrf in numpy.load("itrf.npy")])
+"""
+
+
+def test_the_frames_are_those_of_everybeam_at_a_real_station(peer, real_ms, tmp_path):
+    """EveryBeam takes the field's axes from the MS, and north from J2000, which is 0.07° off by then."""
+    array = stations.station_array("CS001", "HBA")
+    enu = frames.enu_direction([70, 160, 250, 310], [15, 40, 65, 30])
+    np.save(tmp_path / "itrf.npy", enu @ array.itrf_to_enu)
+    peer("tools/bin/python", "-c", STATION_RESPONSE, real_ms("lofar_hba_7"), cwd=tmp_path)
+    assert np.abs(element_beam(array, enu, 150e6) - np.load(tmp_path / "jones.npy")).max() < 0.003
+
+
 def test_a_station_is_known_by_its_place(real_ms):
     unnamed = AntennaArray("positions", IE613.antenna_names[:9], IE613.itrf_m[:9])
     from_ms = next(lofarfa.read(real_ms("se607_zenith"))).array
