@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.block import Block
+from lofarfa.sky.outliers import without_outliers
 
 
 def interval_bounds(times_s: NDArray, duration_s: float, average_s: float | None) -> NDArray[np.intp]:
@@ -66,6 +67,7 @@ def average_times(block: Block, bounds: NDArray) -> Block:
         n_samples=np.add.reduceat(block.n_samples, starts),
         times_s=block.times_s[0] + centroids,
         durations_s=end - begin,
+        outliers=None if block.outliers is None else np.add.reduceat(block.outliers, starts),
         gains=None,
     )
 
@@ -88,11 +90,12 @@ def average_channels(block: Block) -> Block:
         frequencies_hz=block.frequencies_hz.reshape(-1, count).mean(axis=1),
         channel_width_hz=block.channel_width_hz * count,
         channels_per_subband=1,
+        outliers=None if block.outliers is None else grouped(block.outliers).sum(axis=2),
         gains=None,
     )
 
 
 def average(block: Block, average_s: float | None) -> Block:
-    """One matrix for each subband and interval: what a fit takes. Any gains are applied first."""
-    block = block.apply_gains()
-    return average_channels(average_times(block, block_intervals(block, average_s)))
+    """One matrix for each subband and interval: what a fit takes, calibrated and without outliers."""
+    block = without_outliers(average_channels(block.apply_gains()))
+    return average_times(block, block_intervals(block, average_s))

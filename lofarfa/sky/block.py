@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,7 @@ class Block:
     calibrated : False for a station's raw data
     gains : (time, channel, feed, antenna) of a table or an earlier stage, NaN where unknown. They stand
         beside the data, and `apply_gains` takes them out
+    outliers : (time, channel, polarisation) how many samples `sky.outliers` left out; None before it looks
     nearby : integrations of the same subbands just before and after, which the plan lends to a unit that
         is too short to be its own reference
     left_out : the inputs that were dead or had no data
@@ -57,6 +59,7 @@ class Block:
     phase_centre: NDArray[np.float64] | None = None
     calibrated: bool = True
     gains: NDArray[np.complexfloating] | None = None
+    outliers: NDArray[np.intp] | None = None
     nearby: tuple["Block", ...] = ()
     left_out: tuple[str, ...] = ()
 
@@ -72,6 +75,7 @@ class Block:
             covariance=self.covariance[:, :, :count],
             weights=self.weights[:, :, :count],
             polarisations=self.polarisations[:count],
+            outliers=None if self.outliers is None else self.outliers[:, :, :count],
         )
 
     @property
@@ -81,8 +85,8 @@ class Block:
 
     def at(self, times: slice | NDArray) -> "Block":
         """Some of the times."""
-        gains = None if self.gains is None else self.gains[times]
-        return replace(self, gains=gains, **{name: getattr(self, name)[times] for name in _PER_TIME})
+        names = [name for name in (*_PER_TIME, "gains") if getattr(self, name) is not None]
+        return replace(self, **{name: getattr(self, name)[times] for name in names})
 
     def offsets(self, directions: NDArray) -> NDArray[np.float64]:
         """(..., 3) what sets the phases of ICRS directions: themselves, less any phase centre."""
@@ -118,7 +122,7 @@ class Block:
         return replace(self, covariance=covariance, gains=None, calibrated=True)
 
 
-_PER_TIME = ("covariance", "weights", "n_samples", "times_s", "durations_s")
+_PER_TIME = ("covariance", "weights", "n_samples", "times_s", "durations_s", "outliers")
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
@@ -127,5 +131,8 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         return blocks[0]
     shape = np.broadcast_shapes(*(block.weights.shape[1:] for block in blocks))
     blocks = [replace(b, weights=np.broadcast_to(b.weights, (len(b.times_s), *shape))) for b in blocks]
-    joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in _PER_TIME}
+    parts = {name: [getattr(block, name) for block in blocks] for name in _PER_TIME}
+    joined: dict[str, Any] = {
+        name: None if any(one is None for one in own) else np.concatenate(own) for name, own in parts.items()
+    }
     return replace(blocks[0], gains=None, **joined)
