@@ -19,7 +19,7 @@ class Column:
 def append_ecsv(path: Path, columns: Sequence[Column], rows: Iterable[Mapping[str, Any]]) -> None:
     """Add rows to a table, starting it if need be. What a row lacks, or has as None, is left empty."""
     is_new = not path.exists()
-    with path.open("a", encoding="utf-8", newline="") as file:
+    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.DictWriter(file, [column.name for column in columns], lineterminator="\n")
         if is_new:
             described = (json.dumps({k: v for k, v in vars(column).items() if v}) for column in columns)

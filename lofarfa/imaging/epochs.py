@@ -4,7 +4,6 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,21 +25,13 @@ class Epoch:
     grid: SkyGrid
     in_jansky: bool
 
+    @property
+    def unit(self) -> str:
+        """Of the images, as a figure gives it."""
+        return "Jy/beam" if self.in_jansky else "data units per beam"
 
-def input_tags(chunks: Sequence[Chunk]) -> dict[Path, str]:
-    """A distinct tag for each input that shares a sky, a frequency and a time with another."""
-    bands: dict[Any, list[Chunk]] = defaultdict(list)
-    for chunk in sorted(chunks, key=lambda chunk: chunk.times_s[0]):
-        key = sky_key(chunk)
-        for frequency_hz in chunk.subband_frequencies_hz.tolist():
-            bands[key, round(frequency_hz, -2)].append(chunk)
-    alike: set[Path] = set()
-    for latest, *others in bands.values():
-        for chunk in others:
-            if chunk.times_s[0] <= latest.times_s[-1] + 1e-3 and chunk.path != latest.path:
-                alike |= {chunk.path, latest.path}
-            latest = chunk if chunk.times_s[-1] > latest.times_s[-1] else latest
-    return {path: f"{safe_name(path.stem)}_{number}_" for number, path in enumerate(sorted(alike), 1)}
+    def holds(self, time_s: float) -> bool:
+        return self.start_s <= time_s < self.stop_s
 
 
 def _spans(times_s: np.ndarray, most_s: float) -> list[np.ndarray]:
@@ -71,12 +62,11 @@ def find_epochs(chunks: Sequence[Chunk], settings: ImageSettings) -> list[Epoch]
             all(member.in_jansky and member.caltable is None for member in members) and not settings.calibrate
         )
         for span, start_s, stop_s in zip(spans, edges[:-1], edges[1:], strict=True):
-            middle = array.icrs_to_enu((span[0] + span[-1]) / 2)[2] if centre is None else centre
             grid = choose_grid(
                 array,
-                middle,
+                centre,
+                (span[0] + span[-1]) / 2,
                 highest_hz,
-                phased=centre is not None,
                 size=settings.size,
                 field_deg=settings.field,
             )

@@ -1,5 +1,7 @@
 """factors.h5: the loadings and the noise of every fit, one group for each array."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,52 @@ from numpy.typing import NDArray
 
 from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import Block
+from lofarfa.sky.separate import Separation
 
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class PackedFactors:
+    """The datasets of some fits. Their noise is Hermitian and mostly zero, and is kept in little space.
+
+    `nonzero` has a bit for each element of the (fit, antenna, antenna) noise, which is set for those that
+    `noise` holds: the nonzero ones on and above the diagonal.
+    """
+
+    array: AntennaArray
+    columns: dict[str, NDArray]
+    nonzero: NDArray[np.uint8]
+    noise: NDArray[np.complex64]
+
+    def datasets(self) -> dict[str, NDArray]:
+        noise = np.zeros((len(self.columns["n_factors"]), len(self.array), len(self.array)), np.complex64)
+        kept = np.unpackbits(self.nonzero, count=noise.size).view(bool).reshape(noise.shape)
+        noise.mT[kept] = self.noise.conj()
+        noise[kept] = self.noise
+        return self.columns | {"noise": noise}
+
+
+def pack_factors(block: Block, separations: Sequence[Separation]) -> PackedFactors | None:
+    """None if there are no fits."""
+    if not separations:
+        return None
+    times, channels, hands = np.array([separation.place for separation in separations]).T
+    counts = np.array([separation.loadings.shape[1] for separation in separations])
+    loadings = np.zeros((len(counts), len(block.array), max(1, counts.max())), np.complex64)
+    for stored, separation, count in zip(loadings, separations, counts, strict=True):
+        stored[:, :count] = separation.loadings
+    columns = {
+        "time_mjd_s": block.times_s[times],
+        "frequency_hz": block.frequencies_hz[channels],
+        "polarisation": np.array(block.polarisations, "S2")[hands],
+        "n_factors": counts,
+        "loadings": loadings,
+    }
+    noise = np.array([separation.fit.noise for separation in separations], np.complex64)
+    kept = np.triu(noise != 0)
+    return PackedFactors(block.array, columns, np.packbits(kept), noise[kept])
 
 
 class FactorFile(NewHDF5):
@@ -20,7 +66,8 @@ class FactorFile(NewHDF5):
         self.file.attrs["format_version"] = FORMAT_VERSION
         self.groups: dict[Any, dict[str, Any]] = {}
 
-    def append(self, array: AntennaArray, columns: dict[str, NDArray]) -> None:
+    def append(self, factors: PackedFactors) -> None:
+        array, columns = factors.array, factors.datasets()
         if array.key not in self.groups:
             group = self.file.create_group(f"array{len(self.groups)}")
             group.attrs["name"] = array.label

@@ -1,36 +1,38 @@
-"""`lofarfa image`: mask, fit, image."""
+"""`lofarfa image`: fit the bright factors of each unit, then image the data with and without them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lofarfa.calibration.evidence import MIRRORED, UNCONFIRMED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
+from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run
+from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Step, Task
-from lofarfa.formats import tables
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.names import safe_name, sky_key
-from lofarfa.imaging.epochs import Epoch, find_epochs, input_tags
+from lofarfa.formats.names import sky_key
+from lofarfa.imaging import tables
+from lofarfa.imaging.combining import write_epochs
+from lofarfa.imaging.epochs import Epoch, find_epochs
 from lofarfa.imaging.factor_file import FactorFile
-from lofarfa.imaging.images import SkyImages, combine
-from lofarfa.imaging.movie import MOST_FRAMES, Movie
-from lofarfa.imaging.task import CURE, Imaged, ImageTask, write_epoch
+from lofarfa.imaging.fitting import CURE, FitTask, load_fitted
+from lofarfa.imaging.images import IMAGE_NAMES
+from lofarfa.imaging.snapshots import SNAPSHOT_NAMES, Snapshots
+from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.settings.image import ImageSettings
-from lofarfa.sky import catalogue, frames
-from lofarfa.sky.averaging import interval_bounds
-from lofarfa.sky.mirror import mirror_message
-
-_SNAPSHOT_BYTES_PER_PIXEL = 3 * 4
+from lofarfa.sky import catalogue
+from lofarfa.sky.mirror import MirrorVotes, mirror_message
 
 
 def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
-    """Isolate the bright sources, and image the sky with and without them. Options: `ImageSettings`."""
+    """Isolate the bright sources, and image the sky with and without them. Options: `ImageSettings`.
+
+    The pipeline is `ImageStep`.
+    """
     settings = ImageSettings.parse(options)
     if settings.watch:
         from lofarfa.imaging.watch import watch
@@ -39,137 +41,95 @@ def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     return run_chain({"image": settings}, inputs, output)
 
 
-def _movie_moments(chunks: Sequence[Chunk]) -> np.ndarray:
-    """(frame, 2) times spread over the first array's data, each with the frequency nearest to mid-band."""
-    own = [chunk for chunk in chunks if sky_key(chunk) == sky_key(chunks[0])]
-    middle_hz = np.median([chunk.frequencies_hz.mean() for chunk in own])
-    chosen: list[Chunk] = []
-    for chunk in sorted(own, key=lambda chunk: abs(chunk.frequencies_hz.mean() - middle_hz)):
-        if not any(
-            chunk.times_s[0] <= other.times_s[-1] and other.times_s[0] <= chunk.times_s[-1]
-            for other in chosen
-        ):
-            chosen.append(chunk)
-    moments = np.concatenate(
-        [np.column_stack([s.times_s, np.full(len(s), s.subband_frequencies_hz[0])]) for s in chosen]
-    )
-    return moments[np.argsort(moments[:, 0])][:: -(-len(moments) // MOST_FRAMES)]
-
-
 class ImageStep(Step):
-    """Adds up the units' images, and writes each epoch as soon as no later unit can reach it."""
+    """Two passes. Workers fit each unit (`fitting.fit_block`); `finish` then images what they stored."""
 
-    imports = ("h5py",)
     settings: ImageSettings
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: ImageSettings) -> None:
         super().__init__(run, folder, chunks, settings)
-        catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
-        self.average_s = (
-            (None if settings.snapshots else 10.0) if settings.average is None else settings.average
-        )
-        self.epochs = {epoch.name: epoch for epoch in find_epochs(chunks, settings)}
-        self.skies = list(dict.fromkeys(epoch.key for epoch in self.epochs.values()))
-        self.sums: dict[str, SkyImages] = {}
-        self.handedness: Counter[str] = Counter()
-        self.unsolved: Counter[str] = Counter()
-        self.named: set[str] = set()
-        self.written: list[dict[str, Any]] = []
+        self.measures = catalogue.find_sources(settings.light_curve)
+        self.average_s = settings.interval_s
+        self.imports = ("h5py", "astropy.io.fits", *(PLOT_MODULES if settings.plot else ()))
+        self.epochs = find_epochs(chunks, settings)
+        self.claim(self._file_names())
+        self.snapshots = Snapshots(run, folder, chunks, self.epochs, settings) if settings.snapshots else None
+        self.store = run.output.work / "fitted"
+        self.store.mkdir(exist_ok=True)
+        self.fitted: dict[Epoch, list[tuple[Path, int]]] = defaultdict(list)
+        self.votes, self.unsolved, self.named = MirrorVotes(), Counter[str](), set[str]()
         self.factors: FactorFile | None = None
         self.add_sources = run.table(folder / "sources.ecsv", tables.SOURCES)
         if settings.light_curve:
             self.add_light_curves = run.table(folder / "light_curves.ecsv", tables.LIGHT_CURVES)
-        self.movie, self.moments = Movie(), np.empty((0, 2))
-        self.tags: dict[Path, str] = {}
-        if settings.snapshots:
-            (folder / "snapshots").mkdir(exist_ok=True)
-            self.moments, self.tags = _movie_moments(chunks), input_tags(chunks)
-            run.output.require_space(self._snapshot_bytes(), "lower --size or raise --average")
 
-    def _snapshot_bytes(self) -> int:
-        pixels = {epoch.key: epoch.grid.size**2 for epoch in self.epochs.values()}
-        return sum(
-            (len(interval_bounds(chunk.times_s, chunk.integration_s, self.average_s)) - 1)
-            * len(chunk.subband_frequencies_hz)
-            * pixels[sky_key(chunk)]
-            * _SNAPSHOT_BYTES_PER_PIXEL
-            for chunk in self.chunks
-        )
+    def _file_names(self) -> list[str]:
+        plot, snapshots = self.settings.plot, self.settings.snapshots
+        each = [f"{name}.fits" for name in IMAGE_NAMES] + ["summary.png"] * plot
+        names = [Path(epoch.name, name).as_posix() for epoch in self.epochs for name in each]
+        return [*names, "factors.h5", *SNAPSHOT_NAMES * snapshots, *["movie.gif"] * (snapshots and plot)]
 
     def task(self, unit: Chunk) -> Task:
-        key, first_s, last_s = sky_key(unit), unit.times_s[0], unit.times_s[-1]
-        epochs = [
-            e for e in self.epochs.values() if e.key == key and e.start_s <= last_s and first_s < e.stop_s
-        ]
-        number = self.skies.index(key)
-        prefix = f"{safe_name(unit.array.label)}_{number + 1}_" if len(self.skies) > 1 else ""
-        prefix += self.tags.get(unit.path, "")
-        moments = self.moments[
-            (first_s <= self.moments[:, 0]) & (self.moments[:, 0] <= last_s) & (number == 0)
-        ]
-        return ImageTask(
-            self.settings, self.average_s, epochs, f"{self.folder}/snapshots/{prefix}", moments.tolist()
-        )
+        where = (unit.path, sky_key(unit), unit.slots[0], unit.times_s[0], unit.frequencies_hz.tolist())
+        return FitTask(self.settings, self.store / fingerprint((where, unit.array.antenna_names), []))
 
-    def collect(self, unit: Chunk, result: Imaged) -> None:
-        for name in [name for name in self.sums if self.epochs[name].stop_s <= unit.times_s[0]]:
-            self._write(self.epochs[name], self.sums.pop(name))
-        for name, images in result.images.items():
-            self.sums[name] = combine(self.sums.get(name), images)
-        self.handedness[unit.path.name] += result.handedness
-        self.unsolved += result.unsolved
-        self.named.update(row["source"] for row in result.sources)
-        self.add_sources(result.sources)
-        if result.light_curves:
-            self.add_light_curves(result.light_curves)
-        if result.factors:
+    def collect(self, unit: Chunk, result: Path) -> None:
+        fitted, key = load_fitted(result), sky_key(unit)
+        for epoch in (epoch for epoch in self.epochs if epoch.key == key):
+            if count := sum(sample.data.shape[-1] for sample in fitted.samples if epoch.holds(sample.time_s)):
+                self.fitted[epoch].append((result, count))
+                if self.snapshots:
+                    self.snapshots.add(unit, result, epoch)
+        self.votes.add(unit.path.name, fitted.votes, fitted.unsolved.total() - fitted.unsolved[MIRRORED])
+        self.unsolved += fitted.unsolved
+        self.named.update(row["source"] for row in fitted.sources)
+        self.add_sources(fitted.sources)
+        if fitted.light_curves:
+            self.add_light_curves(fitted.light_curves)
+        if fitted.factors:
             self.factors = self.factors or self.run.enter_context(
                 closing(FactorFile(self.folder / "factors.h5"))
             )
-            self.factors.append(unit.array, result.factors)
-        for frame in result.frames:
-            self.movie.add(frame)
-
-    def _write(self, epoch: Epoch, images: SkyImages) -> None:
-        folder = self.folder / epoch.name
-        folder.mkdir(exist_ok=True)
-        write_epoch(folder, epoch, images, self.settings)
-        start, end = (frames.iso_time(time_s) for time_s in images.span_s)
-        self.written.append(
-            {
-                "folder": epoch.name or ".",
-                "array": images.array.label,
-                "start": start,
-                "end": end,
-                "size": epoch.grid.size,
-            }
-        )
+            self.factors.append(fitted.factors)
 
     def finish(self) -> None:
-        # One fit of one file among many that are right is more likely interference than a mirror.
-        doubt = -2 if self.handedness.total() > 0 else 0
-        if mirrored := [name for name, votes in self.handedness.items() if votes < doubt]:
-            raise InputError(mirror_message(mirrored[0], self.settings.conjugate))
-        for name, images in self.sums.items():
-            self._write(self.epochs[name], images)
-        if self.unsolved:
-            reason = self.unsolved.most_common(1)[0][0]
-            if not self.written and reason == MIRRORED:
-                raise InputError(mirror_message(self.chunks[0].path.name, self.settings.conjugate))
-            if not self.written:
-                check = "check the station, antenna set, subband and time, or " * (reason == UNCONFIRMED)
-                raise InputError(f"the data could not be calibrated on the sky ({reason}): {check}{CURE}")
-            self.run.notes.append(
-                f"{self.unsolved.total()} fits could not be calibrated ({reason}) and are not imaged: {CURE}"
-            )
-        if not self.written:
+        self.votes.refuse_mirrored(self.settings.conjugate)
+        self._refuse_nothing_fitted()
+        self._write_epochs()
+        if self.snapshots:
+            self.snapshots.write()
+        self._add_notes()
+
+    def _refuse_nothing_fitted(self) -> None:
+        if self.fitted:
+            return
+        if not self.unsolved:
             raise InputError("nothing to image: the data are all flagged, or no fit succeeded")
-        self.run.facts["images"] = self.written
-        if empty := sorted(set(self.epochs) - {entry["folder"] for entry in self.written} - {""}):
-            self.run.notes.append(f"no images, for want of usable data: {', '.join(empty)}")
-        if self.named <= {"unidentified"} and any(chunk.phase_centre is None for chunk in self.chunks):
-            self.run.notes.append(
+        ((reason, _),) = self.unsolved.most_common(1)
+        if reason == MIRRORED:
+            raise InputError(mirror_message(self.chunks[0].path.name, self.settings.conjugate))
+        check = "check the station, antenna set, subband and time, or " * (reason == UNCONFIRMED)
+        raise InputError(f"the data could not be calibrated on the sky ({reason}): {check}{CURE}")
+
+    def _write_epochs(self) -> None:
+        results = list(write_epochs(self.run, self.fitted, self.folder, self.settings))
+        failed = {
+            e: result for e, result in zip(self.fitted, results, strict=True) if isinstance(result, Failure)
+        }
+        if len(failed) == len(results):
+            raise InputError(next(iter(failed.values())).message)
+        self.run.failures += [f"{epoch.name}: {failure.message}" for epoch, failure in failed.items()]
+        self.run.facts["images"] = [result for result in results if not isinstance(result, Failure)]
+
+    def _add_notes(self) -> None:
+        notes = self.run.notes
+        for reason, _ in self.unsolved.most_common(1):
+            count = self.unsolved.total()
+            notes.append(f"{count} fits could not be calibrated ({reason}) and are not imaged: {CURE}")
+        if empty := sorted(epoch.name for epoch in self.epochs if epoch not in self.fitted):
+            notes.append(f"no images, for want of usable data: {', '.join(empty)}")
+        if self.named <= {"unidentified"} and not all(epoch.grid.phased for epoch in self.epochs):
+            notes.append(
                 "no known source was found: if one is up, check the station, subband and time, "
                 "and give raw data --calibrate or --caltable"
             )
-        self.movie.save(self.folder / "movie.gif")

@@ -1,74 +1,67 @@
 """movie.gif: the three images of snapshots spread over an observation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
-from lofarfa.imaging.images import IMAGE_NAMES, SkyImages
-from lofarfa.imaging.summary import caption, source_labels
-from lofarfa.plots.canvas import INK, MARK, PAPER, colour_limits, font, palette, to_shades
-from lofarfa.plots.panels import resample
+from lofarfa.imaging.images import SkyImages
+from lofarfa.imaging.summary import caption, sky_panels
+from lofarfa.plots.sky import Panel, colour_limits
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MOST_FRAMES = 60
-_SKY, _GAP, _TOP = 200, 8, 44
+_MOVIE_PIXELS = 200  # across one sky
+_FRAME_MS = 150
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Small (3, size, size) copies of a snapshot's images, with labels at their columns and rows."""
+    """Small copies of a snapshot's three images."""
 
     caption: str
-    planes: NDArray[np.float32]
-    labels: dict[str, NDArray]
+    panels: list[Panel]
+    unit: str
+
+    def draw(self) -> "Image":
+        from lofarfa.plots.raster import draw_frame
+
+        return draw_frame(self.caption, self.panels, self.unit)
 
 
-def movie_frame(images: SkyImages) -> Frame:
-    planes = np.stack([resample(values, _SKY) for values in images.three().values()])
-    if images.grid.whole_sky:
-        squares = np.linspace(-1, 1, _SKY) ** 2
-        planes[:, squares[:, None] + squares > 1] = np.nan
-    labels = source_labels(images.grid, images.time_s)
-    return Frame(
-        caption(images), planes, {name: np.array(at) * _SKY / images.grid.size for name, at in labels.items()}
-    )
+def movie_frame(images: SkyImages, unit: str, size: int = _MOVIE_PIXELS) -> Frame:
+    from lofarfa.plots.raster import resample
+
+    def resized(panel: Panel) -> Panel:
+        labels = {
+            name: np.multiply(at, size / images.grid.size).tolist() for name, at in panel.labels.items()
+        }
+        return replace(panel, values=resample(panel.values, size), labels=labels)
+
+    return Frame(caption(images), [resized(panel) for panel in sky_panels(images)], unit)
 
 
 class Movie:
     """All frames keep the colour scale of the first, so that what changes in the movie changed on the sky."""
 
     def __init__(self) -> None:
-        self.pages: list[Image.Image] = []
+        self.pages: list[Image] = []
         self.limits: list[tuple[float, float]] = []
 
     def add(self, frame: Frame) -> None:
         if not self.limits:
-            data, residual = colour_limits(frame.planes[0]), colour_limits(frame.planes[2])
+            data, _, residual = (colour_limits(panel.values) for panel in frame.panels)
             self.limits = [data, data, residual]
-        page = Image.new("P", (3 * _SKY + 4 * _GAP, _TOP + _SKY + _GAP), PAPER)
-        page.putpalette(palette().tobytes())
-        draw = ImageDraw.Draw(page)
-        draw.text((page.width // 2, 6), frame.caption, INK, font(13), "ma")
-        for number, name in enumerate(IMAGE_NAMES):
-            left = _GAP + number * (_SKY + _GAP)
-            page.paste(Image.fromarray(to_shades(frame.planes[number], self.limits[number])), (left, _TOP))
-            draw.text((left + _SKY // 2, 26), name, INK, font(12), "ma")
-        for name, (column, row) in frame.labels.items():
-            offset = 10 if row > _SKY / 2 else -10
-            draw.text(
-                (_GAP + min(max(column, 16), _SKY - 16), _TOP + _SKY - row + offset),
-                name,
-                MARK,
-                font(11),
-                "mm",
-            )
-        self.pages.append(page)
+        panels = [
+            replace(panel, limits=limits) for panel, limits in zip(frame.panels, self.limits, strict=True)
+        ]
+        self.pages.append(replace(frame, panels=panels).draw())
 
     def save(self, path: Path) -> None:
         """Write the movie, if it has frames."""
         if self.pages:
-            self.pages[0].save(
-                path, save_all=True, append_images=self.pages[1:], duration=150, loop=0, optimize=False
-            )
+            first, *others = self.pages
+            first.save(path, save_all=True, append_images=others, duration=_FRAME_MS, loop=0, optimize=False)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky.bearings import brightest_direction, refine_directions, wave_matches
+from lofarfa.factor.rotation import rotate_out
 from lofarfa.sky.frames import steering
+from lofarfa.sky.wavefront import best_plane_wave, nearest_plane_waves
 
 _LEAST_MATCH = 0.3
-_LEAST_UP = 0.09  # 5°: lower down the dipoles are deaf, and what matches is a transmitter
-_MIRROR_LEAST_UP = 0.26  # 15°
+_LOWEST_SOURCE = np.sin(np.radians(5))  # lower down the dipoles hardly see the sky, and transmitters stand
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,21 @@ def _threshold(n_antennas: int, n_factors: int) -> float:
     return max(_LEAST_MATCH, (n_factors + 5 * np.sqrt(n_factors)) / n_antennas)
 
 
-def _complement(columns: NDArray) -> NDArray:
-    return np.linalg.qr(columns, mode="complete")[0][:, columns.shape[1] :]
+def _choose(basis: NDArray, vectors: NDArray) -> list[int]:
+    """Which (antenna, candidate) plane waves lie in an orthonormal basis, the best first.
+
+    Each uses up one dimension, so that two candidates within a beam do not share one factor.
+    """
+    coefficients, least = basis.conj().T @ vectors / np.sqrt(len(basis)), _threshold(*basis.shape)
+    chosen: list[int] = []
+    while len(chosen) < min(coefficients.shape):
+        matches = (np.abs(coefficients) ** 2).sum(axis=0)
+        if matches[best := int(matches.argmax())] < least:
+            break
+        chosen.append(best)
+        taken = coefficients[:, [best]] / np.sqrt(matches[best])
+        coefficients = coefficients - taken @ (taken.conj().T @ coefficients)
+    return chosen
 
 
 def name_factors(
@@ -49,61 +62,25 @@ def name_factors(
 
     Returns one component per factor: the named ones first, each group by falling power.
     """
-    n_antennas, n_factors = loadings.shape
-    if n_factors == 0:
+    if loadings.shape[1] == 0:
         return []
-    basis, triangle = np.linalg.qr(loadings)
-    names = [name for name, enu in candidates.items() if enu[2] > _LEAST_UP]
+    basis = np.linalg.qr(loadings)[0]
+    names = [name for name, enu in candidates.items() if enu[2] > _LOWEST_SOURCE]
     known = np.array([candidates[name] for name in names]).reshape(-1, 3)
-    coefficients = basis.conj().T @ steering(enu_m, frequency_hz, known) / np.sqrt(n_antennas)
-
-    # Each name uses up one dimension, so that two candidates within a beam do not share one factor.
-    chosen: list[int] = []
-    while len(chosen) < min(n_factors, len(names)):
-        matches = (np.abs(coefficients) ** 2).sum(axis=0)
-        best = int(matches.argmax())
-        if matches[best] < _threshold(n_antennas, n_factors):
-            break
-        chosen.append(best)
-        taken = coefficients[:, [best]] / np.sqrt(matches[best])
-        coefficients = coefficients - taken @ (taken.conj().T @ coefficients)
-
-    named, remainder = [], loadings
-    if chosen:
-        fitted = refine_directions(basis, enu_m, frequency_hz, known[chosen])
-        vectors = steering(enu_m, frequency_hz, fitted)
-        mixing = np.linalg.lstsq(triangle, basis.conj().T @ vectors)[0]
-        lengths = np.linalg.norm(mixing, axis=0)
-        signatures = loadings @ (mixing / lengths)
-        powers = np.abs((vectors.conj() * signatures).mean(axis=0)) ** 2
-        named = [
-            Component(names[index], float(power), enu, float(match), signature)
-            for index, power, enu, match, signature in zip(
-                chosen, powers, fitted, wave_matches(basis, vectors), signatures.T, strict=True
-            )
-        ]
-        remainder = loadings @ _complement(mixing)
-    left, values, _ = np.linalg.svd(remainder, full_matrices=False)
-    unnamed = [
-        Component(
-            "",
-            float(value**2 / n_antennas),
-            *brightest_direction(vector, enu_m, frequency_hz),
-            vector * value,
+    chosen = _choose(basis, steering(enu_m, frequency_hz, known))
+    waves = nearest_plane_waves(basis, enu_m, frequency_hz, known[chosen]) if chosen else []
+    fitted = np.reshape([wave.enu for wave in waves], (-1, 3))
+    rotation = rotate_out(loadings, steering(enu_m, frequency_hz, fitted))
+    named = [
+        Component(names[index], float(power), enu, float(match), signature)
+        for index, power, enu, match, signature in zip(
+            chosen, rotation.powers, fitted, rotation.matches, rotation.columns.T, strict=True
         )
-        for vector, value in zip(left.T, values, strict=True)
     ]
-    return sorted(named, key=lambda component: -component.power) + unnamed
+    named.sort(key=lambda component: -component.power)
+    return named + [_unidentified(signature, enu_m, frequency_hz) for signature in rotation.rest.T]
 
 
-def handedness(loadings: NDArray, enu_m: NDArray, frequency_hz: float, candidates: dict[str, NDArray]) -> int:
-    """+1 if bright sources are where they should be, −1 if they are mirrored through the zenith, else 0."""
-    high = np.array([enu for enu in candidates.values() if enu[2] > _MIRROR_LEAST_UP])
-    if not (len(high) and loadings.shape[1]):
-        return 0
-    basis, vectors = np.linalg.qr(loadings)[0], steering(enu_m, frequency_hz, high)
-    right, mirrored = wave_matches(basis, vectors), wave_matches(basis, vectors.conj())
-    threshold = _threshold(*loadings.shape)
-    if ((right > threshold) & (right > 2 * mirrored)).any():
-        return 1
-    return -int(((mirrored > threshold) & (mirrored > 2 * right)).any())
+def _unidentified(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Component:
+    wave = best_plane_wave(signature, enu_m, frequency_hz)
+    return Component("", float(np.mean(np.abs(signature) ** 2)), wave.enu, wave.match, signature)

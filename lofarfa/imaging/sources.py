@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lofarfa.imaging.naming import handedness, name_factors
+from lofarfa.imaging.naming import name_factors
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
+from lofarfa.sky.mirror import handedness
 from lofarfa.sky.separate import Separation, place_row
 
 _ROUNDED = ("ra", "dec", "azimuth", "elevation", "match")
@@ -21,7 +22,7 @@ def name_sources(block: Block, separations: list[Separation]) -> tuple[list[dict
         time, channel, _ = separation.place
         where, used = place_row(block, separation.place), separation.fit.used
         loadings = separation.loadings[used]
-        if block.phase_centre is not None:  # the catalogue is outside the beam
+        if block.tracks:  # the catalogue is outside the beam
             powers = (np.abs(loadings) ** 2).mean(axis=0)
             rows += [where | {"source": "unidentified", "power": float(power)} for power in powers]
             continue

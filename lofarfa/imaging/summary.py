@@ -34,15 +34,17 @@ def caption(images: SkyImages) -> str:
     return f"{array_text(images.array)}   {band} MHz   {period} UTC"
 
 
+def sky_panels(images: SkyImages) -> list[Panel]:
+    labels, whole_sky = source_labels(images.grid, images.time_s), images.grid.whole_sky
+    return [
+        Panel(_TITLES[name], plane, labels, whole_sky=whole_sky) for name, plane in images.three().items()
+    ]
+
+
 def draw_summary(path: Path, images: SkyImages, unit: str) -> None:
     grid, title = images.grid, caption(images)
     if not grid.whole_sky:
         ra, dec = frames.ra_dec(grid.centre)
         width = 2 * np.degrees(np.arcsin(grid.size * grid.pixel / 2))
         title += f"   {width:.3g}° around {ra:.3f}°, {dec:+.3f}°"
-    labels = source_labels(grid, images.time_s)
-    panels = [
-        Panel(_TITLES[name], values, labels, whole_sky=grid.whole_sky)
-        for name, values in images.three().items()
-    ]
-    save_figure(sky_figure(title, panels, unit), path)
+    save_figure(sky_figure(title, sky_panels(images), unit), path)

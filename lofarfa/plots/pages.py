@@ -1,16 +1,16 @@
-"""HTML pages from the templates beside this file. Whatever is filled in is escaped."""
+"""HTML pages from the templates in a package's folder `templates`. Whatever is filled in is escaped."""
 
 from functools import cache
 from typing import Any
 
 
 @cache
-def _environment() -> Any:
+def _environment(package: str) -> Any:
     import jinja2
 
-    loader = jinja2.PackageLoader("lofarfa.plots")
+    loader = jinja2.PackageLoader(package)
     return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
 
 
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(**values)
+def render(template: str, package: str = "lofarfa.plots", **values: Any) -> str:
+    return _environment(package).get_template(template).render(**values)

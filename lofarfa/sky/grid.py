@@ -1,6 +1,6 @@
 """The grid of an image on the celestial sphere, and its beam."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,12 +21,14 @@ class SkyGrid:
     """An orthographic (SIN) projection about the ICRS unit vector `centre`, with north up and east left.
 
     `pixel` and `resolution` (one over the longest baseline in wavelengths) are in direction cosines.
+    `phased` is true for an array that tracks the centre, and false for one that the sky drifts over.
     """
 
     centre: NDArray[np.float64]
     size: int
     pixel: float
     resolution: float
+    phased: bool = False
 
     @cached_property
     def axes(self) -> NDArray[np.float64]:
@@ -36,6 +38,10 @@ class SkyGrid:
     @property
     def whole_sky(self) -> bool:
         return self.size * self.pixel > 1.999
+
+    def at(self, array: AntennaArray, time_s: float) -> "SkyGrid":
+        """The grid of a snapshot: about the zenith of that time, unless the array tracks."""
+        return self if self.phased else replace(self, centre=array.icrs_to_enu(time_s)[2])
 
     def to_pixels(self, directions: NDArray) -> NDArray[np.float64]:
         """(..., 2) column and row of (..., 3) ICRS directions; NaN on the far side of the sky."""
@@ -65,14 +71,16 @@ class SkyGrid:
 
 def choose_grid(
     array: AntennaArray,
-    centre: NDArray,
+    phase_centre: NDArray | None,
+    time_s: float,
     highest_hz: float,
     *,
-    phased: bool,
     size: int | None = None,
     field_deg: float | None = None,
 ) -> SkyGrid:
-    """A grid with three pixels per beam or more. It spans the sky, or the main lobe of a phased array."""
+    """A grid with three pixels per beam or more. It spans the sky, or the main lobe of a tracking array."""
+    phased = phase_centre is not None
+    centre = array.icrs_to_enu(time_s)[2] if phase_centre is None else phase_centre
     resolution = frames.SPEED_OF_LIGHT / highest_hz / array.baseline_range_m[1]
     if field_deg is not None:
         width = 2 * float(np.sin(np.radians(field_deg / 2)))
@@ -81,4 +89,4 @@ def choose_grid(
     else:
         width = 2.0
     size = size or int(np.clip(16 * np.ceil(_PIXELS_PER_BEAM * width / resolution / 16), _SMALLEST, _LARGEST))
-    return SkyGrid(centre, size, width / size, resolution)
+    return SkyGrid(centre, size, width / size, resolution, phased)

@@ -114,6 +114,16 @@ def direct_sum(matrices: NDArray, positions_m: NDArray, frequency_hz: float, dir
     return (vectors.conj() * (matrices @ vectors)).real.sum(axis=-2)
 
 
+def baseline_sum(values: NDArray, positions_m: NDArray, frequency_hz: float, directions: NDArray) -> NDArray:
+    """(..., source) Re Σ V a_i* a_j over finite (..., baseline) values: an image at a few directions."""
+    n_antennas = len(positions_m)
+    matrices = np.zeros((*values.shape[:-1], n_antennas**2), np.complex64)
+    matrices[..., pairs(n_antennas)[2]] = values
+    return direct_sum(
+        matrices.reshape(*values.shape[:-1], n_antennas, -1), positions_m, frequency_hz, directions
+    )
+
+
 def uniform_weights(uvw: NDArray, weights: NDArray, cell: float) -> NDArray:
     """Rescale (baseline,) weights so that each occupied uv cell, `cell` wavelengths wide, counts once."""
     u, v = np.rint(uvw[:2] / cell).astype(np.int64)

@@ -1,5 +1,7 @@
 """The main job against known truth."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import astropy.io.fits
@@ -13,6 +15,7 @@ import lofarfa
 from lofarfa.cli import main
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import catalogue, frames
+from lofarfa.sky.beam import power_beam
 from lofarfa.sky.simulation import Emitter, Scene
 from tests.images import CAS_A, CYG_A, Sky, table
 
@@ -101,7 +104,8 @@ def test_snapshots_show_a_flare_in_its_second_alone(flare):
 def test_light_curves_hold_the_flares_flux(flare):
     curves = table(flare / "light_curves.ecsv")
     own = curves[curves["source"] == "330,20"]
-    truth = 3e4 * np.sin(np.radians(own["elevation"][2])) ** 1.5
+    (enu,) = catalogue.directions_enu(ARRAY, START + 2.5, catalogue.find_sources(["330,20"]))
+    truth = 3e4 * power_beam(ARRAY, enu, 58e6).mean()
     assert own["before"][2] - own["before"][1] == pytest.approx(truth, rel=0.03)
     assert curves[curves["source"] == "Vir A"]["before"].mask.all()  # it has set
 
@@ -136,6 +140,31 @@ def test_names_from_a_file_stay_text_in_valid_fits(tmp_path):
         assert file[0].header["TELESCOP"].startswith("Nan?ay's ../ ? END '")
         assert file[0].header["OBSGEO-Z"] == pytest.approx(ARRAY.centre_itrf_m[2], abs=1e-6)
         assert np.isnan(file[0].data[0, 0, 0, 0])
+
+
+@pytest.mark.parametrize(("flags", "kept"), [((1, 1, 1, 0), "YY"), ((0, 1, 1, 1), "XX")])
+@pytest.mark.parametrize("calibrate", ["--calibrate", "--no-calibrate"])
+def test_either_polarisation_alone_is_imaged(tmp_path, flags, kept, calibrate):
+    from casacore.tables import table as open_table
+
+    (ms,) = lofarfa.simulate(tmp_path / "in", subbands=1, low=58, duration=2).files[:1]
+    with open_table(str(ms), readonly=False, ack=False) as rows:
+        rows.putcol("FLAG", rows.getcol("FLAG") | np.array(flags, bool))
+    assert main(["image", str(ms), "-o", str(tmp_path / "out"), calibrate]) == 0
+    fits = table(tmp_path / "out" / "fits.ecsv")
+    assert (list(fits["polarisation"]), list(fits["status"])) == ([kept], ["ok"])
+    sky = Sky(tmp_path / "out" / "sources.fits")
+    assert max(sky.peak_near(source)[1] for source in (CAS_A, CYG_A)) < 0.7
+
+
+def test_no_plot_draws_nothing_and_loads_no_library_that_it_does_not_need(tmp_path):
+    lofarfa.simulate(tmp_path / "in", subbands=1, duration=2)
+    script = "import sys, lofarfa.cli; lofarfa.cli.main(sys.argv[1:]); print(*sys.modules)"
+    options = ["image", tmp_path / "in", "-o", tmp_path / "out", "--no-plot", "--snapshots", "--workers", "1"]
+    loaded = subprocess.run([sys.executable, "-c", script, *options], capture_output=True, text=True).stdout
+    assert not {"matplotlib", "PIL", "astropy.table", "astropy.wcs", "astropy.time"} & set(loaded.split())
+    assert (tmp_path / "out" / "before.fits").exists()
+    assert not [*tmp_path.glob("out/*.png"), *tmp_path.glob("out/*.gif")]
 
 
 def test_info_says_what_a_file_holds(tmp_path):

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import unitary_group
 
-from lofarfa.imaging.naming import handedness, name_factors
+from lofarfa.imaging.naming import name_factors
 from lofarfa.sky import frames, stations
+from lofarfa.sky.mirror import handedness
 
 POSITIONS = stations.station_array("RS509", "LBA_OUTER").enu_m
 KNOWN = {

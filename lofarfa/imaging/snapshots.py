@@ -1,0 +1,139 @@
+"""`image --snapshots`: the three images of each fit, and a movie of some of them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.execution.journal import Journal, fingerprint
+from lofarfa.execution.run import Run
+from lofarfa.execution.runner import Failure
+from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.names import file_stamp, safe_name, sky_key
+from lofarfa.imaging.epochs import Epoch
+from lofarfa.imaging.fits_image import ImageWriter
+from lofarfa.imaging.fitting import load_samples
+from lofarfa.imaging.gridding import make_images
+from lofarfa.imaging.images import IMAGE_NAMES, SkyImages
+from lofarfa.imaging.movie import MOST_FRAMES, Frame, Movie, movie_frame
+from lofarfa.imaging.visibilities import Visibilities
+from lofarfa.settings.image import ImageSettings
+from lofarfa.sky.averaging import interval_bounds
+
+#: The names of the files, from the output folder.
+SNAPSHOT_NAMES = tuple(f"snapshots/*MHz_{name}.fits" for name in IMAGE_NAMES)
+_BYTES_PER_PIXEL = 4 * len(IMAGE_NAMES)
+
+
+def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> SkyImages:
+    """Write one sample's images to `prefix` + its time and frequency."""
+    images = make_images([sample], writer.epoch.grid.at(sample.array, sample.time_s), writer.settings)
+    writer.write(f"{prefix}{file_stamp(sample.time_s)}_{sample.frequency_hz / 1e6:.4f}MHz_", images)
+    return images
+
+
+@dataclass(frozen=True, eq=False)
+class _UnitSnapshots:
+    """A job: write a fitted unit's snapshots, and return those of the movie's (time, frequency) `shown`."""
+
+    path: Path
+    epoch: Epoch
+    prefix: str
+    shown: Sequence[tuple[float, float]]
+    settings: ImageSettings
+
+    def __call__(self) -> list[Frame]:
+        writer, frames = ImageWriter(self.epoch, self.settings), []
+        for sample in load_samples([self.path], self.epoch):
+            images = write_snapshot(self.prefix, sample, writer)
+            (start_s, stop_s), (low_hz, high_hz) = images.span_s, images.band_hz
+            if any(start_s <= time_s < stop_s and low_hz <= hz < high_hz for time_s, hz in self.shown):
+                frames.append(movie_frame(images, self.epoch.unit))
+        return frames
+
+
+class Snapshots:
+    """Learns of the fitted units one by one, and then writes the snapshots of all."""
+
+    def __init__(
+        self,
+        run: Run,
+        folder: Path,
+        chunks: Sequence[Chunk],
+        epochs: Sequence[Epoch],
+        settings: ImageSettings,
+    ) -> None:
+        self.run, self.folder, self.settings = run, folder, settings
+        self.skies = list(dict.fromkeys(epoch.key for epoch in epochs))
+        self.tags = _input_tags(chunks)
+        self.shown = _movie_samples(chunks) if settings.plot else np.empty((0, 2))
+        self.jobs: list[_UnitSnapshots] = []
+        pixels = {epoch.key: epoch.grid.size**2 for epoch in epochs}
+        n_bytes = _BYTES_PER_PIXEL * _count_pixels(chunks, pixels, settings.interval_s)
+        run.output.require_space(n_bytes, "lower --size or raise --average")
+
+    def add(self, unit: Chunk, path: Path, epoch: Epoch) -> None:
+        number, times_s = self.skies.index(epoch.key), self.shown[:, 0]
+        prefix = f"{safe_name(unit.array.label)}_{number + 1}_" if len(self.skies) > 1 else ""
+        prefix = f"{self.folder}/snapshots/{prefix}{self.tags.get(unit.path, '')}"
+        shown = self.shown[(unit.times_s[0] <= times_s) & (times_s <= unit.times_s[-1]) & (number == 0)]
+        self.jobs.append(_UnitSnapshots(path, epoch, prefix, shown.tolist(), self.settings))
+
+    def write(self) -> None:
+        (self.folder / "snapshots").mkdir(exist_ok=True)
+        identity = fingerprint([job.path for job in self.jobs], [])
+        journal, movie = Journal(self.run.output.work / f"snapshots-{identity}"), Movie()
+        results = self.run.runner.map(self.jobs, len(self.jobs), "Snapshots", journal=journal)
+        for result, job in zip(results, self.jobs, strict=True):
+            if isinstance(result, Failure):
+                self.run.failures.append(f"snapshots {job.epoch.name}".strip() + f": {result.message}")
+                continue
+            for frame in result:
+                movie.add(frame)
+        movie.save(self.folder / "movie.gif")
+
+
+def _count_pixels(chunks: Sequence[Chunk], pixels: Mapping[Any, int], interval_s: float | None) -> int:
+    return sum(
+        (len(interval_bounds(chunk.times_s, chunk.integration_s, interval_s)) - 1)
+        * len(chunk.subband_frequencies_hz)
+        * pixels[sky_key(chunk)]
+        for chunk in chunks
+    )
+
+
+def _input_tags(chunks: Sequence[Chunk]) -> dict[Path, str]:
+    """A distinct tag for each input that shares a sky, a frequency and a time with another."""
+    bands: dict[Any, list[Chunk]] = defaultdict(list)
+    for chunk in sorted(chunks, key=lambda chunk: chunk.times_s[0]):
+        key = sky_key(chunk)
+        for frequency_hz in chunk.subband_frequencies_hz.tolist():
+            bands[key, round(frequency_hz, -2)].append(chunk)
+    alike: set[Path] = set()
+    for latest, *others in bands.values():
+        for chunk in others:
+            if chunk.times_s[0] <= latest.times_s[-1] + 1e-3 and chunk.path != latest.path:
+                alike |= {chunk.path, latest.path}
+            latest = chunk if chunk.times_s[-1] > latest.times_s[-1] else latest
+    return {path: f"{safe_name(path.stem)}_{number}_" for number, path in enumerate(sorted(alike), 1)}
+
+
+def _movie_samples(chunks: Sequence[Chunk]) -> NDArray[np.float64]:
+    """(frame, 2) times spread over the first array's data, each with the frequency nearest to mid-band."""
+    own = [chunk for chunk in chunks if sky_key(chunk) == sky_key(chunks[0])]
+    middle_hz = np.median([chunk.frequencies_hz.mean() for chunk in own])
+    chosen: list[Chunk] = []
+    for chunk in sorted(own, key=lambda chunk: abs(chunk.frequencies_hz.mean() - middle_hz)):
+        if not any(
+            chunk.times_s[0] <= other.times_s[-1] and other.times_s[0] <= chunk.times_s[-1]
+            for other in chosen
+        ):
+            chosen.append(chunk)
+    samples = np.concatenate(
+        [np.column_stack([s.times_s, np.full(len(s), s.subband_frequencies_hz[0])]) for s in chosen]
+    )
+    return samples[np.argsort(samples[:, 0])][:: -(-len(samples) // MOST_FRAMES)]
