@@ -60,12 +60,13 @@ class LiveImaging:
     ----------
     newest : the files that `write_newest` writes
     tables : the columns of each table that results have rows for
+    cross_hands : whether tasks need those
     imports : heavy modules to load before the first data arrive
     """
 
     def __init__(self, settings: ImageSettings) -> None:
         catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
-        self.settings = settings
+        self.settings, self.cross_hands = settings, False
         self.newest = (*(f"{name}.fits" for name in IMAGE_NAMES), *(["summary.png"] if settings.plot else []))
         self.tables = {"sources.ecsv": tables.SOURCES, "light_curves.ecsv": tables.LIGHT_CURVES}
         self.imports = ("scipy.linalg", "finufft", "astropy.io.fits", "lofarfa.plots.raster")
