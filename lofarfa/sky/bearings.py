@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.imager import pixel_directions, sky_image
-from lofarfa.sky.wavefront import aperture_wavelengths, best_plane_wave, nearest_plane_waves, wave_matches  # noqa: F401
+from lofarfa.sky.wavefront import aperture_wavelengths, best_plane_wave
 
 UNMATCHED, AMBIGUOUS = "unmatched", "ambiguous"
 _GRATING_LOBE = 0.85  # of the peak: errors of the gains can make such a lobe the highest
@@ -29,15 +29,6 @@ class Bearing:
     match: float
     status: str
     image: NDArray
-
-
-def refine_directions(basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray) -> NDArray:
-    return np.array([wave.enu for wave in nearest_plane_waves(basis, enu_m, frequency_hz, enu)])
-
-
-def brightest_direction(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> tuple[NDArray, float]:
-    wave = best_plane_wave(signature, enu_m, frequency_hz)
-    return wave.enu, wave.match
 
 
 def find_bearing(signature: NDArray, enu_m: NDArray, frequency_hz: float, size: int | None = None) -> Bearing:
