@@ -1,7 +1,8 @@
 """Ingest: read a chunk in bounded pieces, look up its gains, and leave out dead inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from lofarfa.formats.station_setup import refuse_foreign_caltable
 from lofarfa.sky import stations
 from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
+from lofarfa.sky.outliers import without_outliers
 
 _PIECE_ELEMENTS = 2**17  # matrix elements per polarisation that are read at once
 # An input with no antenna has only its receiver's noise. Levels are relative to the median input.
@@ -92,9 +94,11 @@ def without_dead_inputs(block: Block) -> Block:
     return replace(block, left_out=names)
 
 
-def _read(chunk: Chunk, cross_hands: bool, channels: bool) -> Block:
+def _read(chunk: Chunk, *, cross_hands: bool, channels: bool, screen: bool) -> Block:
     block = chunk.read(cross_hands=cross_hands, channels=channels)
-    return replace(block, covariance=block.covariance.conj()) if chunk.conjugate else block
+    if chunk.conjugate:
+        block = replace(block, covariance=block.covariance.conj())
+    return without_outliers(block) if screen and not channels else block
 
 
 def _piece_length(chunk: Chunk, channels: bool) -> int:
@@ -102,19 +106,17 @@ def _piece_length(chunk: Chunk, channels: bool) -> int:
     return max(1, _PIECE_ELEMENTS // (n_channels * len(chunk.array) ** 2))
 
 
-def _averaged(chunk: Chunk, bounds: NDArray, cross_hands: bool, channels: bool) -> Iterator[Block]:
-    length, first = _piece_length(chunk, channels), 0
+def _averaged(chunk: Chunk, bounds: NDArray, read: Callable[[Chunk], Block], length: int) -> Iterator[Block]:
+    first = 0
     while first < len(bounds) - 1:
         last = max(first + 1, int(np.searchsorted(bounds, bounds[first] + length, side="right")) - 1)
         start, stop = bounds[first], bounds[last]
         if stop - start <= length:
-            yield average_times(
-                _read(chunk.cut(start, stop), cross_hands, channels), bounds[first : last + 1] - start
-            )
+            yield average_times(read(chunk.cut(start, stop)), bounds[first : last + 1] - start)
         else:  # one interval that is larger than a piece: keep its running mean
             mean: list[Block] = []
             for offset in range(start, stop, length):
-                piece = _read(chunk.cut(offset, min(offset + length, stop)), cross_hands, channels)
+                piece = read(chunk.cut(offset, min(offset + length, stop)))
                 both = concatenate([*mean, average_times(piece, np.array([0, len(piece.times_s)]))])
                 mean = [average_times(both, np.array([0, len(both.times_s)]))]
             span_s = chunk.times_s[stop - 1] - chunk.times_s[start] + chunk.integration_s
@@ -123,18 +125,25 @@ def _averaged(chunk: Chunk, bounds: NDArray, cross_hands: bool, channels: bool) 
 
 
 def ingest(
-    chunk: Chunk, average_s: float | None = None, *, cross_hands: bool = False, channels: bool = False
+    chunk: Chunk,
+    average_s: float | None = None,
+    *,
+    cross_hands: bool = False,
+    channels: bool = False,
+    screen: bool = False,
 ) -> Block:
     """The chunk as one block, averaged to intervals of `average_s`, beside the gains of its table.
 
     Only the block has to fit in memory: the integrations that are averaged pass through in pieces.
+    With `screen`, and unless `channels`, corrupt samples are left out before they can spoil an average.
     """
+    read = partial(_read, cross_hands=cross_hands, channels=channels, screen=screen)
     bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
     if len(bounds) > len(chunk):
-        block = _read(chunk, cross_hands, channels)
+        block = read(chunk)
     else:
         with chunk.held_open():
-            block = concatenate(list(_averaged(chunk, bounds, cross_hands, channels)))
+            block = concatenate(list(_averaged(chunk, bounds, read, _piece_length(chunk, channels))))
     return without_dead_inputs(block).with_gains(table_gains(chunk, block.times_s, block.frequencies_hz))
 
 
