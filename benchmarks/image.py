@@ -32,12 +32,14 @@ def snapshots(station, count, size):
 
 
 if __name__ == "__main__":
-    compare("24 subband MSs, 48 antennas, 132²", [], 132)
-    compare("24 subband MSs, 96 antennas, 256²", ["--station", "SE607"], 256, rounds=3)
+    compare("24 subband MSs, 48 antennas, 132², with --no-plot", [], 132, ["--no-plot"])
+    compare("24 subband MSs, 48 antennas, 132², with the figure", [], 132, target=2)
+    compare("24 subband MSs, 96 antennas, 256²", ["--station", "SE607"], 256, ["--no-plot"], rounds=3)
     compare(
         "one MS of 64 channels, 48 antennas, 300 s",
         ["--subbands", 1, "--channels", 64, "--duration", 300],
         256,
+        ["--no-plot"],
         rounds=3,
         target=2,
     )

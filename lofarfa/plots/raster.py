@@ -59,7 +59,7 @@ def draw_frame(title: str, panels: Sequence[Panel], unit: str) -> Image.Image:
     page = Image.new("P", (len(panels) * pitch + line // 2, top + size + 2 * line), _PAPER)
     page.putpalette(_palette())
     draw = ImageDraw.Draw(page)
-    draw.text((page.width // 2, line // 3), title, _INK, _font(round(0.8 * line)), "ma")
+    draw.text((page.width // 2, line // 3), f"{title}   {unit}", _INK, _font(round(0.8 * line)), "ma")
     bar = Image.fromarray(
         np.linspace(0, _N_SHADES - 1, size).astype(np.uint8)[None].repeat(line // 3, axis=0)
     )
@@ -68,7 +68,7 @@ def draw_frame(title: str, panels: Sequence[Panel], unit: str) -> Image.Image:
         page.paste(_shades(panel, limits), (left, top))
         page.paste(bar, (left, top + size + line // 3))
         draw.text((left + size // 2, top - line // 3), panel.title, _INK, font, "md")
-        for x, text, anchor in ((0, f"{limits[0]:.3g}", "la"), (size, f"{limits[1]:.3g} {unit}", "ra")):
+        for x, text, anchor in ((0, f"{limits[0]:.5g}", "la"), (size, f"{limits[1]:.5g}", "ra")):
             draw.text((left + x, top + size + 0.8 * line), text, _INK, font, anchor)
         for name, (column, row) in panel.labels.items() if number == 0 else ():
             place = (
