@@ -111,7 +111,7 @@ class Neighbours:
 
     def of(self, unit: Chunk) -> list[Chunk]:
         """What `work` is to read besides the unit."""
-        if 2 * len(unit) >= self.least_times or len(unit.array) ** 2 * len(unit.frequencies_hz) > _UNIT_READ:
+        if 2 * len(unit) >= self.least_times or len(unit.array) ** 2 * len(unit.frequencies_hz) > _UNIT_HELD:
             return []
         series, first_s, last_s = self.series[series_key(unit)], unit.times_s[0], unit.times_s[-1]
         reach_s = max(_NEIGHBOUR_REACH_S, 2.5 * unit.integration_s)
@@ -125,14 +125,18 @@ class Neighbours:
 def _read_neighbours(chunks: Sequence[Chunk], reading: Reading) -> Iterator[Block]:
     for chunk in chunks:
         with suppress(InputError, OSError):  # what cannot be read is its own unit's failure
-            yield ingest(replace(chunk, caltable=None), cross_hands=reading.cross_hands)
+            yield ingest(
+                replace(chunk, caltable=None), cross_hands=reading.cross_hands, channels=reading.channels
+            )
 
 
 def work(
     unit: Chunk, reading: Reading, tasks: Sequence[Task], neighbours: Sequence[Chunk] = ()
 ) -> tuple[tuple[str, ...], list[tuple[list, Any]]]:
     """Read a unit and pass it through the tasks. Returns the inputs left out, and each task's products."""
-    block = ingest(unit, reading.average_s, cross_hands=reading.cross_hands, channels=reading.channels)
+    block = ingest(
+        unit, reading.average_s, cross_hands=reading.cross_hands, channels=reading.channels, screen=True
+    )
     if neighbours:
         block = replace(block, nearby=tuple(_read_neighbours(neighbours, reading)))
     return block.left_out, run_tasks(block, tasks)
