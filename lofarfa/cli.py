@@ -9,12 +9,14 @@ from dataclasses import Field, fields
 from typing import Any, NoReturn
 
 from lofarfa import __version__
-from lofarfa.errors import InputError
-from lofarfa.execution.tuning import keep_bytecode, tune_process
+from lofarfa.errors import InputError, printable
+from lofarfa.execution.tuning import tune_process
 from lofarfa.settings.base import flag, value_type
 from lofarfa.verbs import VERBS, Verb, load
 
 _MOST_LINES = 12
+#: The exit status of a run that finished, but in which some inputs or units failed.
+SOME_FAILED = 3
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,16 +87,16 @@ def _parse(arguments: Sequence[str]) -> tuple[Verb, dict[str, Any]]:
 
 def _report(outcome: Any) -> None:
     if isinstance(outcome, str):
-        print(outcome)
+        print(printable(outcome))
         return
     for label, lines in (("note", outcome.notes), ("failed", outcome.failures)):
         for line in lines[:_MOST_LINES]:
-            print(f"{label}: {line}", file=sys.stderr)
+            print(f"{label}: {printable(line)}", file=sys.stderr)
         if len(lines) > _MOST_LINES:
             print(f"{label}: {len(lines) - _MOST_LINES} more, listed in run.yaml", file=sys.stderr)
     names = [path.name for path in outcome.files]
     more = f" and {len(names) - _MOST_LINES} more" if len(names) > _MOST_LINES else ""
-    print(f"{outcome.output}: {', '.join(names[:_MOST_LINES])}{more}")
+    print(printable(f"{outcome.output}: {', '.join(names[:_MOST_LINES])}{more}"))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -102,11 +104,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verb, options = _parse(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # this is the program, and not a call from one
         tune_process()
-        keep_bytecode()
     if verb.single_threaded and "numpy" not in sys.modules:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads take time to start, and workers use one each
     try:
-        _report(load(verb.function)(**options))
+        _report(outcome := load(verb.function)(**options))
     except InputError as error:
         problem = str(error)
     except BrokenPipeError:  # as from `lofarfa info ... | head`
@@ -120,6 +121,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("lofarfa: interrupted; the same command resumes", file=sys.stderr)
         return 130
     else:
-        return 0
-    print("lofarfa:", " ".join(problem.splitlines()), file=sys.stderr)
+        return SOME_FAILED if getattr(outcome, "failures", ()) else 0
+    print("lofarfa:", printable(" ".join(problem.splitlines())), file=sys.stderr)
     return 1

@@ -1,85 +1,42 @@
 """Running one or more stages over an observation, which is read once, unit by unit."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from lofarfa.errors import InputError
+from lofarfa.errors import InputError, printable
 from lofarfa.execution.journal import Journal
-from lofarfa.execution.plan import Reading, plan_units, work
-from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, start_run
+from lofarfa.execution.plan import Neighbours, Reading, plan_units, work
+from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
 from lofarfa.execution.runner import Failure
-from lofarfa.execution.step import Step
-from lofarfa.execution.survey import about, apart_from_column, files_read, survey
+from lofarfa.execution.step import Done, Step, Taking, Task
+from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, no_data_message, survey
 from lofarfa.execution.tables import FITS
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.inputs import Input, find_inputs
 from lofarfa.sky import frames
+from lofarfa.sky.block import Block
 from lofarfa.verbs import VERBS, load
 
 
-def _preview(run: Run, step: Step) -> None:
-    reading = Reading(None, cross_hands=True, channels=False)
-    jobs = [partial(work, chunk, reading, [task]) for chunk, task in step.preview()]
-    results = run.runner.map(jobs, len(jobs), "Previewing")
-    step.previewed([None if isinstance(result, Failure) else result[1][0][1] for result in results])
-
-
-def _run_units(run: Run, steps: Mapping[str, Step], chunks: Sequence[Chunk]) -> None:
-    averages = [step.average_s or 0 for step in steps.values()]
-    reading = Reading(
-        min(averages),
-        any(step.cross_hands for step in steps.values()),
-        any(step.channels for step in steps.values()),
-    )
-    plan = plan_units(chunks, reading, max(averages))
-    add_fits = run.table(run.folder / "fits.ecsv", FITS)
-    journal = Journal(run.output.work / "units")
-    units = (chunk.cut(start, stop) for chunk, start, stop in plan)
-    jobs = (partial(work, unit, reading, [step.task(unit) for step in steps.values()]) for unit in units)
-    imports = [module for step in steps.values() for module in step.imports]
-    results = run.runner.map(
-        jobs, len(plan), ", ".join(steps).capitalize(), journal=journal, meanwhile=imports
-    )
-
-    left_out: Counter[str] = Counter()
-    statuses: Counter[str] = Counter()
-    reasons = []
-    for result, (chunk, start, stop) in zip(results, plan, strict=True):
-        unit = chunk.cut(start, stop)
-        if isinstance(result, Failure):
-            reasons.append(about(unit.path, result.message))
-            run.failures.append(f"{unit}: {result.message}")
-            where = {"time": frames.iso_time(unit.times_s[0]), "frequency": float(unit.frequencies_hz.mean())}
-            add_fits([where | {"status": f"failed: {result.message}", "input": unit.path.name}])
-            for step in steps.values():
-                step.failed(unit)
-            continue
-        left_out.update(result[0])
-        for (name, step), (fits, product) in zip(steps.items(), result[1], strict=True):
-            add_fits(row | {"stage": name, "input": unit.path.name} for row in fits)
-            statuses.update(row["status"] for row in fits)
-            step.collect(unit, product)
-    if len(reasons) == len(plan):
-        raise InputError(reasons[0])
-
-    if journal.reused:
-        run.notes.append(f"resumed: {journal.reused} of {len(plan)} units were already done")
-    if left_out:
-        run.facts["left_out"] = sorted(left_out)
-        more = f" and {len(left_out) - 6} more (see run.yaml)" if len(left_out) > 6 else ""
-        run.notes.append(f"left out, dead or without data: {', '.join(sorted(left_out)[:6])}{more}")
-    if bad := statuses.total() - statuses["ok"]:
-        run.notes.append(f"{bad} of {statuses.total()} fits were not used: see the status in fits.ecsv")
-    for step in steps.values():
-        step.finish()
+def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Outcome:
+    """A whole run of stages, given by verb with their settings."""
+    paths = as_paths(inputs)
+    found = find_inputs(paths, next(iter(stages.values())))
+    files = files_read(found)
+    for name, settings in stages.items():
+        if column := load(VERBS[name].step).new_column(settings):
+            found, files = apart_from_column(found, column)
+    return carry_out(partial(run_steps, stages=stages, inputs=found), stages, paths, output, files)
 
 
 def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Input]) -> None:
     """Within a run, pass inputs through stages. Several stages each write into a subfolder."""
     chunks = survey(inputs, run.runner, run.failures, meanwhile=["scipy.linalg", "finufft"])
-    steps = {}
+    tally = _Tally(run)
+    steps: dict[str, Step] = {}
     for name, settings in stages.items():
         folder = run.folder / name if len(stages) > 1 else run.folder
         folder.mkdir(exist_ok=True)
@@ -88,15 +45,110 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Input]) -> N
     for step in steps.values():
         step.protected = tuple(source for other in steps.values() for source in other.measures)
         _preview(run, step)
-    _run_units(run, steps, chunks)
+
+    for unit, result in _work_through(run, steps, chunks):
+        if isinstance(result, Failure):
+            tally.add_failure(unit, result.message)
+            for step in steps.values():
+                step.failed(unit)
+            continue
+        left_out, ((_, is_filled), *made) = result
+        tally.add_unit(unit, left_out, is_filled)
+        for (name, step), (fits, product) in zip(steps.items(), made, strict=True):
+            tally.add_fits(unit, name, fits)
+            step.collect(unit, product)
+    tally.conclude()
+    for step in steps.values():
+        step.finish()
 
 
-def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Outcome:
-    """A whole run of stages, given by verb with their settings."""
-    paths = as_paths(inputs)
-    found = find_inputs(paths, next(iter(stages.values())))
-    column = getattr(stages.get("subtract"), "column", None)
-    found, files = apart_from_column(found, column) if column else (found, files_read(found))
-    with start_run(stages, paths, output, files) as run:
-        run_steps(run, stages, found)
-    return run.outcome
+def _preview(run: Run, step: Step) -> None:
+    reading = Reading(None, cross_hands=True, channels=False)
+    jobs = [partial(work, chunk, reading, [task]) for chunk, task in step.preview()]
+    results = run.runner.map(jobs, len(jobs), "Previewing") if jobs else ()
+    step.previewed([None if isinstance(result, Failure) else result[1][0][1] for result in results])
+
+
+def _look_for_data(block: Block) -> Done:
+    return Done(block, [], has_data(block))
+
+
+def _task(step: Step, unit: Chunk) -> Task:
+    return Taking(step.task(unit), step.takes) if step.takes else step.task(unit)
+
+
+def _work_through(
+    run: Run, steps: Mapping[str, Step], chunks: Sequence[Chunk]
+) -> Iterator[tuple[Chunk, Any]]:
+    """Each unit, with what `work` made of it on a worker, or its `Failure`."""
+    averages = [step.average_s or 0 for step in steps.values()]
+    reading = Reading(
+        min(averages),
+        any(step.cross_hands for step in steps.values()),
+        any(step.channels for step in steps.values()),
+        max(step.least_times for step in steps.values()),
+    )
+    plan, neighbours = plan_units(chunks, reading, max(averages)), Neighbours(chunks, reading)
+
+    def job(unit: Chunk) -> Any:
+        tasks = [_look_for_data, *(_task(step, unit) for step in steps.values())]
+        return partial(work, unit, reading, tasks, neighbours.of(unit))
+
+    journal = Journal(run.output.work / "units")
+    results = run.runner.map(
+        (job(chunk.cut(start, stop)) for chunk, start, stop in plan),
+        len(plan),
+        ", ".join(steps).capitalize(),
+        journal=journal,
+        meanwhile=[module for step in steps.values() for module in step.imports],
+    )
+    for result, (chunk, start, stop) in zip(results, plan, strict=True):
+        yield chunk.cut(start, stop), result
+    if journal.reused:
+        run.notes.append(f"resumed: {journal.reused} of {len(plan)} units were already done")
+
+
+class _Tally:
+    """How the units fared: fits.ecsv, and the run's failures and notes."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.add_rows = run.table(run.folder / "fits.ecsv", FITS)
+        self.left_out: set[str] = set()
+        self.statuses: Counter[str] = Counter()
+        self.is_filled: dict[Path, bool] = {}
+        self.reasons: list[str] = []
+        self.outliers = 0
+
+    def add_failure(self, unit: Chunk, message: str) -> None:
+        self.reasons.append(about(unit.path, message))
+        self.run.failures.append(f"{unit}: {message}")
+        self.run.spoiled.add(unit.path)
+        where = {"time": frames.iso_time(unit.times_s[0]), "frequency": float(unit.frequencies_hz.mean())}
+        self.add_rows([where | {"status": f"failed: {message}", "input": printable(unit.path.name)}])
+
+    def add_unit(self, unit: Chunk, left_out: Sequence[str], is_filled: bool) -> None:
+        self.left_out.update(left_out)
+        self.is_filled[unit.path] = is_filled or self.is_filled.get(unit.path, False)
+
+    def add_fits(self, unit: Chunk, stage: str, fits: Sequence[dict[str, Any]]) -> None:
+        self.add_rows(row | {"stage": stage, "input": printable(unit.path.name)} for row in fits)
+        self.statuses.update(row["status"] for row in fits)
+        self.outliers += sum(row.get("outliers") or 0 for row in fits)
+
+    def conclude(self) -> None:
+        """An input without usable data has failed, and a run without any is an error."""
+        run, statuses, left_out = self.run, self.statuses, sorted(self.left_out)
+        empty = [path for path, filled in self.is_filled.items() if not (filled or path in run.spoiled)]
+        if not any(self.is_filled.values()):
+            raise InputError(self.reasons[0] if self.reasons else no_data_message(empty[0]))
+        run.failures += map(no_data_message, empty)
+        run.spoiled.update(empty)
+        if left_out:
+            run.facts["left_out"] = left_out
+            more = f" and {len(left_out) - 6} more (see run.yaml)" if len(left_out) > 6 else ""
+            run.notes.append(f"left out, dead or without data: {', '.join(left_out[:6])}{more}")
+        if self.outliers:
+            run.notes.append(f"{self.outliers} corrupt samples were left out: see fits.ecsv")
+        if bad := statuses.total() - statuses["ok"]:
+            run.notes.append(f"{bad} of {statuses.total()} fits were not used: see the status in fits.ecsv")

@@ -31,22 +31,25 @@ class Journal:
             pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
 
 
-def _states(path: str) -> Iterator[tuple[str, int, int]]:
-    """Paths are plain text here: an observation has tens of thousands of files."""
+def _states(path: str) -> Iterator[tuple[str, int, int, int]]:
+    """Paths are plain text here: an observation has tens of thousands of files.
+
+    Besides its date, a file has that of its last change of any kind, which `cp -p` cannot put back.
+    """
     if os.path.isdir(path):  # noqa: PTH112
         for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
             # Other programs' readers touch the lock, and links may lead in circles.
             if entry.name != "table.lock" and not (entry.is_symlink() and entry.is_dir()):
                 yield from _states(entry.path)
     else:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(path)  # noqa: PTH116
-            yield path, status.st_size, status.st_mtime_ns
+            yield path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def size_on_disk(path: Path) -> int:
     """Of a file, or of all that a folder holds."""
-    return sum(size for _, size, _ in _states(str(path)))
+    return sum(size for _, size, *_ in _states(str(path)))
 
 
 def fingerprint(description: Any, paths: Iterable[Path]) -> str:

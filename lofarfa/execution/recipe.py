@@ -5,16 +5,16 @@ from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain, run_steps
-from lofarfa.execution.output import RECORD
-from lofarfa.execution.run import AlreadyDone, Outcome, PathLike, Paths, as_paths, start_run
+from lofarfa.execution.run import AlreadyDone, Outcome, PathLike, Paths, Run, as_paths, carry_out
 from lofarfa.formats.inputs import find_inputs, matching
+from lofarfa.formats.record import RECORD, read_record
 from lofarfa.formats.yaml_file import as_list, mapping, parse_yaml, read_yaml
 from lofarfa.settings.base import refuse_unknown, setting_name
 from lofarfa.settings.common import InputSettings, RunSettings
 from lofarfa.settings.recipe import RecipeSettings
 from lofarfa.verbs import VERBS, load
 
-_KEYS = ["description", "inputs", "output", "settings", "stages", "version", "record"]
+_KEYS = ["description", "inputs", "output", "settings", "stages", "version", "record", "written"]
 _STAGES = [name for name, verb in VERBS.items() if verb.writes and name not in ("run", "demo")]
 
 
@@ -89,10 +89,13 @@ def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> 
         return load(VERBS[first].function)(*([inputs] if inputs else []), output, **vars(settings))
     if first != "simulate":
         return run_chain(stages, inputs, output)
-    with start_run(stages, [], output) as started:
-        load("simulation.simulate:write_observation")(started, started.folder / "data", settings)
-        run_steps(started, dict(others), find_inputs([started.folder / "data"], others[0][1]))
-    return started.outcome
+
+    def work(started: Run) -> None:
+        folder = started.folder / "data"
+        load("simulation.simulate:write_observation")(started, folder, settings)
+        run_steps(started, dict(others), find_inputs([folder], others[0][1]))
+
+    return carry_out(work, stages, [], output)
 
 
 def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcome:
@@ -109,7 +112,7 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
     usual = vars(RecipeSettings())
     overrides |= {key: value for key, value in vars(given).items() if value != usual[key] and key != "set"}
     recipe = recipe / RECORD if (recipe / RECORD).is_file() else recipe
-    content = read_yaml(recipe)
+    content = read_record(recipe).content or read_yaml(recipe)
     try:
         for text in given.set:
             key, equals, value = text.partition("=")

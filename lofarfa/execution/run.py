@@ -2,26 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lofarfa import __version__
 from lofarfa.errors import InputError, Resumable
 from lofarfa.execution.journal import fingerprint
-from lofarfa.execution.output import RECORD, Output
+from lofarfa.execution.output import Output
 from lofarfa.execution.runner import Runner
 from lofarfa.formats.ecsv import Column, append_ecsv
-from lofarfa.formats.yaml_file import as_list, mapping, read_yaml, write_yaml
+from lofarfa.formats.record import RECORD
+from lofarfa.formats.yaml_file import as_list
 from lofarfa.settings.common import RunSettings
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
-
-# What these wrote earlier may be the only copy of other data, so it goes only if its name is needed.
-_COPYING = {"subtract", "convert"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,17 @@ class Outcome:
     failures: tuple[str, ...]
 
 
+class Report(str):
+    """The text of a verb that writes nothing, and the inputs that failed."""
+
+    failures: tuple[str, ...]
+
+    def __new__(cls, text: str, failures: Iterable[str] = ()) -> Self:
+        report = super().__new__(cls, text)
+        report.failures = tuple(failures)
+        return report
+
+
 def as_paths(given: Paths) -> list[Path]:
     """Absolute paths, each ending in a name, since results are named after them."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
@@ -41,27 +50,52 @@ def as_paths(given: Paths) -> list[Path]:
     return [path.resolve() if path.name == ".." else path for path in paths]
 
 
+class InputState:
+    """The sizes and dates of the files that an input is read from, as they were before it was opened."""
+
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+        self.files, self.digest = files, fingerprint(None, files)
+        self.message = (
+            f"{path.name} was replaced or changed while the run was reading it: "
+            "repeat the command once nothing is writing to it"
+        )
+
+    def has_changed(self) -> bool:
+        return fingerprint(None, self.files) != self.digest
+
+
 class Run(ExitStack):
     """A run under way. Write results into `folder`; they are published when the run ends well.
 
-    `notes` and `failures` are lines for the user. They and `facts` go into run.yaml.
+    Attributes
+    ----------
+    notes, failures : lines for the user. They and `facts` go into run.yaml.
+    states : of the inputs that are still to be checked for changes
+    spoiled : the inputs that were not wholly processed, and of which no copy may be made
     """
 
-    outcome: Outcome
-
-    def __init__(self, output: Output, runner: Runner) -> None:
+    def __init__(self, output: Output, runner: Runner, states: dict[Path, InputState]) -> None:
         super().__init__()
-        self.output, self.runner = output, runner
+        self.output, self.runner, self.states = output, runner, states
         self.folder = output.staged
         self.notes: list[str] = []
         self.failures: list[str] = []
         self.facts: dict[str, Any] = {}
+        self.spoiled: set[Path] = set()
 
     def table(self, path: Path, columns: Sequence[Column]) -> Callable[[Iterable[Mapping[str, Any]]], None]:
         """Start a table afresh, since a resumed run sees all units again. The result appends rows."""
+        self.output.claim([path.relative_to(self.folder).as_posix()])
         path.unlink(missing_ok=True)
         append_ecsv(path, columns, [])
         return partial(append_ecsv, path, columns)
+
+    def check_inputs(self, paths: Iterable[Path]) -> None:
+        """Once these inputs have been read for the last time: fail those that have changed meanwhile."""
+        for path in list(paths):
+            if (state := self.states.pop(path, None)) and state.has_changed():
+                self.failures.append(state.message)
+                self.spoiled.add(path)
 
 
 class AlreadyDone(InputError):
@@ -70,21 +104,6 @@ class AlreadyDone(InputError):
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(f"{outcome.output} already holds these results: add --overwrite to make them again")
         self.outcome = outcome
-
-
-def _earlier_run(folder: Path, verbs: list[str]) -> tuple[list[str], str | None]:
-    """What a run of the same verbs wrote into the folder, and its identity if nothing failed or is gone."""
-    try:
-        content = read_yaml(folder / RECORD)
-        record = mapping(content.get("record"), "record")
-        if [verb for stage in as_list(content.get("stages")) for verb in mapping(stage, "stage")] != verbs:
-            return [], None
-    except InputError:
-        return [], None
-    present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-    listed = as_list(record.get("files"))
-    names = [name for name in listed if isinstance(name, str) and name in present]
-    return names, record.get("identity") if names == listed and not record.get("failures") else None
 
 
 def describe_run(stages: Mapping[str, RunSettings], inputs: Sequence[Path]) -> dict[str, Any]:
@@ -96,41 +115,116 @@ def describe_run(stages: Mapping[str, RunSettings], inputs: Sequence[Path]) -> d
     }
 
 
-@contextmanager
-def start_run(
+def outcome_of(folder: Path, record: Mapping[str, Any]) -> Outcome:
+    files, notes, failures = (tuple(as_list(record.get(key))) for key in ("files", "notes", "failures"))
+    return Outcome(folder, tuple(folder / str(name) for name in (*files, RECORD)), notes, failures)
+
+
+def _input_states(
+    stages: Mapping[str, RunSettings], files: Mapping[Path, Sequence[Path]]
+) -> dict[Path, InputState]:
+    """Of the inputs, and of the files that settings name."""
+    values = (getattr(stage, name) for stage in stages.values() for name in stage.path_names())
+    named = {path: [path] for value in values for path in as_paths(value or ())}
+    return {path: InputState(path, own) for path, own in {**named, **files}.items()}
+
+
+def _finished_already(target: Output, identity: str, *, overwrite: bool) -> Outcome | None:
+    """The outcome of this very job, if it was killed with nothing left to do but to move and to tidy up."""
+    record = target.earlier.facts
+    outcome = outcome_of(target.folder, record)
+    if record.get("identity") != identity or outcome.failures or not all(map(Path.exists, outcome.files)):
+        return None
+    if target.was_moving or (target.was_interrupted and not overwrite):
+        return outcome
+    if overwrite:
+        return None
+    raise AlreadyDone(
+        Outcome(target.folder, outcome.files, ("nothing to do: the results are up to date",), ())
+    )
+
+
+def carry_out(
+    work: Callable[[Run], None],
     stages: Mapping[str, RunSettings],
     inputs: Sequence[Path],
     output: PathLike,
-    files: Sequence[Path] | None = None,
-) -> Iterator[Run]:
-    """Run the body with a staging folder, then publish it.
+    files: Mapping[Path, Sequence[Path]] | None = None,
+) -> Outcome:
+    """Let `work` fill a staging folder, then publish it.
 
-    `inputs` are as the user named them, and `files` what is really read, if that differs. Bad input leaves
-    nothing behind. Any other interruption leaves the finished units for the same command to resume from.
+    `inputs` are as the user named them, and `files` each input with what is really read of it, if that
+    differs. Bad input leaves nothing behind. Any other interruption leaves the finished units for the same
+    command to resume from. That command may also replace its own results if anything in them failed.
     """
     settings, recipe, (folder,) = next(iter(stages.values())), describe_run(stages, inputs), as_paths(output)
-    named = [getattr(stage, name) for stage in stages.values() for name in stage.path_names()]
-    read = [*(inputs if files is None else files), *(p for value in named for p in as_paths(value or ()))]
-    identity = fingerprint(recipe, read)
-    earlier, earlier_identity = _earlier_run(folder, list(stages))
-    if earlier_identity == identity and not settings.overwrite:
-        kept = tuple(folder / name for name in [*earlier, RECORD])
-        raise AlreadyDone(Outcome(folder, kept, ("nothing to do: the results are up to date",), ()))
-    target = Output(folder, identity, read, overwrite=settings.overwrite)
+    states = _input_states(stages, {path: [path] for path in inputs} if files is None else files)
+    command = fingerprint(recipe, [])
+    identity = fingerprint([command, *(state.digest for state in states.values())], [])
+    target = Output(folder, "+".join(stages), [*states, *(f for s in states.values() for f in s.files)])
+    with closing(target):
+        target.recover()
+        if not (outcome := _finished_already(target, identity, overwrite=settings.overwrite)):
+            earlier = target.earlier.facts
+            is_retry = earlier.get("command") == command and (
+                earlier.get("failures") or target.was_interrupted
+            )
+            target.begin(identity, may_replace=bool(settings.overwrite or is_retry))
+            record = _fill(work, target, settings, states) | {"command": command, "identity": identity}
+            target.publish(recipe | {"record": record})
+            outcome = outcome_of(folder, record)
+        target.discard()
+    return outcome
+
+
+def _fill(
+    work: Callable[[Run], None], target: Output, settings: RunSettings, states: dict[Path, InputState]
+) -> dict[str, Any]:
+    """Do the work, and return its record."""
     try:
-        with Runner(settings) as runner, Run(target, runner) as run:
+        with Runner(settings) as runner, Run(target, runner, states) as run:
             if target.restarted:
                 run.notes.append("settings or inputs changed since the interrupted run, so it started afresh")
-            yield run
-        names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
-        record = {"files": names, "notes": run.notes, "failures": run.failures, "identity": identity}
-        write_yaml(run.folder / RECORD, recipe | {"record": record | run.facts})
-        target.publish([] if set(stages) <= _COPYING else earlier)
+            work(run)
     except InputError as error:
         if not (target.resumed or isinstance(error, Resumable)):
             target.discard()
         raise
-    finally:
-        target.release()
-    written = tuple(folder / name for name in [*names, RECORD])
-    run.outcome = Outcome(folder, written, tuple(run.notes), tuple(run.failures))
+    run.check_inputs(states)
+    names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
+    return {"files": names, "notes": run.notes, "failures": run.failures} | run.facts
+
+
+@contextmanager
+def start_run(
+    stages: Mapping[str, RunSettings], inputs: Sequence[Path], output: PathLike, files: Any = None
+) -> Iterator[Any]:
+    """`carry_out`, for the callers that have yet to move to it."""
+    import queue
+    import threading
+
+    started: queue.SimpleQueue = queue.SimpleQueue()
+    ended: queue.SimpleQueue = queue.SimpleQueue()
+
+    def work(run: Any) -> None:
+        started.put(run)
+        if error := ended.get():
+            raise error
+
+    def lead() -> None:
+        try:
+            started.put(carry_out(work, stages, inputs, output, files))
+        except BaseException as error:
+            started.put(error)
+
+    threading.Thread(target=lead, daemon=True).start()
+    if not isinstance(run := started.get(), Run):
+        raise run if isinstance(run, BaseException) else AlreadyDone(run)
+    try:
+        yield run
+        ended.put(None)
+    except BaseException as error:
+        ended.put(error)
+    if isinstance(outcome := started.get(), BaseException):
+        raise outcome
+    run.outcome = outcome  # type: ignore[attr-defined]

@@ -4,22 +4,26 @@ import errno
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
-from lofarfa.errors import InputError, Resumable
+from lofarfa.errors import InputError
 from lofarfa.execution.journal import Journal
-from lofarfa.execution.tuning import tune_process
+from lofarfa.execution.pool import Pool, WorkersDied
 from lofarfa.settings.common import RunSettings, usable_cores
 
 #: Errors of the machine rather than of one unit. They stop the run, which can then be resumed.
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ONE_AT_A_TIME = threading.Lock()  # casacore is not thread-safe, and Dask workers may have threads
+_POLL_S = 0.05
+
+Job = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Failure:
     message: str
 
 
-def attempt(job: Callable[[], Any]) -> Any:
+def attempt(job: Job) -> Any:
     """The job's result, or a `Failure`. Setting LOFARFA_DEBUG lets unforeseen errors through."""
     try:
         return job()
@@ -41,76 +45,77 @@ def attempt(job: Callable[[], Any]) -> Any:
         return Failure(" ".join(f"{type(error).__name__}: {error}".split()))
 
 
-def _attempt_alone(job: Callable[[], Any]) -> Any:
-    """With one thread, which is fastest for small matrices and leaves the other cores to other workers."""
+def _attempt_with(job: Job, threads: int | None = 1) -> Any:
+    """One BLAS thread is fastest for small matrices, and leaves the other cores to other workers."""
     with _ONE_AT_A_TIME:
-        if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+        if threads is None or os.environ.get("OPENBLAS_NUM_THREADS") == str(threads):
             return attempt(job)
         from threadpoolctl import threadpool_limits
 
         import_module("scipy.linalg")  # brings a second BLAS, which has to be loaded to be limited
-        with threadpool_limits(1):
+        with threadpool_limits(threads):
             return attempt(job)
 
 
-def _serve_parent() -> None:
-    """Leave interrupts to the parent, and do not outlive it."""
-    import multiprocessing
-    import signal
+class Workers(Protocol):
+    """Where jobs run. `submit` gives the ticket that `is_done` and then `result` take."""
 
-    def wait_and_exit() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
+    def size(self) -> int: ...
+    def submit(self, job: Job) -> Any: ...
+    def is_done(self, ticket: Any, /) -> bool: ...
+    def result(self, ticket: Any, /) -> Any: ...
 
-    tune_process()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait_and_exit, daemon=True).start()
+
+class _Here:
+    """No workers: a job runs in this process, when its result is wanted."""
+
+    def size(self) -> int:
+        return 0
+
+    def submit(self, job: Job) -> Job:
+        return job
+
+    def is_done(self, job: Job) -> bool:
+        return True
+
+    def result(self, job: Job) -> Any:
+        return job()
+
+
+def _result(workers: Workers, ticket: Any) -> Any:
+    while not workers.is_done(ticket):
+        pass
+    try:
+        return workers.result(ticket)
+    except WorkersDied:
+        return Failure(
+            "every worker that tried it died, from too little memory, a full disk or a damaged file: "
+            "mend that, or use fewer --workers"
+        )
 
 
 class Runner(ExitStack):
-    """A context in which `map` works."""
+    """A context in which jobs are run. They must be picklable, and give a result or a `Failure`."""
 
     def __init__(self, settings: RunSettings) -> None:
         super().__init__()
         self.settings = settings
         self.workers = settings.workers or usable_cores()
-        self._client: Any = None
-
-    def _connect(self) -> Any:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise InputError("--scheduler needs Dask: install lofarfa with its extra 'cluster'") from None
-        try:
-            return self.enter_context(Client(self.settings.scheduler, set_as_default=False))
-        except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {self.settings.scheduler}: {error}") from None
+        self._cluster: Workers | None = None
 
     @contextmanager
-    def _executor(self, n_jobs: int) -> Iterator[tuple[Executor | None, Callable[[], int]]]:
-        """An executor, or None to work in this process, and how many workers it has."""
+    def _workers(self, n_jobs: int) -> Iterator[Workers]:
         if self.settings.scheduler:
-            self._client = self._client or self._connect()
-            yield self._client.get_executor(pure=False), lambda: max(2, len(self._client.nthreads()))
-        elif (count := min(self.workers, n_jobs)) > 1:
-            from concurrent.futures import ProcessPoolExecutor
-            from multiprocessing import get_context
+            from lofarfa.execution.cluster import Cluster
 
-            # Forked workers start at once, with all that is imported by now.
-            pool = ProcessPoolExecutor(
-                count, get_context("fork" if sys.platform == "linux" else "spawn"), _serve_parent
-            )
-            try:
-                yield pool, lambda: count
-            except BrokenExecutor:
-                raise Resumable(
-                    "a worker died, from too little memory, a full disk or a damaged file: "
-                    "mend that or use fewer --workers, and the same command resumes"
-                ) from None
-            finally:
-                pool.shutdown(cancel_futures=True)
+            self._cluster = self._cluster or self.enter_context(closing(Cluster(self.settings.scheduler)))
+            yield self._cluster
+        elif (count := min(self.workers, n_jobs)) > 1:
+            # It also ends with the runner, since an error may leave its results half read.
+            with closing(self.enter_context(closing(Pool(count)))) as pool:
+                yield pool
         else:
-            yield None, lambda: 0
+            yield _Here()
 
     @contextmanager
     def _progress(self, label: str, total: int) -> Iterator[Callable[[], None]]:
@@ -127,55 +132,67 @@ class Runner(ExitStack):
 
     def map(
         self,
-        jobs: Iterable[Callable[[], Any]],
+        jobs: Iterable[Job],
         total: int,
         label: str,
         *,
         journal: Journal | None = None,
         meanwhile: Sequence[str] = (),
     ) -> Iterator[Any]:
-        """Each job's result or `Failure`, in order, with a bounded number under way.
+        """Each job's result, in order, with a bounded number under way.
 
-        Jobs must be picklable. Those that the journal holds are not run again. The modules named in
-        `meanwhile` are imported here while the workers get going.
+        Those that the journal holds are not run again. The modules named in `meanwhile` are imported here
+        while the workers get going.
         """
-        pending: deque[tuple[int, Any]] = deque()
+        pending: deque[tuple[int, tuple[Any] | None, Any]] = deque()
         numbered = enumerate(jobs)
-        with self._executor(total) as (executor, count_workers), ExitStack() as stack:
+        with self._workers(total) as workers, ExitStack() as stack:
 
             def fill(depth: int) -> None:
                 while len(pending) < depth and (item := next(numbered, None)):
                     number, job = item
-                    if journal and (kept := journal.load(number)) is not None:
-                        pending.append((number, kept))
-                    else:
-                        pending.append((number, executor.submit(_attempt_alone, job) if executor else job))
+                    kept = journal.load(number) if journal else None
+                    ticket = None if kept else workers.submit(partial(_attempt_with, job))
+                    pending.append((number, kept, ticket))
 
-            depth = 1 + 4 * count_workers()
-            fill(max(depth, 32 if meanwhile and executor else 0))
+            to_import = [name for name in meanwhile if name not in sys.modules and workers.size()]
+            fill(1 + workers.size() * (16 if to_import else 4))
             advance = stack.enter_context(self._progress(label, total))  # its thread starts after the fork
-            for module in meanwhile if executor else ():
+            for module in to_import:
                 import_module(module)
             while pending:
-                number, entry = pending.popleft()
-                if number % 64 == 63:
-                    depth = 1 + 4 * count_workers()  # a cluster may grow
-                fill(depth - 1)
-                if isinstance(entry, tuple):
-                    (result,) = entry
-                else:
-                    result = _result(entry) if executor else _attempt_alone(entry)
-                    if journal and not isinstance(result, Failure):
-                        journal.save(number, result)
+                number, kept, ticket = pending.popleft()
+                fill(4 * workers.size())  # a cluster may grow
+                result = kept[0] if kept else _result(workers, ticket)
+                if journal and not (kept or isinstance(result, Failure)):
+                    journal.save(number, result)
                 yield result
                 advance()
                 fill(1)
 
+    def stream(self, jobs: Iterable[Job | None]) -> Iterator[Any]:
+        """`map` for jobs that are still arriving, where None means that there is none yet.
 
-def _result(future: Future) -> Any:
-    try:
-        return future.result()
-    except Exception as error:
-        if type(error).__name__ == "KilledWorker":  # Dask has given up on a unit that brings workers down
-            return Failure("every worker that tried it died")
-        raise
+        A job is asked for only when a worker is free, so that it can be of the newest data.
+        """
+        pending: deque[Any] = deque()
+        with self._workers(self.workers) as workers:
+            for job in jobs:
+                if job:
+                    pending.append(workers.submit(partial(_attempt_with, job)))
+                elif not pending:
+                    time.sleep(_POLL_S)
+                while pending and (
+                    len(pending) >= workers.size() or (not job and workers.is_done(pending[0]))
+                ):
+                    yield _result(workers, pending.popleft())
+            for ticket in pending:
+                yield _result(workers, ticket)
+
+    def call(self, job: Job) -> Any:
+        """The result of one large job, whose BLAS has a thread for each of --workers. A failure is raised."""
+        with self._workers(1) as workers:
+            result = _result(workers, workers.submit(partial(_attempt_with, job, self.settings.workers)))
+        if isinstance(result, Failure):
+            raise InputError(result.message)
+        return result

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from lofarfa.errors import InputError
 from lofarfa.execution.runner import Failure, Runner
 from lofarfa.formats.chunk import Chunk
@@ -15,25 +17,35 @@ from lofarfa.formats.ms.tables import is_ms
 from lofarfa.formats.ms.update import before_new_column
 from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.settings.common import InputSettings
+from lofarfa.sky.block import Block
 
 
-def files_read(inputs: Sequence[Input]) -> list[Path]:
-    """The inputs with their sidecars and tables."""
-    files = (f for path, own in inputs for f in (path, sidecar_path(path), own.caltable, own.positions))
-    return list(dict.fromkeys(file for file in files if file))
+def files_read(inputs: Sequence[Input]) -> dict[Path, list[Path]]:
+    """Each input with its sidecar, and each table that goes with one."""
+    tables = {table: [table] for _, own in inputs for table in (own.caltable, own.positions) if table}
+    return {path: [path, sidecar_path(path)] for path, _ in inputs} | tables
 
 
-def apart_from_column(inputs: Sequence[Input], column: str) -> tuple[list[Input], list[Path]]:
+def apart_from_column(inputs: Sequence[Input], column: str) -> tuple[list[Input], dict[Path, list[Path]]]:
     """The inputs and their `files_read`, as if a run that writes this column into them had not begun."""
-    found, parts = [], {}
+    found, files = [], files_read(inputs)
     for path, own in inputs:
         ours = False
         if is_ms(path):
             with suppress(InputError):  # opening it will report the damage
-                parts[path], ours = before_new_column(path, column)
+                files[path], ours = before_new_column(path, column)
         by_default = column == "CORRECTED_DATA" and not own.data_column
         found.append((path, replace(own, data_column="DATA") if ours and by_default else own))
-    return found, [part for file in files_read(inputs) for part in parts.get(file) or [file]]
+    return found, files
+
+
+def has_data(block: Block) -> bool:
+    """Whether any cross-correlation is there."""
+    return any(np.triu(np.isfinite(matrices), 1).any() for matrices in block.covariance)
+
+
+def no_data_message(path: Path) -> str:
+    return f"{path.name} holds no usable data: they are all flagged, zero or NaN, or have weight 0"
 
 
 def open_checked(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:

@@ -14,6 +14,7 @@ FITS = (
     Column("method", "string", "likelihood, or least-squares where there is no likelihood"),
     Column("fallback", "string", "why there is no likelihood"),
     Column("n_antennas", "int64", "antennas that had data"),
+    Column("outliers", "int64", "corrupt samples that were left out"),
     Column("log_likelihood", "float64", "at the solution"),
     Column("stage", "string", "the stage that made the fit"),
     Column("input", "string", "the file"),

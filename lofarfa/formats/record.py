@@ -1,7 +1,8 @@
 """run.yaml: the recipe that repeats a run, its record, and the files that runs have written beside it.
 
 The files come last, under `written`, with a line for each: its owner, its size, its date in nanoseconds and
-its name, quoted as in a URL. They may be very many, so those lines are kept away from the YAML parser.
+its name, quoted as in a URL. The folders that runs made are there too, and end in a slash. The files may be
+very many, so these lines are kept away from the YAML parser.
 """
 
 import os
@@ -68,6 +69,11 @@ def files_beneath(folder: Path, name: str = "") -> Iterator[str]:
         yield from files_beneath(folder, inside) if entry.is_dir(follow_symlinks=False) else [inside]
 
 
+def folders_above(name: str) -> list[str]:
+    """Such as a/ and a/b/ for a/b/c."""
+    return [name[: slash.end()] for slash in re.finditer("/", name)]
+
+
 def _first_version_files(folder: Path, content: dict[str, Any]) -> dict[str, Entry]:
     stages = {k: v for stage in as_list(content["stages"]) for k, v in mapping(stage, "stage").items()}
     owner, present = "+".join(stages), {path.name for path in folder.iterdir()}
@@ -84,7 +90,7 @@ def _first_version_files(folder: Path, content: dict[str, Any]) -> dict[str, Ent
         elif _FIRST_DATA.fullmatch(last) or not depth:
             is_simulated = not content["inputs"] and (len(stages) == 1 or name.startswith("data/"))
             found[name] = Entry(owner if is_simulated else KEPT, UNSTAMPED)
-    return found
+    return found | {above: Entry(owner, UNSTAMPED) for name in found for above in folders_above(name)}
 
 
 def read_record(path: Path) -> Record:
@@ -113,7 +119,9 @@ def read_record(path: Path) -> Record:
         os.fsdecode(unquote_to_bytes(name)): Entry(owner, (int(size), int(date)))
         for owner, size, date, name in _LINE.findall(lines)
     }
-    inside = {name: entry for name, entry in written.items() if not {"", ".", ".."} & {*name.split("/")}}
+    inside = {
+        name: entry for name, entry in written.items() if name[0] != "/" and ".." not in name.split("/")
+    }
     return Record(content, inside, date_ns)
 
 
@@ -136,4 +144,4 @@ def write_record(path: Path, content: dict[str, Any], written: Mapping[str, Entr
 def results_in(folder: Path) -> set[Path]:
     """The files and Measurement Sets that runs have written into a folder or beneath it."""
     names = {name for record in (RECORD, MOVING) for name in read_record(folder / record).written}
-    return {folder / name.removesuffix("/table.dat") for name in names}
+    return {folder / name.removesuffix("/table.dat") for name in names if not name.endswith("/")}

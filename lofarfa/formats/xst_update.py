@@ -13,12 +13,13 @@ from lofarfa.sky.model_visibilities import ModelVisibilities
 
 @contextmanager
 def changed_copy(source: Path, target: Path) -> Iterator[Callable[[StationChunk, ModelVisibilities], None]]:
-    """Gives the function that changes a unit. The format has no flags, so a flagged slot becomes zeros."""
+    """Gives the function that changes a unit. The format has no flags, so what is flagged becomes zero."""
     shutil.copyfile(source, target)
     with target.open("r+b") as file:
 
         def apply(unit: StationChunk, change: ModelVisibilities) -> None:
             index, shape = rcu_index(unit.array, unit.polarisations), (unit.n_rcus, unit.n_rcus)
+            has_flags = change.has_flags
             for time in np.flatnonzero(change.touched[:, 0]):
                 stored = np.zeros(shape, DTYPE)
                 if not change.flagged[time, 0]:
@@ -27,6 +28,8 @@ def changed_copy(source: Path, target: Path) -> Iterator[Callable[[StationChunk,
                     removed = (removed + removed.conj().T) / 2  # exactly Hermitian, as the station's are
                     stored = unit.cut(time, time + 1).read_stored()[0]
                     np.subtract(stored, removed, out=stored, where=(stored != 0) & (removed != 0))
+                    if has_flags[time, 0]:
+                        stored.ravel()[index[change.flags(time, unit.polarisations)[0]]] = 0
                 file.seek(int(unit.slots[time]) * stored.nbytes)
                 file.write(stored.data)
 

@@ -1,5 +1,6 @@
 """`lofarfa unmix`: each interferer's signature and direction, from voltage samples."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from lofarfa.cumulant import Separation, foobi, foobi2
 from lofarfa.errors import InputError
-from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, start_run
+from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
 from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.voltage_setup import VoltageSetup, find_voltage_setup
 from lofarfa.formats.voltages import open_voltages
@@ -42,12 +43,20 @@ def unmix(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
         if len(paths) > 1:
             raise InputError(f"unmix takes one file of voltages, not {len(paths)}; run it on each")
         setup = find_voltage_setup(voltages, settings)
-        with start_run({"unmix": settings}, paths, output) as run:
-            run.output.claim(["signatures.h5", "signatures.ecsv"])
-            method = foobi if settings.method == "foobi" else foobi2
-            separation = method(voltages, settings.sources, n_components=settings.components)
-            _write(run, separation, setup, settings)
-    return run.outcome
+
+    def work(run: Run) -> None:
+        has_directions = setup.enu_m is not None and setup.frequency_hz is not None
+        pictures = ["signatures.fits", *["summary.png"] * settings.plot] * has_directions
+        run.output.claim(["signatures.h5", "signatures.ecsv", *pictures])
+        _write(run, run.runner.call(partial(_separate, paths[0], settings)), setup, settings)
+
+    return carry_out(work, {"unmix": settings}, paths, output)
+
+
+def _separate(path: Path, settings: UnmixSettings) -> Separation:
+    method = foobi if settings.method == "foobi" else foobi2
+    with open_voltages(path, settings.dataset) as voltages:
+        return method(voltages, settings.sources, n_components=settings.components)
 
 
 def _write(run: Run, separation: Separation, setup: VoltageSetup, settings: UnmixSettings) -> None:
@@ -69,6 +78,7 @@ def _write(run: Run, separation: Separation, setup: VoltageSetup, settings: Unmi
     write_signature_table(run.folder / "signatures.ecsv", signatures, bearings)
     if bearings:
         write_signature_images(run.folder / "signatures.fits", signatures, bearings)
+    if bearings and settings.plot:
         titles = [
             f"{number}: {signal_kind(kurtosis)}, error {error:.1%}"
             for number, (kurtosis, error) in enumerate(

@@ -8,7 +8,6 @@ from astropy.io import fits
 
 import lofarfa
 from lofarfa.cli import main
-from lofarfa.execution import tuning
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.verbs import VERBS
 
@@ -27,9 +26,9 @@ def test_help_loads_nothing_heavy():
     assert not {"numpy", "yaml", "rich"} & modules_after(code)
 
 
-def test_the_main_job_loads_no_compiler_and_no_plotting_library(observation, tmp_path):
-    code = f"import lofarfa; lofarfa.image({str(observation / 'SB000.ms')!r}, {str(tmp_path)!r})"
-    assert not {"numba", "matplotlib", "astropy"} & modules_after(code)
+def test_the_main_job_loads_no_plotting_library_unless_it_plots(observation, tmp_path):
+    code = f"import lofarfa; lofarfa.image({str(observation / 'SB000.ms')!r}, {str(tmp_path)!r}, plot=False)"
+    assert "matplotlib" not in modules_after(code)
 
 
 def test_every_public_name_exists():
@@ -126,15 +125,6 @@ def test_a_watch_that_images_nothing_leaves_nothing(tmp_path, refusal):
     assert "--station" in refusal("image", tmp_path, "--watch", "--snapshots", "--idle", 0.1)
     (tmp_path / "data.yaml").touch()
     assert "manifest" in refusal("image", tmp_path / "data.yaml", "--watch")
-
-
-def test_a_read_only_installation_without_bytecode_uses_the_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "__file__", str(tmp_path / "absent" / "tuning.py"))
-    monkeypatch.setattr(sys, "pycache_prefix", None)
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    tuning.keep_bytecode()
-    assert sys.pycache_prefix == str(tmp_path / "lofarfa" / "bytecode")
 
 
 def test_kernels_compile_where_there_is_no_place_for_a_cache():

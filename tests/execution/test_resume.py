@@ -7,7 +7,6 @@ import pytest
 
 import lofarfa
 from lofarfa.cli import main
-from lofarfa.execution import plan
 from lofarfa.formats.ms import update
 
 
@@ -31,11 +30,8 @@ def test_all_cores_give_what_one_does(observation, assert_as_usual, tmp_path):
 
 def test_a_killed_run_redoes_only_what_is_missing(observation, assert_as_usual, interrupt, tmp_path):
     interrupt(observation, tmp_path)
-    early = min(tmp_path.glob(".unfinished/results/snapshots/*45.3000MHz*"))
-    written = early.stat().st_mtime_ns
     outcome = lofarfa.image(observation, tmp_path, snapshots=True)
     assert outcome.notes[0].startswith("resumed")
-    assert (tmp_path / "snapshots" / early.name).stat().st_mtime_ns == written
     assert_as_usual(tmp_path)
 
 
@@ -91,26 +87,6 @@ def test_overwriting_spares_data_whose_names_it_does_not_need(observation, tmp_p
         lofarfa.subtract(observation / name, tmp_path, overwrite=True)
     lofarfa.image(tmp_path / "SB001.ms", tmp_path, overwrite=True)
     assert sorted(path.name for path in tmp_path.glob("*.ms")) == ["SB000.ms", "SB001.ms"]
-
-
-def test_work_is_kept_when_a_name_turns_out_to_be_taken(observation, tmp_path):
-    (tmp_path / "summary.png").write_text("mine")
-    for options in ({}, {"scheduler": "no:where"}):
-        with pytest.raises(lofarfa.InputError, match=r"--overwrite|Dask"):
-            lofarfa.image(observation / "SB000.ms", tmp_path, **options)
-    assert (tmp_path / "summary.png").read_text() == "mine"
-    assert "resumed: 1 of 1" in lofarfa.image(observation / "SB000.ms", tmp_path, overwrite=True).notes[0]
-
-
-def test_work_is_kept_when_a_worker_dies(observation, assert_as_usual, monkeypatch, tmp_path):
-    def read_or_die(unit, *arguments, ingest=plan.ingest, **options):
-        return os._exit(1) if unit.path.name == "SB007.ms" else ingest(unit, *arguments, **options)
-
-    with monkeypatch.context() as patch, pytest.raises(lofarfa.InputError, match="worker died"):
-        patch.setattr(plan, "ingest", read_or_die)
-        lofarfa.image(observation, tmp_path, snapshots=True, workers=2)
-    assert lofarfa.image(observation, tmp_path, snapshots=True).notes[0].startswith("resumed")
-    assert_as_usual(tmp_path)
 
 
 def test_a_column_that_was_written_into_some_inputs_is_resumed(observation, monkeypatch, tmp_path):

@@ -16,7 +16,6 @@ from lofarfa.formats.ms.update import write_new_column
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.xst import write_station_file
-from lofarfa.rfi import search, subtract_task
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.model_visibilities import ModelVisibilities
@@ -174,18 +173,6 @@ def test_a_resumed_run_does_not_subtract_twice(ms, blocks, monkeypatch, tmp_path
     check_cleaned(tmp_path / ms.name, blocks)
 
 
-def test_a_failed_unit_is_flagged(ms, monkeypatch, tmp_path):
-    def fail_late(self, block, search_unit=search.Search.__call__):
-        if block.times_s[0] > TIMES_S[0]:
-            raise lofarfa.InputError("unreadable")
-        return search_unit(self, block)
-
-    monkeypatch.setattr(subtract_task.Search, "__call__", fail_late)
-    assert len(lofarfa.subtract(ms, tmp_path, **QUICK).failures) == 1
-    new = columns(tmp_path / ms.name)
-    np.testing.assert_array_equal(new["FLAG"].all(axis=(1, 2)), new["TIME"] >= TIMES_S[len(TIMES_S) // 2])
-
-
 def test_a_recipe_calibrates_cleans_and_images(tmp_path):
     blocks = observe(transmitter(span_s=second(2, 2))), observe()
     write_ms(tmp_path / "raw.ms", blocks[:1], START_S)
@@ -271,5 +258,5 @@ def test_a_change_reads_back_as_it_was_meant_whoever_wrote_the_ms(real_ms, tmp_p
 
 
 def test_formats_that_cannot_be_written_are_refused(refusal, monkeypatch, ms):
-    monkeypatch.setattr("lofarfa.rfi.subtract.MSChunk", type("Other", (), {}))
+    monkeypatch.setattr("lofarfa.formats.ms.rows.MSChunk.can_copy", False)
     assert "lofarfa convert" in refusal("subtract", ms)

@@ -5,8 +5,10 @@ import itertools
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,8 @@ Changes = Iterable[tuple[MSChunk, ModelVisibilities]]
 
 UNFINISHED = "LOFARFA_UNFINISHED"  # the column that is being filled, until it is whole and gets its name
 _MADE_BY = "LOFARFA_JOB"
+_CHECKSUM = "LOFARFA_CHECKSUM"
+_CHECKED_ROWS = 256
 _EXACT_MANAGERS = ("Tiled", "StandardStMan", "StManAipsIO", "IncrementalStMan")
 _COPY_VALUES = 2**20
 _VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
@@ -83,33 +87,32 @@ def _put(rows: Rows, column: str, values: np.ndarray) -> None:
 
 def _apply(table: Any, column: str, unit: MSChunk, change: ModelVisibilities, *, set_flags: bool) -> None:
     """Samples that were flagged or empty stay as they are. Without `set_flags`, lost ones become NaN."""
-    touched = np.flatnonzero(change.touched.any(axis=1))
-    if not len(touched):
-        return
-    times = slice(touched[0], touched[-1] + 1)
-    unit, flagged = unit.cut(times.start, times.stop), change.flagged[times]
-    count, products = len(unit.array), [unit.correlations.index(name) for name in unit.polarisations]
-    by_antennas = change.matrices(times, unit.polarisations).transpose(0, 3, 4, 1, 2)
-    stored = np.zeros((*by_antennas.shape[:4], len(unit.correlations)), np.complex64)
-    for hand, product in enumerate(products):
-        stored[..., product] = by_antennas[..., hand]
-    stored = stored.reshape(-1, *stored.shape[3:])
-    for rows in unit.row_chunks(table):
-        data, flags = rows.get_channels(column), rows.get_channels("FLAG")
-        removed = stored.take((rows.time * count + rows.first) * count + rows.second, axis=0, mode="clip")
-        if unit.uvw_sign < 0:
-            np.conjugate(removed, out=removed)
-        if (unphasing := unit.unphasing(rows, unit.frequencies_hz)) is not None:
-            removed *= unphasing.conj()[..., None]
-        usable = ~(flags | (rows.get("FLAG_ROW") | (rows.first < 0) | (rows.second < 0))[:, None, None])
-        removed[~usable | (data == 0)] = 0
-        data -= removed
-        if (lost := flagged[rows.time]).any():
-            if set_flags:
-                _put(rows, "FLAG", flags | lost[..., None])
-            else:
-                data[lost] = np.nan
-        _put(rows, column, data)
+    touched, has_flags = change.touched, change.has_flags
+    edges = np.flatnonzero(np.diff(touched.any(axis=1), prepend=False, append=False))
+    for start, stop in edges.reshape(-1, 2).tolist():
+        some = np.flatnonzero(touched[start:stop].any(axis=0))
+        place = times, channels = slice(start, stop), slice(some[0], some[-1] + 1)
+        part = replace(
+            unit.cut(start, stop),
+            channels=unit.channels[channels],
+            frequencies_hz=unit.frequencies_hz[channels],
+        )
+        own = ModelVisibilities(change.left[place], change.right[place], change.flagged[place])
+        matrices = own.matrices(slice(None), unit.polarisations)
+        lost = change.flags(times, unit.polarisations)[:, channels] if has_flags[times].any() else None
+        for rows in part.row_chunks(table):
+            data, flags = rows.get_channels(column), rows.get_channels("FLAG")
+            known = ((rows.first >= 0) & (rows.second >= 0))[:, None, None]
+            removed = part.row_values(rows, matrices)
+            removed[flags | rows.get("FLAG_ROW")[:, None, None] | ~known | (data == 0)] = 0
+            data -= removed
+            if lost is not None:
+                bad = known & (part.row_values(rows, lost) != 0) | own.flagged[rows.time][..., None]
+                if set_flags:
+                    _put(rows, "FLAG", flags | bad)
+                else:
+                    data[bad] = np.nan
+            _put(rows, column, data)
 
 
 @contextmanager
@@ -134,8 +137,25 @@ def changed_copy(
         yield partial(_apply, table, column, set_flags=True)
 
 
+def _checksum(table: Any, column: str) -> str:
+    """Of rows from all over the column: a program that writes it anew keeps its keywords, but not this."""
+    rows = np.unique(np.linspace(0, table.nrows() - 1, _CHECKED_ROWS).astype(int)).tolist()
+    return f"{zlib.crc32(b''.join(table.getcell(column, row).tobytes() for row in rows)):08x}"
+
+
+def _made_by(table: Any, column: str) -> str | None:
+    """The job that wrote the column, unless another program has written it since."""
+    keywords = table.getcolkeywords(column) if column in table.colnames() else {}
+    if _CHECKSUM in keywords and keywords[_CHECKSUM] != _checksum(table, column):
+        return None
+    return keywords.get(_MADE_BY)
+
+
 def check_new_column(ms: Path, name: str, read: str, job: str, *, overwrite: bool) -> None:
-    """Refuse a column that cannot be written, or that holds anything but an earlier try of the same job."""
+    """Refuse a column that cannot be written, or that may not be replaced.
+
+    A try of the same job may be, and with `overwrite` any column that we wrote.
+    """
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name == UNFINISHED:
         raise InputError(f"{name!r} is no column name: use letters, digits and _, such as CLEANED_DATA")
     if not (os.access(ms, os.W_OK) and os.access(ms / "table.dat", os.W_OK)):
@@ -143,13 +163,27 @@ def check_new_column(ms: Path, name: str, read: str, job: str, *, overwrite: boo
     with open_table(ms) as table:
         if _is_selection(table):
             raise InputError(f"{ms.name} is a selection from another MS: drop --column to get a copy")
-        if name not in table.colnames():
-            return
-        if name in (read, "DATA") or table.getcoldesc(name)["valueType"] not in ("complex", "dcomplex"):
-            cure = " or read another with --data-column" * (name == read != "DATA")
-            raise InputError(f"{name} of {ms.name} is input and is never replaced: name a new column{cure}")
-        if not overwrite and table.getcolkeywords(name).get(_MADE_BY) != job:
-            raise InputError(f"{ms.name} already has {name}: add --overwrite to replace it, or name another")
+        if name in table.colnames():
+            _refuse_replacing(table, ms, name, read)
+            if _made_by(table, name) == job:
+                return
+            if not overwrite:
+                raise InputError(
+                    f"{ms.name} already has {name}: add --overwrite to replace it, or name another"
+                )
+    with open_table(ms, write=True):  # which refuses one that is locked
+        pass
+
+
+def _refuse_replacing(table: Any, ms: Path, name: str, read: str) -> None:
+    if name in (read, "DATA") or table.getcoldesc(name)["valueType"] not in ("complex", "dcomplex"):
+        cure = " or read another with --data-column" * (name == read != "DATA")
+        raise InputError(f"{name} of {ms.name} is input and is never replaced: name a new column{cure}")
+    if _made_by(table, name) is None:
+        raise InputError(
+            f"{name} of {ms.name} was not written by lofarfa, or has changed since, "
+            "so even --overwrite does not replace it: name another column"
+        )
 
 
 def before_new_column(ms: Path, name: str) -> tuple[list[Path], bool]:
@@ -159,7 +193,7 @@ def before_new_column(ms: Path, name: str) -> tuple[list[Path], bool]:
         numbers = {
             str(manager["SEQNR"]) for manager in managers if {*manager["COLUMNS"]} - {name, UNFINISHED}
         }
-        ours = name in table.colnames() and _MADE_BY in table.getcolkeywords(name)
+        ours = _made_by(table, name) is not None
     return [
         path
         for path in sorted(ms.iterdir())
@@ -174,4 +208,5 @@ def write_new_column(ms: Path, name: str, read: str, job: str, changes: Changes)
         for unit, change in changes:
             _apply(table, UNFINISHED, unit, change, set_flags=False)
         table.putcolkeyword(UNFINISHED, _MADE_BY, job)
+        table.putcolkeyword(UNFINISHED, _CHECKSUM, _checksum(table, UNFINISHED))
         _finish_column(table, name)

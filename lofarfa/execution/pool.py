@@ -1,0 +1,126 @@
+"""Worker processes on this machine, which are replaced when they die.
+
+Each has a pipe of its own. Those of the standard pool share one, so a worker that dies while it sends its
+result leaves half a message there, for whose end that pool waits for ever.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import Any
+
+from lofarfa.execution.tuning import tune_process
+
+_TRIES = 3  # workers that a job may bring down
+_POLL_S = 0.1
+_GRACE_S = 5.0  # for a worker to close its files when it is told to stop
+
+
+class WorkersDied(Exception):
+    """Every worker that tried a job died."""
+
+
+def _serve(pipe: Any) -> None:
+    """Run jobs. Leave interrupts to the parent, and do not outlive it."""
+
+    def wait_and_exit() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=wait_and_exit, daemon=True).start()
+    tune_process()
+    while True:
+        try:
+            job = pipe.recv_bytes()
+            try:
+                reply = pickle.dumps((pickle.loads(job)(), None), pickle.HIGHEST_PROTOCOL)
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                reply = pickle.dumps((None, error))
+            pipe.send_bytes(reply)
+        except (EOFError, OSError):
+            return
+
+
+class Pool:
+    """A thread for each worker carries bytes to and fro. All else, forking too, is in the caller's thread."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._processes: list[Any] = []
+        self._idle: SimpleQueue = SimpleQueue()  # pipes, or None once the pool is closed
+        self._broken: SimpleQueue = SimpleQueue()
+        self._threads = ThreadPoolExecutor(size)
+
+    def _start_worker(self) -> None:
+        # Forked workers start at once, with all that is imported by now.
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        ours, theirs = context.Pipe()
+        with theirs:
+            process = context.Process(target=_serve, args=(theirs,))
+            process.start()
+            self._processes.append(process)
+        self._idle.put(ours)
+
+    def _exchange(self, job: bytes) -> bytes:
+        for _ in range(_TRIES):
+            if (pipe := self._idle.get()) is None:
+                self._idle.put(None)
+                break
+            try:
+                pipe.send_bytes(job)
+                reply = pipe.recv_bytes()
+            except (EOFError, OSError):
+                self._broken.put(pipe)
+            else:
+                self._idle.put(pipe)
+                return reply
+        raise WorkersDied
+
+    def size(self) -> int:
+        return self._size
+
+    def submit(self, job: Callable[[], Any]) -> Future:
+        for _ in range(0 if self._processes else self._size):
+            self._start_worker()
+        return self._threads.submit(self._exchange, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
+
+    def is_done(self, future: Future) -> bool:
+        """After a short wait."""
+        while not self._broken.empty():
+            self._broken.get().close()
+            self._processes = [process for process in self._processes if process.is_alive()]
+            self._start_worker()
+        return bool(wait([future], _POLL_S).done)
+
+    def result(self, future: Future) -> Any:
+        result, error = pickle.loads(future.result())
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._idle.put(None)
+        for process in self._processes:
+            process.terminate()
+        deadline = time.monotonic() + _GRACE_S
+        try:
+            for process in self._processes:
+                process.join(max(0, deadline - time.monotonic()))
+        finally:
+            for process in self._processes:
+                process.kill()
+                process.join()
+            self._processes = []
+        self._threads.shutdown()
