@@ -1,21 +1,23 @@
 """`lofarfa convert`: station files to Measurement Sets."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
-from lofarfa.execution.run import Outcome, PathLike, Paths, as_paths, start_run
-from lofarfa.execution.survey import files_read, survey
+from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
+from lofarfa.execution.survey import files_read, has_data, no_data_message, survey
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest_pieces
-from lofarfa.formats.inputs import find_inputs
+from lofarfa.formats.inputs import Input, find_inputs
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
 from lofarfa.settings.image import ConvertSettings
 from lofarfa.sky import stations
+from lofarfa.sky.block import Block
 
 _LONGEST_GAP_S = 1200  # files further apart are separate observations
 
@@ -44,29 +46,37 @@ def _name(first: Chunk) -> str:
     return f"{safe_name(first.array.name)}_{start}_{band}"
 
 
-def _convert(chunks: Sequence[Chunk], ms: Path) -> None:
-    blocks = (block for chunk in chunks for block in ingest_pieces(chunk))
+def _blocks(chunks: Sequence[Chunk]) -> Iterator[Block]:
+    any_data = False
+    for chunk in chunks:
+        for block in ingest_pieces(chunk):
+            any_data = any_data or has_data(block)
+            yield block
+    if not any_data:
+        raise InputError(no_data_message(chunks[0].path))
+
+
+def _write(chunks: Sequence[Chunk], ms: Path) -> None:
     in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
-    write_ms(ms, blocks, (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+    write_ms(ms, _blocks(chunks), (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+
+
+def _convert_all(inputs: Sequence[Input], run: Run) -> None:
+    groups: dict[Path, list[Chunk]] = {}
+    for number, group in enumerate(_observations(survey(inputs, run.runner, run.failures))):
+        path = run.folder / f"{_name(group[0])}.ms"
+        groups[path.with_stem(f"{path.stem}_{number}") if path in groups else path] = group
+    sizes = (
+        ms_bytes(len(g[0].array), sum(map(len, g)), len(g[0].frequencies_hz), len(g[0].polarisations))
+        for g in groups.values()
+    )
+    run.output.require_space(sum(sizes), "convert fewer files")
+    sources = {path: list(dict.fromkeys(chunk.path for chunk in group)) for path, group in groups.items()}
+    write_each(run, {path: partial(_write, group) for path, group in groups.items()}, "Converting", sources)
 
 
 def convert(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     """Write station files as Measurement Sets, one per subband. Options: `ConvertSettings`."""
     settings, paths = ConvertSettings.parse(options), as_paths(inputs)
     found = find_inputs(paths, settings)
-    with start_run({"convert": settings}, paths, output, files_read(found)) as run:
-        writers: dict[Path, Callable[[Path], None]] = {}
-        groups = _observations(survey(found, run.runner, run.failures))
-        for number, group in enumerate(groups):
-            path = run.folder / f"{_name(group[0])}.ms"
-            writers[path.with_stem(f"{path.stem}_{number}") if path in writers else path] = partial(
-                _convert, group
-            )
-        run.output.claim(path.name for path in writers)
-        sizes = (
-            ms_bytes(len(g[0].array), sum(map(len, g)), len(g[0].frequencies_hz), len(g[0].polarisations))
-            for g in groups
-        )
-        run.output.require_space(sum(sizes), "convert fewer files")
-        write_each(run, writers, "Converting")
-    return run.outcome
+    return carry_out(partial(_convert_all, found), {"convert": settings}, paths, output, files_read(found))

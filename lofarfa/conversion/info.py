@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lofarfa.execution.run import Paths, as_paths
+from lofarfa.execution.run import Paths, Report, as_paths
 from lofarfa.execution.runner import Runner
 from lofarfa.execution.survey import survey
 from lofarfa.formats.chunk import Chunk
@@ -55,7 +55,7 @@ def info(inputs: Paths, **options: Any) -> str:
     with Runner(RunSettings(workers=1)) as runner:
         chunks = survey(found, runner, failures)
     described = [_describe(list(own)) for _, own in groupby(chunks, key=lambda chunk: chunk.path)]
-    return "\n".join(described + [f"failed: {failure}" for failure in failures])
+    return Report("\n".join(described + [f"failed: {failure}" for failure in failures]), failures)
 
 
 def read(
