@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.factor.estimate import NOT_HERMITIAN, Estimator, fit_batch
 from lofarfa.factor.identify import max_factors, unmasked
 from lofarfa.factor.kernels import one_thread
 from lofarfa.factor.maximise import SOLVERS
 from lofarfa.factor.order import ORDERS
 from lofarfa.factor.parallel import map_fits
-from lofarfa.factor.prepare import NOT_HERMITIAN
 from lofarfa.factor.result import FactorFit
-from lofarfa.factor.single import Settings, fit_one
+from lofarfa.factor.stacks import as_stack
 
 MAX_ANTENNAS = 4096
+_BATCH_ENTRIES = 2**16  # matrices that are fitted together stay in a core's cache
+_LEAST_BATCHES = 16  # of a stack that may be shared between cores
 
 
 def fit_factors(
@@ -64,17 +66,23 @@ def fit_factors(
     """
     matrices = _checked_matrices(covariance)
     shape, p = matrices.shape[:-2], matrices.shape[-1]
-    settings = _checked_settings(n_factors, order, solver, n_samples is not None, workers)
+    estimator = _checked_estimator(n_factors, order, solver, n_samples is not None, workers)
     fitted = _checked_mask(mask, matrices.shape)
     counts = _checked_counts(n_samples, shape)
-    indices: list[tuple[int, ...]] = list(np.ndindex(shape)) if shape else [()]
-    _refuse_unidentified(matrices, fitted, indices, n_factors, mask is not None)
+    matrices, fitted, counts = as_stack(matrices), as_stack(fitted), counts.ravel()
+    size = max(min(_BATCH_ENTRIES // p**2, len(counts) // (1 if workers == 1 else _LEAST_BATCHES)), 1)
 
-    def fit(index: tuple[int, ...]) -> FactorFit:
-        return fit_one(matrices[index], fitted[index], float(counts[index]) or None, settings)
+    def fit(part: slice) -> list[FactorFit]:
+        return fit_batch(matrices[part], fitted[part], counts[part], estimator)
 
     with one_thread():
-        fits = map_fits(fit, indices, workers)
+        batches = map_fits(
+            fit, [slice(first, first + size) for first in range(0, len(counts), size)], workers
+        )
+    fits = [one for batch in batches for one in batch]
+    for matrix, baselines, one in zip(matrices, fitted, fits, strict=True):
+        if one.status != "ok" or not one.n_factors:
+            _refuse_unidentified(matrix, baselines, n_factors, mask is not None)
     if all(one.status == NOT_HERMITIAN for one in fits):
         raise InputError(f"the {p} × {p} covariance is not Hermitian; fill both triangles, or one with NaN")
     return FactorFit.stack(fits, shape) if shape else fits[0]
@@ -111,9 +119,9 @@ def _checked_matrices(covariance: ArrayLike) -> NDArray:
     return matrices
 
 
-def _checked_settings(
+def _checked_estimator(
     n_factors: int | None, order: str, solver: str, counted: bool, workers: int | None
-) -> Settings:
+) -> Estimator:
     for name, value, least in (("n_factors", n_factors, 0), ("workers", workers, 1)):
         if value is not None and not (isinstance(value, Integral) and value >= least):
             raise InputError(f"{name} is {value!r}; give a whole number of at least {least}, or None")
@@ -122,7 +130,7 @@ def _checked_settings(
             raise InputError(f"{name} {choice!r} is unknown; use one of {', '.join(choices)}")
     if n_factors is None and order != "bright" and not counted:
         raise InputError(f"order {order!r} depends on the number of samples; give n_samples")
-    return Settings(n_factors, order, solver)
+    return Estimator(n_factors, order, solver)
 
 
 def _checked_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> NDArray:
@@ -147,20 +155,16 @@ def _broadcast(name: str, values: NDArray, shape: tuple[int, ...]) -> NDArray:
         raise InputError(f"{name} has shape {values.shape}; give one that broadcasts to {shape}") from None
 
 
-def _refuse_unidentified(
-    matrices: NDArray, fitted: NDArray, indices: list[tuple[int, ...]], n_factors: int | None, masked: bool
-) -> None:
+def _refuse_unidentified(matrix: NDArray, fitted: NDArray, n_factors: int | None, masked: bool) -> None:
     """Refuse what the mask rules out, with or without the dead antennas. Gaps in the data get a status."""
-    real = matrices.dtype.kind != "c"
+    real = matrix.dtype.kind != "c"
     wanted = int(masked) if n_factors is None else n_factors
-    for index in indices:
-        most = max_factors(fitted[index].sum(axis=1), real=real)
-        if most >= wanted:
-            continue
-        alive = np.nan_to_num(matrices[index]).any(axis=1)
-        most = max(most, max_factors(fitted[index][alive][:, alive].sum(axis=1), real=real))
-        if most < wanted and alive.any():
-            raise InputError(
-                f"{len(alive)} antennas with {fitted[index].sum() // 2} unmasked baselines identify at most "
-                f"{most} factors, not {wanted}; ask for fewer{' or mask fewer baselines' * masked}"
-            )
+    if (most := max_factors(fitted.sum(axis=1), real=real)) >= wanted:
+        return
+    alive = np.nan_to_num(matrix).any(axis=1)
+    most = max(most, max_factors(fitted[alive][:, alive].sum(axis=1), real=real))
+    if most < wanted and alive.any():
+        raise InputError(
+            f"{len(alive)} antennas with {fitted.sum() // 2} unmasked baselines identify at most "
+            f"{most} factors, not {wanted}; ask for fewer{' or mask fewer baselines' * masked}"
+        )

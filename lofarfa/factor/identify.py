@@ -1,7 +1,11 @@
 """How many factors a mask leaves room for."""
 
+from math import sqrt
+
 import numpy as np
 from numpy.typing import NDArray
+
+from lofarfa.factor.stacks import diagonal
 
 
 def degrees_of_freedom(mask: NDArray, n_factors: int, *, real: bool = False) -> int:
@@ -23,7 +27,9 @@ def degrees_of_freedom(mask: NDArray, n_factors: int, *, real: bool = False) -> 
 def unmasked(mask: NDArray) -> NDArray:
     """(..., p, p) bool: the pairs that only the factors explain. Symmetric, and False on the diagonal."""
     mask = np.asarray(mask, bool)
-    return ~(mask | mask.mT | np.eye(mask.shape[-1], dtype=bool))
+    either = mask | mask.mT
+    diagonal(either)[...] = True
+    return ~either
 
 
 def freedom(p: int, entries: int, m: int, real: bool) -> int:
@@ -41,10 +47,11 @@ def max_factors(partners: NDArray, *, real: bool = False) -> int:
     """
     if not len(partners):
         return 0
-    p, entries = len(partners), int(partners.sum())
+    counts = partners.tolist()
+    p, entries = len(counts), int(sum(counts))
     # The smaller root of the degrees of freedom, a quadratic in m; the loop settles the rounding.
     half = p + 0.5 * real
-    m = min(int(half - np.sqrt(half * half - entries)) + 1, int(partners.min()))
+    m = min(int(half - sqrt(half * half - entries)) + 1, int(min(counts)))
     while m > 0 and freedom(p, entries, m, real) <= 0:
         m -= 1
     return m

@@ -28,6 +28,7 @@ class Kernels:
         self.heev, self.heevr, self.potrf, self.potri, self.posv = get_lapack_funcs(
             (*(("syev", "syevr") if real else ("heev", "heevr")), "potrf", "potri", "posv"), dtype=dtype
         )
+        self.trmm = get_blas_funcs("trmm", dtype=dtype)
         self.gesvd = get_lapack_funcs("gesvd", dtype=dtype)
         self.stev = get_lapack_funcs("stev", dtype=float)
         self.eps = float(np.finfo(dtype).eps)

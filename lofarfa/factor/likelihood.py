@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import unmasked
-from lofarfa.factor.kernels import kernels, power
+from lofarfa.factor.kernels import kernels
+from lofarfa.factor.stacks import power
 
 
 def model_covariance(loadings: NDArray, noise: NDArray) -> NDArray:

@@ -5,17 +5,28 @@ symmetric, zero on the diagonal, and broadcasts against R. No fit depends on the
 """
 
 from collections.abc import Callable
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.eigen import lanczos
+from lofarfa.factor.kernels import ADJOINT, kernels
+from lofarfa.factor.minimise import Descent, Operator, quasi_newton
 from lofarfa.factor.rank import eigenvalue_threshold, variance_from_least
-from lofarfa.factor.stacks import adjoint, as_stack, orthogonal, power, real_view, select, stacked_weights
+from lofarfa.factor.stacks import (
+    adjoint,
+    as_stack,
+    members,
+    orthogonal,
+    power,
+    select,
+    stacked_weights,
+    unstacked,
+)
 
 _RIDGE = 0.02  # of the mean curvature: bounds the step of an antenna whose partners hardly see a factor
-_MOST_HALVINGS = 20
 
 
 class LowRankFit(NamedTuple):
@@ -47,12 +58,18 @@ def weighted_residual(data: NDArray, weights: NDArray, loadings: NDArray) -> NDA
 
 def next_factor(residual: NDArray, weights: NDArray) -> Candidate:
     """The leading eigenvector of a weighted residual, at the amplitude that fits best."""
-    values, vector, least = leading_eigenpairs(residual)
-    top, share = values[..., 0], power(vector)
-    seen = (share.mT @ weights @ share)[..., 0, 0]
-    size = np.abs(top) / np.where(seen > 0, seen, np.inf)
-    column = vector * np.sqrt(size, dtype=top.dtype)[..., None, None]
-    return Candidate(column, size * np.maximum(top, 0), top, least)
+    stack, all_weights = as_stack(residual), stacked_weights(weights, residual)
+    columns, numbers = (
+        np.empty((*stack.shape[:2], 1), stack.dtype),
+        np.empty((3, len(stack)), all_weights.dtype),
+    )
+    for index in range(len(stack)):
+        top, vector, least = lanczos(stack[index])
+        share = power(vector)
+        size = abs(top) / (float(share.dot(all_weights[index % len(all_weights)].dot(share))) or inf)
+        np.multiply(vector, sqrt(size), columns[index, :, 0])
+        numbers[:, index] = size * max(top, 0), top, least
+    return unstacked(Candidate(columns, numbers[0], numbers[1], numbers[2]), residual.shape[:-2])
 
 
 def factor_step(loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: float = _RIDGE) -> NDArray:
@@ -61,24 +78,25 @@ def factor_step(loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: f
     `gradient` is the whole model's weighted residual @ loadings. `ridge` damps the step, as a share of
     the mean curvature.
     """
-    return _precondition(*_curvature(loadings, weights, ridge), gradient)
+    return _gauss_newton(loadings, weights, ridge)(gradient)
 
 
-def _curvature(loadings: NDArray, weights: NDArray, ridge: float) -> tuple[NDArray, NDArray]:
-    """Each loading's curvature to the power −½, and the columns at length √½."""
-    share, tiny = power(loadings), np.finfo(loadings.dtype).tiny
-    curvature = weights @ share
-    curvature += curvature.sum(axis=-2, keepdims=True) * (ridge / share.shape[-2])
-    root = np.where(curvature > 0, curvature, np.inf) ** -0.5
-    return root, loadings * (2 * share.sum(axis=-2, keepdims=True) + tiny) ** -0.5
-
-
-def _precondition(root: NDArray, basis: NDArray, gradient: NDArray) -> NDArray:
+def _gauss_newton(loadings: NDArray, weights: NDArray, ridge: float, gain: float = 1.0) -> Operator:
     """The step of each loading alone, halved within the span of F, where δF Fᴴ and F δFᴴ add up."""
-    step = root * gradient
-    step -= basis @ (adjoint(basis) @ step)
-    step *= root
-    return step
+    conjugate, tiny = loadings.conj(), np.finfo(loadings.dtype).tiny
+    share = (loadings * conjugate).real.copy()
+    curvature, ones = weights @ share, np.ones((1, share.shape[-2]), share.dtype)
+    curvature += (ones @ curvature) * (ridge / share.shape[-2]) + tiny
+    root = np.sqrt(gain / curvature).astype(loadings.dtype, copy=False)
+    dual = (conjugate * (0.5 / (ones @ share + tiny))).mT
+
+    def apply(gradient: NDArray) -> NDArray:
+        step = root * gradient
+        step -= loadings @ (dual @ step)
+        step *= root
+        return step
+
+    return apply
 
 
 def fit_low_rank(
@@ -86,105 +104,90 @@ def fit_low_rank(
     weights: NDArray,
     start: NDArray,
     *,
-    tolerance: float = 1e-4,
+    tolerance: float | NDArray = 1e-4,
     max_steps: int = 40,
     ceiling: NDArray | None = None,
 ) -> LowRankFit:
-    """Descend from (..., p, m) loadings by preconditioned BFGS. Zero columns stay zero.
+    """Descend from (..., p, m) loadings by preconditioned L-BFGS. Zero columns stay zero.
 
     Parameters
     ----------
     start : (..., p, m)
         An earlier fit, perhaps with the column of `next_factor` beside it.
-    tolerance : float
+    tolerance : float or (...)
         A fit ends when its cost is forecast to fall by less than this share.
     ceiling : (..., p), optional
         An antenna's Σ|F|² is penalised above this. Surplus factors would else grow without bound.
     """
-    lead, stack = data.shape[:-2], as_stack(data)
-    loadings = orthogonal(as_stack(start).astype(data.dtype, copy=False))
-    if len(loadings) != len(stack):
-        loadings = np.broadcast_to(loadings, (len(stack), *loadings.shape[1:]))
-    limit = None if ceiling is None else ceiling.reshape(len(stack), -1)
-    fit = _descend(stack, stacked_weights(weights, data), loadings, limit, tolerance, max_steps)
-    return fit if len(lead) == 1 else LowRankFit(*(part.reshape(lead + part.shape[1:]) for part in fit))
+    stack, all_weights, starts = as_stack(data), stacked_weights(weights, data), as_stack(start)
+    count, ceilings = len(stack), None if ceiling is None else ceiling.reshape(stack.shape[:2])
+    fit = LowRankFit(
+        np.empty((count, *start.shape[-2:]), data.dtype),
+        np.empty(stack.shape, data.dtype),
+        np.empty(count, all_weights.dtype),
+        np.empty(count, int),
+        np.empty(count, bool),
+    )
+    shares = tolerance.ravel().tolist() if isinstance(tolerance, np.ndarray) else [tolerance]
+    for index in range(count):
+        limit = None if ceilings is None else ceilings[index]
+        cost = _Cost(stack[index], all_weights[index % len(all_weights)], fit.residual[index], limit)
+        descent = cost.minimum(starts[index % len(starts)], shares[index % len(shares)], max_steps)
+        fit.loadings[index], fit.steps[index], fit.converged[index] = descent
+        fit.cost[index] = cost.value
+    return unstacked(fit, data.shape[:-2])
 
 
-def _evaluate(
-    data: NDArray, weights: NDArray, loadings: NDArray, ceiling: NDArray | None
-) -> tuple[NDArray, NDArray, NDArray]:
-    """The weighted residual, the cost, and minus a quarter of its gradient."""
-    misfit = loadings @ adjoint(loadings)
-    np.subtract(data, misfit, out=misfit)
-    residual = misfit * weights
-    cost, pull = np.vecdot(real_view(misfit), real_view(residual)), residual @ loadings
-    if ceiling is not None:
-        excess = np.maximum(np.vecdot(loadings, loadings).real - ceiling, 0).astype(cost.dtype)
-        cost += np.vecdot(excess, excess)
-        pull -= excess[..., None] * loadings
-    return residual, cost, pull
+class _Cost:
+    """Σ W |R − F Fᴴ|² of one matrix, as a function of F flattened. It keeps `residual` up to date.
 
-
-def _descend(
-    data: NDArray, weights: NDArray, x: NDArray, ceiling: NDArray | None, tolerance: float, max_steps: int
-) -> LowRankFit:
-    """BFGS on all matrices in step. Each leaves the batch when it is done.
-
-    The inverse Hessian is the preconditioner plus Σ (s uᵀ + u sᵀ), with one pair of vectors for each step.
+    The matrices of a stack take turns on bare BLAS. That keeps each in the cache, and is no slower than
+    NumPy's batched products for many, and twice as fast for one.
     """
-    root, basis = _curvature(x, weights, _RIDGE)
-    weights = weights.astype(data.dtype, copy=False)
-    residual, cost, pull = _evaluate(data, weights, x, ceiling)
-    eps, size = np.finfo(data.dtype).eps, np.vecdot(real_view(x), real_view(x))
-    floor = (eps * size) ** 2  # the cost of the rounding errors
-    slack = 100 * eps * (cost + size * np.sqrt(np.abs(cost)))  # and what they do to the cost
-    slope, direction = real_view(pull), real_view(_precondition(root, basis, pull))
-    pairs = np.empty((len(x), 0, slope.shape[1]), slope.dtype)
-    active, finished = np.arange(len(x)), []
-    stuck: np.bool_ | NDArray = np.False_
-    for step in range(max_steps + 1):
-        # The more steps it has taken, the worse the conditioning, and the more the forecast falls short.
-        converged = np.vecdot(slope, direction) * (2 + step**2 / 8) <= tolerance * cost + floor
-        done = converged | stuck | (step == max_steps)
-        if done.any():
-            fit = LowRankFit(x, residual, cost, np.full(len(x), step), converged)
-            if done.all():
-                finished.append((active, fit))
-                break
-            finished.append((active[done], LowRankFit(*(part[done] for part in fit))))
-            state = active, data, x, root, basis, cost, floor, slack, slope, direction, pairs
-            active, data, x, root, basis, cost, floor, slack, slope, direction, pairs = (
-                part[~done] for part in state
-            )
-            weights, ceiling = select(weights, ~done), None if ceiling is None else ceiling[~done]
-        move = direction
-        for halvings in range(_MOST_HALVINGS + 1):
-            trial = x + move.view(x.dtype).reshape(x.shape)
-            residual, new_cost, pull = _evaluate(data, weights, trial, ceiling)
-            if (better := new_cost <= cost + slack).all():
-                break
-            move = np.where(better[:, None], move, move * 0.3 if halvings < _MOST_HALVINGS - 1 else 0)
-        stuck = ~move.any(axis=1)
-        new_slope, new_direction = real_view(pull), real_view(_precondition(root, basis, pull))
-        new_direction += _correction(pairs, new_slope)
-        pair = _bfgs_pair(move, slope - new_slope, direction - new_direction)
-        pairs = np.concatenate((pairs, pair), axis=1)
-        x, cost, slope, direction = trial, new_cost, new_slope, new_direction + _correction(pair, new_slope)
-    return _gathered(finished)
 
+    def __init__(self, data: NDArray, weights: NDArray, residual: NDArray, ceiling: NDArray | None) -> None:
+        self.data, self.weights, self.residual, self.ceiling = data, weights, residual, ceiling
+        self.blas, self.cast_weights = kernels(data.dtype), weights.astype(data.dtype, copy=False)
+        self.value, self.rounding, self.x = 0.0, 0.0, data
 
-def _bfgs_pair(move: NDArray, change: NDArray, image: NDArray) -> NDArray:
-    """(n, 2, number) s and u, from a step, the gradient's change, and the inverse Hessian times that."""
-    curvature = np.vecdot(move, change)
-    curvature = np.where(curvature > 0, curvature, np.inf)[:, None]
-    partner = ((0.5 + 0.5 * np.vecdot(change, image)[:, None] / curvature) * move - image) / curvature
-    return np.concatenate((move[:, None], partner[:, None]), axis=1)
+    def minimum(self, start: NDArray, tolerance: float, max_steps: int) -> Descent:
+        if not start.shape[1]:
+            np.multiply(self.data, self.cast_weights, self.residual)
+            self.value = np.vdot(self.data, self.residual).real
+            return Descent(start, 0, True)
+        x = self.blas.orthogonal(start.astype(self.data.dtype, copy=False)).ravel()
+        self.rounding = self.blas.eps * self.blas.nrm2(x) ** 2  # the norm of the model's errors
+        x, steps, converged = quasi_newton(self, x, self.rounding**2, max_steps, tolerance)
+        if x is not self.x:
+            self.evaluate(x)
+        return Descent(x.reshape(start.shape), steps, converged or self.value < 100 * self.rounding**2)
 
+    @property
+    def resolution(self) -> float:
+        return 100 * (self.blas.eps * self.value + self.rounding * sqrt(self.value))
 
-def _correction(pairs: NDArray, slope: NDArray) -> NDArray:
-    """Σ (s uᵀ + u sᵀ) times a vector."""
-    along = np.vecdot(pairs, slope[:, None]).reshape(len(pairs), -1, 2)[..., ::-1]
-    return (along.reshape(len(pairs), 1, -1) @ pairs)[:, 0]
+    def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
+        # BLAS sees each matrix transposed.
+        blas, residual, rows = self.blas, self.residual, x.reshape(len(self.data), -1).T
+        residual[...] = self.data
+        blas.gemm(-1.0, rows, rows, 1.0, residual.T, ADJOINT, 0, 1)
+        residual *= self.cast_weights
+        gradient = blas.gemm(-4.0, rows, residual.T).T
+        # The cost is ⟨R − F Fᴴ, residual⟩, and the gradient already holds the second term.
+        value = abs(
+            (blas.dotc(self.data.ravel(), residual.ravel()) + blas.dotc(x, gradient.ravel()) / 4).real
+        )
+        self.x, self.value = x, value
+        if self.ceiling is not None:
+            excess = np.maximum(np.vecdot(rows.T, rows.T).real - self.ceiling, 0)
+            value += excess.dot(excess)
+            gradient += 4 * excess[:, None] * rows.T
+        return value, gradient.ravel()
+
+    def preconditioner(self, x: NDArray) -> Operator:
+        loadings = x.reshape(len(self.data), -1)
+        step = _gauss_newton(loadings, self.weights, _RIDGE, 0.25)
+        return lambda gradient: step(gradient.reshape(loadings.shape)).ravel()
 
 
 def _gathered(finished: list[tuple[NDArray, LowRankFit]]) -> LowRankFit:
@@ -257,7 +260,7 @@ def grow_low_rank(
             return whole._replace(loadings=orthogonal(whole.loadings)), leftover
         wider, steps = np.concatenate((fit.loadings, candidate.column), axis=-1), fit.steps[grows]
         if not grows.all():
-            finished.append((active[~grows], LowRankFit(*(part[~grows] for part in fit))))
+            finished.append((active[~grows], members(fit, ~grows)))
             active, data, weights, wider = active[grows], data[grows], select(weights, grows), wider[grows]
         fit = fit_low_rank(data, weights, wider, tolerance=tolerance)
         fit = fit._replace(steps=fit.steps + steps)

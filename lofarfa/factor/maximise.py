@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.classical import ClassicalCost
-from lofarfa.factor.kernels import exceeds, kernels, lifted, power
-from lofarfa.factor.least_squares import LowRank
+from lofarfa.factor.growth import Batch
+from lofarfa.factor.kernels import exceeds, kernels, lifted
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
 from lofarfa.factor.objective import Discrepancy, join
+from lofarfa.factor.stacks import power
 
 MARGIN = 1e-9  # Ψ's least eigenvalue, in units of the noise: enough for rounding not to turn it negative
 
@@ -30,31 +31,53 @@ SOLVERS = {
 }
 
 
+class Start(NamedTuple):
+    """One whitened matrix with its least-squares loadings, in Fortran order."""
+
+    covariance: NDArray
+    weight: NDArray  # 0 where Ψ is free, else 1
+    loadings: NDArray
+    scale: NDArray
+
+    def noise(self) -> NDArray:
+        """What the factors leave on the mask."""
+        noise = kernels(self.covariance.dtype).plus_outer(self.covariance, self.loadings, -1.0)
+        noise *= 1 - self.weight
+        return noise
+
+
+def start_of(batch: Batch, index: int) -> Start:
+    white = batch.white
+    covariance = np.conjugate(white.data[index]).T
+    if white.trusted[index]:
+        covariance.ravel("F")[:: len(covariance) + 1] = white.autos[index]
+    return Start(covariance, white.weights[index].T, batch.fit.loadings[index], white.scale[index])
+
+
 class Estimate(NamedTuple):
-    """A fit in the units of the `LowRank` that it began from."""
+    """A fit of a whitened matrix."""
 
     loadings: NDArray
     noise: NDArray  # (p, p), or only its diagonal
+    scale: NDArray  # (p,) back to the units of the data
     cost: float  # log det R + tr R⁻¹R̂; NaN where there is no likelihood
     steps: int
     converged: bool
 
 
-def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
+def maximise(start: Start, solver: Solver, tolerance: float) -> Estimate:
     """Climb to within `tolerance` per sample of the likelihood's maximum.
 
     Most fits never come near the constraint on Ψ, and are well enough conditioned for single precision.
     They end in the first round. The rest go on in double precision with an augmented Lagrangian.
     """
-    covariance, blas = start.covariance, start.blas
+    covariance, blas = start.covariance, kernels(start.covariance.dtype)
     loadings = blas.orthogonal(start.loadings)
-    if solver.woodbury and loadings.size and start.classical:
-        estimate = _classical(covariance, loadings, solver, tolerance)
+    if solver.woodbury and loadings.size and np.count_nonzero(start.weight == 0) == len(loadings):
+        estimate = _classical(start, loadings, solver, tolerance)
         if estimate.converged:
             return estimate
-    noise = blas.plus_outer(covariance, loadings, -1.0)
-    noise -= start.residual
-    x, steps, converged = join(loadings, noise), 0, False
+    x, steps, converged = join(loadings, start.noise()), 0, False
     if tolerance > 1e-10 and covariance.trace().real < 3 * len(covariance):
         single = np.complex64 if covariance.dtype.kind == "c" else np.float32
         objective = Discrepancy(covariance.astype(single), start.weight)
@@ -72,19 +95,19 @@ def maximise(start: LowRank, solver: Solver, tolerance: float) -> Estimate:
         x, more, converged = _constrained(objective, _inside(objective, x), solver, tolerance)
         loadings, noise = _parts(objective, x)
         noise, steps = lifted(noise, MARGIN), steps + more
-    return Estimate(loadings, noise, _cost(covariance, loadings, noise), steps, converged)
+    return Estimate(loadings, noise, start.scale, _cost(covariance, loadings, noise), steps, converged)
 
 
-def _classical(covariance: NDArray, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate:
+def _classical(start: Start, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate:
     """For diagonal noise. It does not converge if the maximum lies where some antenna has no noise."""
-    objective = ClassicalCost(covariance)
+    objective = ClassicalCost(start.covariance)
     noise = np.maximum(objective.total - power(loadings).sum(axis=1), 0.1)
     x, steps, converged = np.concatenate((loadings.ravel("F"), noise)), 0, False
     if objective.allows(x):
         x, steps, converged = solver.descend(objective, x, tolerance / 10, 2 * solver.steps_per_round)
     loadings, noise = objective.split(x)
     cost = objective.evaluate(x)[0]
-    return Estimate(loadings, noise, cost, steps, converged and cost < inf)
+    return Estimate(loadings, noise, start.scale, cost, steps, converged and cost < inf)
 
 
 def _inside(objective: Discrepancy, x: NDArray) -> NDArray:

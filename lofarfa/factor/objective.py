@@ -5,8 +5,9 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels, lifted, power
+from lofarfa.factor.kernels import ADJOINT, kernels, lifted
 from lofarfa.factor.minimise import Operator
+from lofarfa.factor.stacks import power
 
 _STRONG = 3.0  # a factor with ‖a‖² above this, in units of the noise, is treated apart when preconditioning
 
@@ -35,7 +36,7 @@ class Discrepancy:
 
     def split(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """Views of A and Ψ."""
-        both = x.reshape((self.p, -1), order="F")
+        both = x.reshape(-1, self.p).T
         return both[:, : -self.p], both[:, -self.p :]
 
     def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
@@ -142,7 +143,10 @@ class Discrepancy:
             by_loadings, by_noise = self.split(gradient)
             step = np.empty_like(gradient)
             of_loadings, of_noise = self.split(step)
-            half = gemm(0.5, metric, gemm(1.0, by_noise, metric))
+            # The gradient is Hermitian, so one triangle and half its diagonal give half the product.
+            triangle = by_noise.copy("F")
+            triangle.ravel("F")[:: self.p + 1] *= 0.5
+            half = gemm(1.0, metric, blas.trmm(1.0, triangle, metric, lower=1))
             if m:
                 pull = 0.5 * by_loadings - coupling * gemm(1.0, by_noise, loadings)
                 np.multiply(root, gemm(1.0, left, root * pull), out=of_loadings)

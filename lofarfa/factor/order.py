@@ -1,15 +1,20 @@
 """Rules for the number of factors."""
 
+from collections.abc import Iterator
+from itertools import compress
 from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.growth import Batch, grow, reweighted, with_factor
 from lofarfa.factor.identify import freedom
-from lofarfa.factor.kernels import middle, power
-from lofarfa.factor.least_squares import LowRank
-from lofarfa.factor.maximise import Estimate, Solver, maximise
+from lofarfa.factor.low_rank import Candidate
+from lofarfa.factor.maximise import Estimate, Solver, maximise, start_of
+from lofarfa.factor.rank import edge
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import members, power
 
 ORDERS = ("bright", "lrt", "mdl")
 _CONTRAST = 6.8  # per antenna, in units of the residual's variance; noise gives 4, a confused sky up to 6.5
@@ -18,61 +23,97 @@ _AMPLE_SHARE = 0.24  # enough without that contrast, which the few baselines of 
 _IF_EVEN = 0.75  # lowers the bar for a factor with the even amplitudes of a point source
 _AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking ones with it
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
-_FALSE_ALARM = 0.01
+_LOPSIDED = 1.5  # the residual's greatest eigenvalue over minus its least; noise gives 1
+_BRIGHT_FALSE_ALARM = 1e-5  # that noise alone gives a bright factor
+_FALSE_ALARM = 0.01  # that the likelihood-ratio test rejects the right order
 _MOST_TESTED = 20
 _ROUGH, _FAR = 1000, 3  # a fit with this much of the tolerance has been seen to halve its misfit, not more
 
 
-def grow(fit: LowRank, n_factors: int) -> None:
-    """Add factors up to this number, or until the fit is exact."""
-    while fit.loadings.shape[1] < n_factors and not fit.exact:
-        fit.add(fit.candidate(), slack=3 if fit.loadings.shape[1] + 1 == n_factors else 30)
+def grow_bright(batch: Batch, limits: NDArray, n_samples: NDArray) -> Iterator[Batch]:
+    """The fits that end with the last factor to stand out from all that it leaves behind, by rank.
 
-
-def grow_bright(fit: LowRank, limit: int, n_samples: float | None) -> LowRank:
-    """The fit that ends with the last factor to stand out from all that it leaves behind.
-
-    Sources of like power hide each other, so the search goes on past a dim factor for as long as
-    the residual is lopsided towards positive eigenvalues, as sources make it and noise does not.
+    `limits` and `n_samples` are indexed by the batch's places.
     """
-    p, entries = len(fit.scale), int(fit.partners.sum())
-    real, few = fit.covariance.dtype.kind == "f", p < _FEW_ANTENNAS
-    if n_samples:  # as many factors as samples would fit anything
-        limit = min(limit, int(n_samples + 1) // 2)
-    best, misses, last_ratio = fit.copy(), 0, 0.0
-    while (m := fit.loadings.shape[1]) < limit and not fit.exact:
-        candidate, energy = fit.candidate(), fit.energy
-        # In units of one entry's variance, the energy is twice the degrees of freedom for real data.
-        left = freedom(p, entries, m + 1, real) * (2 if real else 1)
-        variance = 1 / n_samples if n_samples and fit.has_diagonal else 0.0
-        judge = _Judge(energy, p - m, left, variance, n_samples or inf, real, misses > 0 and not few)
-        ratio = energy / max(energy - candidate.gain, 1e-3 * energy)
-        score = judge.score(ratio)
-        doubtful = _IF_EVEN < score < 3 and not few and not fit.classical
-        compactness = _compactness(fit, candidate.column) if doubtful else 1.0
-        score *= compactness
-        bright = score > 1 or (score > _IF_EVEN and not few and _is_even(candidate.column))
-        hidden = candidate.lopsidedness > 1.5 and (misses < 1 or ratio > 0.97 * last_ratio)
-        if not (bright or hidden or (few and misses < 4)):
+    searches = {
+        place: _BrightSearch(batch, index, int(limits[place]), float(n_samples[place]))
+        for index, place in enumerate(batch.places.tolist())
+    }
+    by_rank = [batch]
+    while True:
+        active, exact = [searches[place] for place in batch.places.tolist()], batch.exact.tolist()
+        room = [batch.rank < search.limit and not done for search, done in zip(active, exact, strict=True)]
+        if not any(room):
             break
-        refined = fit.add(candidate)
-        if (
-            bright
-            or fit.exact
-            or compactness * judge.score(refined) > 1
-            or (few and judge.leaves_only_noise(refined))
+        candidates = batch.candidates()
+        tried = [
+            room[index] and search.tries(batch, candidates, index) for index, search in enumerate(active)
+        ]
+        if not any(tried):
+            break
+        grows = np.array(tried)
+        wider = with_factor(members(batch, grows), candidates.column[grows])
+        ratios = batch.fit.cost[grows] / np.maximum(wider.fit.cost, wider.floor)
+        batch = reweighted(wider)
+        for search, ratio, done in zip(
+            compress(active, tried), ratios.tolist(), batch.exact.tolist(), strict=True
         ):
-            best, misses = fit.copy(), 0
+            search.settle(batch.rank, ratio, done)
+        by_rank.append(batch)
+    for rank in sorted({search.rank for search in searches.values()}):
+        batch = by_rank[rank]
+        yield members(batch, np.array([searches[place].rank == rank for place in batch.places.tolist()]))
+
+
+class _BrightSearch:
+    """One matrix's search for its last bright factor.
+
+    Sources of like power hide each other, so it goes on past a dim factor for as long as the residual
+    is lopsided towards positive eigenvalues, as sources make it and noise does not.
+    """
+
+    def __init__(self, batch: Batch, index: int, limit: int, n_samples: float) -> None:
+        self.p, self.entries = batch.white.scale.shape[-1], int(batch.white.weights[index].sum())
+        self.real, self.few = batch.white.data.dtype.kind == "f", self.p < _FEW_ANTENNAS
+        # As many factors as samples would fit anything.
+        self.limit = min(limit, int(n_samples + 1) // 2) if n_samples else limit
+        self.n_samples = n_samples or inf
+        self.variance = 1 / self.n_samples if batch.white.trusted[index] else 0.0
+        self.rank, self.misses, self.last_ratio = 0, 0, 0.0
+
+    def tries(self, batch: Batch, candidates: Candidate, index: int) -> bool:
+        """Whether the next factor is worth fitting."""
+        cost, column, few = float(batch.fit.cost[index]), candidates.column[index, :, 0], self.few
+        # In units of one entry's variance, the cost is twice the degrees of freedom for real data.
+        left = freedom(self.p, self.entries, batch.rank + 1, self.real) * (2 if self.real else 1)
+        wary = self.misses > 0 and not few
+        self.test = _BrightnessTest(
+            cost, self.p - batch.rank, left, self.variance, self.n_samples, self.real, wary
+        )
+        ratio = cost / max(cost - float(candidates.explained[index]), 1e-3 * cost)
+        score, self.compactness = self.test.score(ratio), 1.0
+        if _IF_EVEN < score < 3 and not few and self.entries < self.p * (self.p - 1):
+            self.compactness = _compactness(batch.fit.residual[index], batch.white.weights[index], column)
+        score *= self.compactness
+        self.bright = score > 1 or (score > _IF_EVEN and not few and _is_even(column))
+        lopsided = candidates.eigenvalue[index] > max(-_LOPSIDED * candidates.least[index], 0)
+        hidden = lopsided and (self.misses < 1 or ratio > 0.97 * self.last_ratio)
+        self.last_ratio = ratio
+        return bool(self.bright or hidden or (few and self.misses < 4))
+
+    def settle(self, rank: int, ratio: float, exact: bool) -> None:
+        """Keep that factor or count it as a miss, now that it has divided the cost by this ratio."""
+        bright = self.bright or exact or self.compactness * self.test.score(ratio) > 1
+        if bright or (self.few and self.test.leaves_only_noise(ratio)):
+            self.rank, self.misses = rank, 0
         else:
-            misses += 1
-        last_ratio = ratio
-    return best
+            self.misses += 1
 
 
-class _Judge(NamedTuple):
-    """Weighs one more factor by the ratio by which it divides the residual's energy."""
+class _BrightnessTest(NamedTuple):
+    """Weighs one more factor by the ratio by which it divides the cost."""
 
-    energy: float  # before the factor
+    cost: float  # before the factor
     size: int  # the factor's free entries
     left: int  # degrees of freedom after it
     variance: float  # of one entry, from sample noise; 0 if unknown
@@ -82,7 +123,7 @@ class _Judge(NamedTuple):
 
     def score(self, ratio: float) -> float:
         """Above 1 for a bright factor. The bar is lower where the residual is sample noise, not sky."""
-        noise = min(self.variance * self.left * ratio / self.energy, 1)
+        noise = min(self.variance * self.left * ratio / self.cost, 1)
         of_noise, of_sky = self._noise_edge() * self.size / self.left, _CONTRAST * self.size / self.left
         bar = of_noise + (1 - noise) * max(min(of_sky, -log(1 - _AMPLE_SHARE)) - of_noise, 0)
         if self.size < _FEW_ANTENNAS:  # the residual's variance is itself uncertain
@@ -92,28 +133,27 @@ class _Judge(NamedTuple):
 
     def leaves_only_noise(self, ratio: float) -> bool:
         """Whether the factor beats the sample noise, and nothing after it does."""
-        after, noise = self.energy / ratio, self.variance * self.left
-        significant = self.energy - after > self.variance * self.size * self._noise_edge()
+        after, noise = self.cost / ratio, self.variance * self.left
+        significant = self.cost - after > self.variance * self.size * self._noise_edge()
         return significant and self.left >= self.size and after < noise * (1 + 4 * sqrt(2 / self.left))
 
     def _noise_edge(self) -> float:
-        """A contrast that noise all but never reaches: the Marchenko–Pastur edge, and its tail."""
-        tail = (4.5 if self.real else 2.7) * self.size ** (-2 / 3)
-        return (2 + sqrt(self.size / self.n_samples) + tail) ** 2
+        """A contrast that noise all but never reaches: the rank test's, at the Marchenko–Pastur edge."""
+        return (edge(self.size, _BRIGHT_FALSE_ALARM, real=self.real) + sqrt(self.size / self.n_samples)) ** 2
 
 
-def _compactness(fit: LowRank, column: NDArray) -> float:
+def _compactness(residual: NDArray, weights: NDArray, column: NDArray) -> float:
     """1 for a factor that is as strong on long baselines as on short ones; less for diffuse emission.
 
     The mask shows which baselines are long: those whose antennas share the fewest masked neighbours.
     """
-    masked = (1 - fit.weight).astype(np.float32)
-    masked /= np.sqrt(len(masked) - fit.partners, dtype=np.float32)
-    overlap, fitted = masked.T.dot(masked), fit.weight > 0
+    masked = (1 - weights).astype(np.float32)
+    masked /= np.sqrt(np.vecdot(masked, masked))
+    overlap, fitted = masked.T.dot(masked), weights > 0
     values = overlap[fitted]
-    far = fitted & (overlap <= middle(values))
+    far = fitted & (overlap <= median(values))
     share = power(column)
-    strength = np.vdot(column, (far * fit.residual).dot(column)).real / share.dot(far.dot(share))
+    strength = np.vdot(column, (far * residual).dot(column)).real / share.dot(far.dot(share))
     of_a_point = 0.75 + 0.25 * len(values) / fitted.size  # a first estimate favours the short ones a little
     return float(min(max(strength, 0) / (0.82 * of_a_point), 1) ** 4)
 
@@ -125,9 +165,9 @@ def _is_even(column: NDArray) -> bool:
 
 
 def choose_by_likelihood(
-    fit: LowRank, limit: int, n_samples: float, rule: str, solver: Solver, tolerance: float
-) -> tuple[LowRank, Estimate, bool]:
-    """Fit ever more factors until the rule is content. The last value is False if it never was.
+    batch: Batch, limit: int, n_samples: float, rule: str, solver: Solver, tolerance: float
+) -> tuple[Estimate, str]:
+    """Fit ever more factors to a batch of one, until the rule accepts an order. Returns a status too.
 
     With F = log det R + tr R⁻¹R̂ − log det R̂ − p, the statistic T = 2NF (NF for real data) is χ² with
     s degrees of freedom when the order is right. "lrt" takes the first order that T, with Bartlett's
@@ -135,27 +175,28 @@ def choose_by_likelihood(
     """
     from scipy.special import chdtri
 
-    p, entries = len(fit.scale), int(fit.partners.sum())
-    real = fit.covariance.dtype.kind == "f"
-    least_cost, most = np.linalg.slogdet(fit.covariance)[1] + p, min(limit, _MOST_TESTED)
+    start = start_of(batch, 0)
+    p, entries, real = len(start.scale), int(start.weight.sum()), start.covariance.dtype.kind == "f"
+    least_cost = np.linalg.slogdet(start.covariance)[1] + p + 2 * np.log(start.scale).sum()
+    most = min(limit, _MOST_TESTED)
 
     def misfit_of(estimate: Estimate) -> float:
-        return (1 if real else 2) * (estimate.cost - least_cost)
+        return (1 if real else 2) * (estimate.cost + 2 * np.log(estimate.scale).sum() - least_cost)
 
     tried = []
     for m in range(most + 1):
-        grow(fit, m)
-        left = freedom(p, entries, m, real)
+        (batch,) = grow(batch, m)
+        start, left = start_of(batch, 0), freedom(p, entries, m, real)
         bar = chdtri(left, _FALSE_ALARM) / (n_samples - (p + 2 * m) / 3)
         # Surplus factors converge slowly, and a rough fit is enough to reject most orders.
-        if rule == "lrt" and m < most and misfit_of(maximise(fit, solver, _ROUGH * tolerance)) > _FAR * bar:
+        if rule == "lrt" and m < most and misfit_of(maximise(start, solver, _ROUGH * tolerance)) > _FAR * bar:
             continue
-        estimate = maximise(fit, solver, tolerance)
+        estimate = maximise(start, solver, tolerance)
         misfit = misfit_of(estimate)
         if rule == "lrt" and misfit <= bar:
-            return fit, estimate, True
-        tried.append((n_samples * misfit - left * log(n_samples), m, fit.copy(), estimate))
+            return estimate, "ok"
+        tried.append((n_samples * misfit - left * log(n_samples), m, estimate))
         if rule == "mdl" and min(tried)[1] <= m - 2:
             break
-    _, m, fit, estimate = min(tried) if rule == "mdl" else tried[-1]
-    return fit, estimate, rule == "mdl" and m < _MOST_TESTED
+    _, m, estimate = min(tried) if rule == "mdl" else tried[-1]
+    return estimate, "ok" if rule == "mdl" and m < _MOST_TESTED else "every order rejected"

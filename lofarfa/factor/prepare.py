@@ -1,124 +1,104 @@
-"""From a raw matrix to a scaled problem: which antennas count, and whether a likelihood exists."""
+"""From raw matrices to whitened problems: which antennas count, and whether a likelihood exists."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import kernels, power
-from lofarfa.factor.least_squares import LowRank, balance
+from lofarfa.factor.kernels import kernels
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import adjoint, diagonal, energy, every, power
+from lofarfa.factor.whitening import Whitened, whiten_measured
 
-NOT_HERMITIAN = "not Hermitian"
 RUINED = "ruined autocorrelations"
+_ABSENT = "no autocorrelations"
 _WANTED_PARTNERS = 6  # an antenna that flags leave with fewer would limit the automatic order
+_STORED_TO = 1e-3  # the relative error that storage may have left in a correlation
 
 
-class Hopeless(Exception):
-    """A matrix that cannot be fitted. The message is its status."""
+class Group(NamedTuple):
+    """The matrices of a stack that have the same antennas in use, with only those antennas."""
+
+    members: NDArray  # (n,) their places in the stack
+    used: NDArray  # (all antennas,) bool
+    matrices: NDArray  # (n, p, p) in double precision, zero where missing
+    measured: NDArray | None  # (n, p, p) bool; None if everything is
+    weights: NDArray  # (n, p, p) 1 on the measured, unmasked baselines
 
 
-class Problem(NamedTuple):
-    start: LowRank  # of the used antennas, without factors
-    used: NDArray
-    fallback: str  # why there is no likelihood; empty if there is one
+def groups(matrices: NDArray, unmasked: NDArray, n_factors: int | None) -> Iterator[Group]:
+    """Sort (n, p, p) matrices, NaN where missing, by the antennas that they have enough baselines for."""
+    matrices = matrices.astype(complex if matrices.dtype.kind == "c" else float, order="C", copy=False)
+    if every(np.isfinite(matrices.view(float))) and every(diagonal(matrices)):
+        everyone = np.ones(matrices.shape[-1], bool)
+        yield Group(np.arange(len(matrices)), everyone, matrices, None, unmasked.astype(float, order="C"))
+        return
+    measured = np.isfinite(matrices)
+    matrices = np.where(measured, matrices, 0)
+    if (mirrored := measured.mT & ~measured).any():
+        matrices, measured = np.where(mirrored, adjoint(matrices), matrices), measured | mirrored
+    diagonal(measured)[...] = diagonal(matrices) != 0
+    used = _used(matrices.any(axis=-1), measured, unmasked, n_factors)
+    for pattern in {row.tobytes(): row for row in used}.values():
+        members, kept = np.flatnonzero((used == pattern).all(axis=1)), np.flatnonzero(pattern)
+        part, has, wanted = (a[members].take(kept, 1).take(kept, 2) for a in (matrices, measured, unmasked))
+        yield Group(members, pattern, part, None if has.all() else has, (wanted & has).astype(float))
 
 
-def prepare(matrix: NDArray, fitted: NDArray, n_factors: int | None, n_samples: float | None) -> Problem:
-    """Leave out dead antennas, scale the rest alike, and judge the autocorrelations.
-
-    Parameters
-    ----------
-    matrix : (p, p)
-        NaN where missing.
-    fitted : (p, p) bool
-        The unmasked baselines.
-    """
-    precision = float(np.finfo(matrix.dtype if matrix.dtype.kind in "fc" else float).eps)
-    # The adjoint of a Hermitian matrix in C order is the same matrix in Fortran order.
-    matrix = np.asfortranarray(matrix.T.conj(), complex if matrix.dtype.kind == "c" else float)
-    precision = max(precision, kernels(matrix.dtype).eps)
-    used, fallback = np.ones(len(matrix), bool), ""
-    if not (np.isfinite(matrix.sum()) and matrix.diagonal().all()):
-        matrix, measured, used = _measured_part(matrix, fitted, n_factors)
-        fitted = fitted[used][:, used] & measured
-        if not measured.all():
-            fallback = "flagged baselines" if measured.diagonal().all() else "no autocorrelations"
-    weight = fitted.T.astype(float, order="F")
-    variance = matrix.diagonal().real
-    if variance.min() > 0:
-        start = _scaled(matrix, weight, np.sqrt(variance), True, precision)
-        if fallback:
-            possible = power(start.covariance).max() < 1.001
-        else:
-            root, failed = start.blas.potrf(start.covariance, 1, 0)
-            few = n_samples is not None and n_samples < len(matrix)
-            if not (failed or few or root.diagonal().real.min() ** 2 < max(2 * precision, 1e-11)):
-                return Problem(start, used, "")
-            fallback = "fewer samples than antennas"
-            possible = start.blas.least_eigenvalue(start.covariance) > -1e-5 * len(matrix)
-        if possible:
-            return Problem(start, used, fallback)
-    fallback = fallback if fallback == "no autocorrelations" else RUINED
-    return Problem(without_diagonal(matrix, weight, np.ones(len(matrix)), precision), used, fallback)
-
-
-def without_diagonal(matrix: NDArray, weight: NDArray, scale: NDArray, precision: float) -> LowRank:
-    """A start that takes each antenna's scale from its cross-correlations."""
-    crossed = matrix.copy(order="F")
-    np.fill_diagonal(crossed, 0)
-    start = _scaled(crossed, weight, balance(crossed, weight), False, precision)
-    start.scale = start.scale * scale
-    return start
-
-
-def diagonal_misleads(fit: LowRank) -> bool:
-    """Whether the autocorrelations are out of step with both the cross-correlations and their residual.
-
-    On a sound array the cross-correlations follow the autocorrelations, within a factor of about 1.5.
-    """
-    partners = fit.partners
-    if fit.exact or len(partners) < 16 or not partners.all():
-        return False
-    for matrix in (fit.residual, fit.covariance):
-        rows = np.sort(np.einsum("ij,ij->j", power(matrix), fit.weight) / partners)
-        sixth = len(rows) // 6
-        if rows[-1 - sixth] <= 3 * rows[sixth]:
-            return False
-    return True
-
-
-def _scaled(
-    matrix: NDArray, weight: NDArray, scale: NDArray, has_diagonal: bool, precision: float
-) -> LowRank:
-    inverse = 1 / scale
-    scaled = matrix * np.multiply.outer(inverse, inverse).T
-    skew = (scaled - scaled.conj().T).ravel("K")
-    blas = kernels(matrix.dtype)
-    asymmetry = blas.nrm2(skew) / max(blas.nrm2(scaled.ravel("K")), 1)
-    if not asymmetry < 1e-3:
-        raise Hopeless(NOT_HERMITIAN)
-    if asymmetry > blas.eps:
-        scaled = np.asfortranarray((scaled + scaled.conj().T) / 2)
-    return LowRank(scaled, weight, scale, has_diagonal, precision)
-
-
-def _measured_part(
-    matrix: NDArray, fitted: NDArray, n_factors: int | None
-) -> tuple[NDArray, NDArray, NDArray]:
-    """The used antennas' matrix with zeros in its gaps, where it is measured, and which those are."""
-    measured = np.isfinite(matrix)
-    matrix = np.where(measured, matrix, np.where(measured.T, matrix.conj().T, 0))
-    measured |= measured.T
-    np.fill_diagonal(measured, matrix.diagonal() != 0)
-    used = np.count_nonzero(matrix, axis=0) > 0
-    while used.any():
-        possible = (fitted & used).sum(axis=1)
-        partners = (fitted & measured & used).sum(axis=1)
-        wanted = np.minimum(
-            n_factors or _WANTED_PARTNERS, np.median(partners[used]) / (1 if n_factors else 2)
-        )
-        thin = used & (partners < possible) & (partners < max(wanted, 1))
+def _used(alive: NDArray, measured: NDArray, unmasked: NDArray, n_factors: int | None) -> NDArray:
+    """(n, p) the live antennas, but for those that flags leave with too few baselines."""
+    while (flagged := unmasked & ~measured & alive[:, None] & alive[..., None]).any():
+        partners = (unmasked & measured & alive[:, None]).sum(axis=-1)
+        typical = median(np.where(alive, partners, np.nan), -1, keepdims=True)
+        wanted = np.minimum(n_factors, typical) if n_factors else np.minimum(_WANTED_PARTNERS, typical / 2)
+        thin = flagged.any(axis=-1) & (partners < np.maximum(wanted, 1))
         if not thin.any():
-            return np.asfortranarray(matrix[used][:, used]), measured[used][:, used], used
-        used &= ~thin
-    raise Hopeless("no data")
+            break
+        alive = alive & ~thin
+    return alive
+
+
+def whitened(group: Group, n_samples: NDArray, precision: float) -> tuple[Whitened, list[str], NDArray]:
+    """Whiten a group, by its autocorrelations wherever a covariance matrix could have them.
+
+    Also returns why each matrix has no likelihood (empty if it has), and (n,) whether it is Hermitian.
+    `n_samples` is 0 where unknown, and `precision` is the relative rounding error of the data.
+    """
+    trust = np.minimum.reduce(group.matrices.diagonal(0, 1, 2).real, 1) > 0
+    white, hermitian = _hermitian(whiten_measured(group.matrices, group.weights, level=1, trust=trust))
+    fallbacks = []
+    for index, data in enumerate(white.data):
+        fallback, possible = "", trust[index]
+        if group.measured is not None and not group.measured[index].all():
+            fallback = "flagged baselines" if group.measured[index].diagonal().all() else _ABSENT
+            possible = possible and power(data).max() < 1 + _STORED_TO
+        elif possible:
+            fallback, possible = _singularity(data, n_samples[index], precision)
+        fallbacks.append(fallback if possible or fallback == _ABSENT else RUINED)
+        trust[index] = possible
+    if not every(white.trusted == trust):
+        white, hermitian = _hermitian(whiten_measured(group.matrices, group.weights, level=1, trust=trust))
+    return white, fallbacks, hermitian
+
+
+def _singularity(data: NDArray, n_samples: float, precision: float) -> tuple[str, bool]:
+    """Why one whitened matrix has no likelihood, and whether it is positive semidefinite at all."""
+    blas, correlation = kernels(data.dtype), data.copy().T
+    correlation.ravel("F")[:: len(data) + 1] = 1
+    root, failed = blas.potrf(correlation, 1, 0)
+    if not (
+        failed or 0 < n_samples < len(data) or root.diagonal().real.min() ** 2 < max(2 * precision, 1e-11)
+    ):
+        return "", True
+    return "fewer samples than antennas", blas.least_eigenvalue(correlation) > -1e-5 * len(data)
+
+
+def _hermitian(white: Whitened) -> tuple[Whitened, NDArray]:
+    """With both triangles exactly alike, and (n,) whether they nearly were."""
+    skew = np.conjugate(white.data.mT, order="C")
+    skew -= white.data
+    asymmetry = energy(skew) / (energy(white.data) + white.scale.shape[-1])
+    if not every(asymmetry < np.finfo(float).eps ** 2):
+        white = white._replace(data=(white.data + adjoint(white.data)) * 0.5)
+    return white, asymmetry < _STORED_TO**2

@@ -5,12 +5,15 @@ for a mask, and may be any inverse variance if σ² is 1. The greatest eigenvalu
 law, here in the form of Chiani's shifted gamma distribution, whose far tail errs on the careful side.
 """
 
+from functools import lru_cache
 from math import erfc, sqrt
 from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Size = TypeVar("Size", float, NDArray)
 #: Shape, scale and shift of that gamma distribution, for real and for complex matrices.
 _GAMMA = {True: (46.446, 0.186054, 9.84801), False: (79.6595, 0.101037, 9.81961)}
 
@@ -41,12 +44,18 @@ def false_alarm_probability(
     return np.vectorize(erfc, otypes=[float])(normal / sqrt(2)) / 2
 
 
-def edge(size: NDArray | float, probability: float, *, real: bool = False) -> NDArray:
+def edge(size: Size, probability: float, *, real: bool = False) -> Size:
     """What the greatest eigenvalue of a full matrix of noise exceeds with this probability, over σ √size."""
+    return 2 + _tracy_widom(probability, real) * size ** (-2 / 3)
+
+
+@lru_cache
+def _tracy_widom(probability: float, real: bool) -> float:
     shape, scale, shift = _GAMMA[real]
     normal = -NormalDist().inv_cdf(probability)
-    gamma = shape * (1 - 1 / (9 * shape) + normal / sqrt(9 * shape)) ** 3  # Wilson and Hilferty
-    return 2 + (gamma * scale - shift) * np.power(size, -2 / 3)
+    return (
+        scale * shape * (1 - 1 / (9 * shape) + normal / sqrt(9 * shape)) ** 3 - shift
+    )  # Wilson and Hilferty
 
 
 def variance_from_least(least: NDArray, weights: NDArray) -> NDArray:

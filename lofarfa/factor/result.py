@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_SCALARS: dict[type, Any] = {bool: np.bool_, int: np.intp, float: np.float64, str: np.str_}
+
 
 @dataclass(frozen=True)
 class FactorFit:
@@ -45,10 +47,15 @@ class FactorFit:
     used: NDArray
     fallback: NDArray
 
+    def __getitem__(self, index: int | tuple[int, ...]) -> "FactorFit":
+        """The fit of one matrix of the stack, without spare columns."""
+        loadings, *others = (getattr(self, field.name)[index] for field in fields(self))
+        return FactorFit(loadings[..., : np.max(self.n_factors[index])], *others)
+
     @classmethod
     def of(cls, *values: Any) -> "FactorFit":
         """One matrix's fit, from arrays and plain Python values."""
-        return cls(*[np.asarray(value)[()] for value in values])
+        return cls(*[_SCALARS[type(value)](value) if type(value) in _SCALARS else value for value in values])
 
     @classmethod
     def stack(cls, fits: list["FactorFit"], shape: tuple[int, ...]) -> "FactorFit":

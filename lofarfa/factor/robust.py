@@ -12,14 +12,14 @@ def quantile(values: NDArray, share: float, axis: int = 0, *, keepdims: bool = F
     NaN where there is nothing. Far quicker than `np.nanquantile` on many short rows.
     """
     ordered, missing = np.sort(values, axis=axis), np.isnan(values)
-    if missing.any():
+    if np.count_nonzero(missing):
         place = share * ((~missing).sum(axis=axis, keepdims=True) - 1).clip(0)
         nearest = np.ceil(place - 0.5), np.floor(place + 0.5)
-        low, high = (np.take_along_axis(ordered, index.astype(int), axis) for index in nearest)
+        low, high = (np.take_along_axis(ordered, index.astype(int), axis).squeeze(axis) for index in nearest)
     else:
         place = share * (values.shape[axis] - 1)
-        low, high = ordered.take([ceil(place - 0.5)], axis), ordered.take([floor(place + 0.5)], axis)
-    return (low + high) / 2 if keepdims else ((low + high) / 2).squeeze(axis)
+        low, high = ordered.take(ceil(place - 0.5), axis), ordered.take(floor(place + 0.5), axis)
+    return np.expand_dims((low + high) / 2, axis) if keepdims else (low + high) / 2
 
 
 def median(values: NDArray, axis: int = 0, *, keepdims: bool = False) -> NDArray:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
-from lofarfa.factor.robust import median, quantile
-from lofarfa.factor.stacks import diagonal, power
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import diagonal, every, power
 
 SKY_CORRELATION = 0.01  # between two dipoles: about the share of their power that Cas A gives
 _MOST_SCATTER = 3.0  # of the correlated power of sound inputs, between the quantiles at ±1σ
@@ -53,24 +53,42 @@ def whiten(
     dtype : optional
         Of the whitened data. By default that of the covariance.
     """
-    dtype = np.result_type(covariance if dtype is None else dtype, np.float32)
     present = np.isfinite(covariance) & (covariance != 0)
     data = np.where(present, covariance, 0)
-    autos = diagonal(data).real.astype(float)
-    autos[autos <= 0] = np.nan
-    diagonal(data)[...] = diagonal(present)[...] = 0
-    weights = (present if weights is None else present * weights).astype(np.zeros(0, dtype).real.dtype)
-    trusted = np.asarray((np.isfinite(autos) | ~present.any(axis=-1)).all(axis=-1))
-    scale = np.sqrt(np.where(autos > 0, autos, 1))
-    white = _scaled(data, scale, dtype)
+    diagonal(present)[...] = False
+    weights = present if weights is None else present * weights
+    return whiten_measured(data, weights, level=level, trust=trust, dtype=dtype)
+
+
+def whiten_measured(
+    covariance: NDArray,
+    weights: NDArray,
+    *,
+    level: ArrayLike = SKY_CORRELATION,
+    trust: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> Whitened:
+    """`whiten` for finite matrices, each with its weights, which are zero on the diagonal and in the gaps."""
+    dtype = np.result_type(covariance if dtype is None else dtype, np.float32)
+    autos = covariance.diagonal(0, -2, -1).real.astype(float)
+    known = autos > 0
+    if every(known):
+        trusted, scale = np.ones(autos.shape[:-1], bool), np.sqrt(autos)
+    else:
+        trusted = np.asarray((known | ~covariance.any(axis=-1)).all(axis=-1))
+        autos, scale = np.where(known, autos, np.nan), np.sqrt(np.where(known, autos, 1))
+    white = _scaled(covariance, scale, dtype)
+    diagonal(white)[...] = 0
+    weights = weights.astype(white.real.dtype, copy=False)
     if trust is None:
         trusted[trusted] = ~_mislead_despite_factors(white[trusted], weights[trusted])
     else:
         trusted &= np.asarray(trust)
-    if not trusted.all():
-        levels = np.broadcast_to(level, trusted.shape)[~trusted, None]
-        scale[~trusted] = balance(data[~trusted], weights[~trusted]) / np.sqrt(levels)
-        white[~trusted] = _scaled(data[~trusted], scale[~trusted], dtype)
+    if not every(trusted):
+        crossed, levels = covariance[~trusted], np.broadcast_to(level, trusted.shape)[~trusted, None]
+        diagonal(crossed)[...] = 0
+        scale[~trusted] = balance(crossed, weights[~trusted]) / np.sqrt(levels)
+        white[~trusted] = _scaled(crossed, scale[~trusted], dtype)
     return Whitened(white, weights, scale, autos / scale**2, trusted)
 
 
@@ -103,7 +121,7 @@ def rescaled(white: Whitened, loadings: NDArray, noise: NDArray) -> tuple[Whiten
 def row_powers(weighted: NDArray, weights: NDArray) -> NDArray:
     """(..., p) each input's mean |E|², from W ⊙ E; NaN if it has no baselines."""
     total = np.vecdot(weights, weights)
-    return np.vecdot(weighted, weighted).real.astype(float) / np.where(total > 0, total, np.nan)
+    return np.vecdot(weighted, weighted).real / np.where(total, total, np.float64(np.nan))
 
 
 def residual_levels(rows: NDArray) -> NDArray:
@@ -135,15 +153,18 @@ def balance(matrices: NDArray, weights: NDArray) -> NDArray:
 
 
 def _scaled(data: NDArray, scale: NDArray, dtype: np.dtype) -> NDArray:
-    inverse = (1 / scale).astype(np.finfo(np.result_type(data, dtype)).dtype)
+    inverse = (1 / scale).astype(np.finfo(np.promote_types(data.dtype, dtype)).dtype, copy=False)
     return (data * (inverse[..., :, None] * inverse[..., None, :])).astype(dtype, copy=False)
 
 
 def _scatter(rows: NDArray) -> NDArray:
     """(...) the ratio of the quantiles at ±1σ; 1 if there are too few inputs to tell."""
-    low, high = quantile(rows, 1 / 6, -1), quantile(rows, 5 / 6, -1)
-    known = (np.isfinite(rows).sum(axis=-1) >= _LEAST_TO_COMPARE) & (low > 0)
-    return np.where(known, high, 1) / np.where(known, low, 1)
+    ratios = []
+    for ordered in np.sort(rows).reshape(-1, rows.shape[-1]):
+        count = int(ordered.searchsorted(np.nan))
+        low, high = ordered.item(count // 6), ordered.item(count - 1 - count // 6)
+        ratios.append(high / low if count >= _LEAST_TO_COMPARE and low > 0 else 1.0)
+    return np.array(ratios).reshape(rows.shape[:-1])
 
 
 def _mislead_despite_factors(data: NDArray, weights: NDArray) -> NDArray:
