@@ -1,4 +1,4 @@
-"""From a quadricovariance to signatures at the sensors, with their errors and a verdict."""
+"""From a quadricovariance to signatures at the sensors, with their errors and their reliability."""
 
 from dataclasses import dataclass
 
@@ -9,15 +9,15 @@ from lofarfa.cumulant.components import Components, signatures_outside
 from lofarfa.cumulant.decomposition import fit_kurtoses, rank_one_terms
 from lofarfa.cumulant.matching import match_columns
 from lofarfa.cumulant.moments import Quadricovariance
+from lofarfa.cumulant.reliability import GAUSSIAN, MAX_IMPURITY, distorts, find_problems
 from lofarfa.cumulant.samples import Samples
 from lofarfa.cumulant.spectrum import (
     NEGLIGIBLE,
     all_eigenpairs,
     count_significant,
-    leading_eigenpairs,
+    dominant_eigenpairs,
     noise_level,
 )
-from lofarfa.cumulant.verdict import GAUSSIAN, MAX_IMPURITY, distorts, find_problems
 from lofarfa.errors import InputError
 
 
@@ -70,7 +70,7 @@ class Spectrum:
 
 def spectrum_of(cumulant: Quadricovariance, n_sources: int | None) -> Spectrum:
     if n_sources and not len(cumulant.noise):
-        return Spectrum(*leading_eigenpairs(cumulant.matrix, n_sources), None)
+        return Spectrum(*dominant_eigenpairs(cumulant.matrix, n_sources), None)
     values, vectors = all_eigenpairs(cumulant.matrix)
     return Spectrum(values, vectors, count_significant(values, vectors, cumulant.noise))
 
@@ -89,7 +89,7 @@ def _source_count(cumulant: Quadricovariance, spectrum: Spectrum, asked: int | N
 
 
 def _require_one_sign(cumulant: Quadricovariance, spectrum: Spectrum, count: int) -> None:
-    """Refuse eigenvalues of both signs if they are far above the noise. Doubtful ones go to the verdict."""
+    """Refuse eigenvalues of both signs if they are far above the noise. Doubtful ones are only reported."""
     values = spectrum.values[:count][: spectrum.n_detected]
     floor = NEGLIGIBLE * abs(spectrum.values[0])
     if len(cumulant.noise) and len(set(np.sign(values))) > 1:
@@ -119,7 +119,7 @@ def _variances(
     count = mixing.shape[1]
     shifts = []
     for draw in cumulant.noise:
-        values, vectors = _sources_first(*leading_eigenpairs(cumulant.matrix + draw / 2, count), method)
+        values, vectors = _sources_first(*dominant_eigenpairs(cumulant.matrix + draw / 2, count), method)
         moved = rank_one_terms(values[:count], vectors[:, :count], cumulant.coordinates, method)
         shifts.append(2 * match_columns(mixing, components.backward @ moved.columns)[1])
     return np.mean(np.square(shifts), axis=0) if shifts else np.full(count, np.nan)
@@ -140,7 +140,7 @@ def separate(
     components: Components,
     record: tuple[Samples, np.ndarray, int] | None,
 ) -> Separation:
-    """Decompose, return to the sensors, and judge. `record` is given if components were left out."""
+    """Decompose, return to the sensors, and check. `record` is given if components were left out."""
     count = _source_count(cumulant, spectrum, asked, method)
     values, vectors = _sources_first(spectrum.values, spectrum.vectors, method)
     terms = rank_one_terms(values[:count], vectors[:, :count], cumulant.coordinates, method)

@@ -1,4 +1,4 @@
-"""Eigenvalues of the quadricovariance: the leading ones, and how many stand above the noise."""
+"""Eigenvalues of the quadricovariance: those of greatest magnitude, and how many stand above the noise."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def all_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[order], vectors[:, order]
 
 
-def leading_eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def dominant_eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """At least `count` eigenpairs by falling magnitude; those beyond `count` may be rough.
 
     Large matrices use subspace iteration, for as long as that is cheaper than the full decomposition.

@@ -108,7 +108,7 @@ def steepest_descent(objective: SteepObjective, x: NDArray, tolerance: float, ma
     """Steps along the gradient, each as long as a line search allows."""
     dot = kernels(x.dtype).dotc
     here = _Point(x, *objective.evaluate(x), 0.5)
-    precondition = objective.preconditioner(x)  # only to judge the distance from the minimum
+    precondition = objective.preconditioner(x)  # only to measure the distance from the minimum
     for step in range(max_steps):
         if step % 5 == 0 and dot(here.gradient, precondition(here.gradient)).real <= tolerance:
             return Descent(here.x, step, True)

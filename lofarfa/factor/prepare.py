@@ -39,7 +39,7 @@ def groups(matrices: NDArray, unmasked: NDArray, n_factors: int | None) -> Itera
     if (mirrored := measured.mT & ~measured).any():
         matrices, measured = np.where(mirrored, adjoint(matrices), matrices), measured | mirrored
     diagonal(measured)[...] = diagonal(matrices) != 0
-    used = _used(matrices.any(axis=-1), measured, unmasked, n_factors)
+    used = _used(np.asarray(matrices.any(axis=-1)), measured, unmasked, n_factors)
     for pattern in {row.tobytes(): row for row in used}.values():
         members, kept = np.flatnonzero((used == pattern).all(axis=1)), np.flatnonzero(pattern)
         part, has, wanted = (a[members].take(kept, 1).take(kept, 2) for a in (matrices, measured, unmasked))

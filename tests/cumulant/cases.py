@@ -48,7 +48,7 @@ def scene(n_antennas, power_db, spread_db, seed, n_samples=100_000):
 
 
 def scene_outcomes(n_antennas, power_db, spread_db, n_runs):
-    """The error and the verdict of each run."""
+    """The error and the reliability of each run."""
     errors, reliable = [], []
     for seed in range(n_runs):
         truth = scene(n_antennas, power_db, spread_db, seed)

@@ -1,0 +1,140 @@
+"""The factor analysis of a block: mask the short baselines, and fit the bright factors of each matrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor import FactorFit, fit_factors
+from lofarfa.factor.low_rank import weighted_residual
+from lofarfa.factor.stacks import power
+from lofarfa.factor.whitening import whiten
+from lofarfa.settings.common import FitSettings
+from lofarfa.sky import frames
+from lofarfa.sky.block import Block
+from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.noise import fit_noise
+
+Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
+_BATCH_ENTRIES = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixFit:
+    """The fit of one matrix."""
+
+    place: Place
+    mask_wavelengths: float
+    fit: FactorFit
+    outliers: int = 0  # corrupt samples that were left out, before the fit or by it
+
+    @property
+    def good(self) -> bool:
+        return bool(self.fit.converged)
+
+    @property
+    def loadings(self) -> NDArray:
+        """(antenna, factor)."""
+        return self.fit.loadings[:, : int(self.fit.n_factors)]
+
+
+def masked_matrices(
+    block: Block, wavelengths: float | None, n_factors: int | None = None
+) -> Iterator[tuple[Place, NDArray, float]]:
+    """Each parallel-hand matrix that holds cross-correlations, with its mask and that mask's length."""
+    masks: dict[tuple[int, bytes], tuple[NDArray, float]] = {}
+    for time, channel, hand in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
+        present = np.isfinite(block.covariance[time, channel, hand])
+        if present.sum() == present.trace():
+            continue
+        if (key := (channel, present.tobytes())) not in masks:
+            frequency_hz = float(block.frequencies_hz[channel])
+            masks[key] = choose_mask(block.array.enu_m, frequency_hz, wavelengths, n_factors, present)
+        yield (time, channel, hand), *masks[key]
+
+
+def fit_block(block: Block, settings: FitSettings, solver: str = "quasi-newton") -> Iterator[MatrixFit]:
+    """Fit each parallel-hand matrix that holds data, in order. The block is already averaged."""
+    matrices = masked_matrices(block, settings.mask, settings.factors)
+    while batch := list(islice(matrices, max(_BATCH_ENTRIES // len(block.array) ** 2, 1))):
+        places, masks, lengths = zip(*batch, strict=True)
+        times, channels, hands = np.array(places).T
+        covariance, n_samples = block.covariance[times, channels, hands], block.n_samples[times, channels]
+        fits, outliers = _fit_robustly(
+            covariance, np.array(masks), n_samples, block.array.enu_m, settings, solver
+        )
+        if block.outliers is not None:
+            outliers += block.outliers[times, channels, hands]
+        yield from map(MatrixFit, places, lengths, fits, outliers.tolist())
+
+
+def _fit_robustly(
+    covariance: NDArray,
+    masks: NDArray,
+    n_samples: NDArray,
+    enu_m: NDArray,
+    settings: FitSettings,
+    solver: str,
+) -> tuple[list[FactorFit], NDArray[np.intp]]:
+    """Fit (n, p, p) matrices without their outliers. Also returns (n,) how many those were.
+
+    The greatest are sought before the fit, as each would take a factor, and the rest in its residual.
+    """
+    fit = partial(fit_factors, n_factors=settings.factors, order=settings.order, solver=solver, workers=1)
+    white = whiten(covariance, ~masks, trust=True, dtype=np.complex64)
+    wild = _outliers(white.data * white.weights, white.weights, enu_m)
+    first = fit(
+        np.where(wild, np.nan, covariance) if wild.any() else covariance, mask=masks, n_samples=n_samples
+    )
+    fits = [first[index] for index in range(len(covariance))]
+    weights = white.weights * (~wild & first.used[:, None] & first.used[..., None])
+    loadings = (first.loadings / white.scale[..., None]).astype(np.complex64)
+    more = _outliers(weighted_residual(white.data, weights, loadings), weights, enu_m)
+    wild |= more
+    for index in np.flatnonzero(more.any(axis=(1, 2))):
+        matrix = np.where(wild[index], np.nan, covariance[index])
+        fits[index] = fit(matrix, mask=masks[index], n_samples=n_samples[index])
+    return fits, np.count_nonzero(wild, axis=(1, 2)) // 2
+
+
+def _outliers(residual: NDArray, weights: NDArray, enu_m: NDArray) -> NDArray[np.bool_]:
+    """(n, p, p) the samples that outweigh all others of both their antennas, and that noise cannot explain.
+
+    Lesser ones hardly bend the factors, and leaving one out would cost the matrix its likelihood.
+    """
+    squares = power(residual)
+    wild = squares > squares.sum(axis=-1, keepdims=True) / 2
+    wild = wild & wild.mT
+    if (some := wild.any(axis=(1, 2))).any():
+        wild[some] &= fit_noise(residual[some], weights[some], enu_m, np.inf).outliers(residual[some])
+    return wild & wild.mT
+
+
+def place_row(block: Block, place: Place) -> dict[str, Any]:
+    """The columns that say which matrix a table's row is about."""
+    time, channel, hand = place
+    return {
+        "time": frames.iso_time(block.times_s[time]),
+        "frequency": float(block.frequencies_hz[channel]),
+        "polarisation": block.polarisations[hand],
+    }
+
+
+def fit_row(block: Block, matrix: MatrixFit) -> dict[str, Any]:
+    """A row of fits.ecsv."""
+    fit = matrix.fit
+    return place_row(block, matrix.place) | {
+        "mask": round(matrix.mask_wavelengths, 3),
+        "n_factors": int(fit.n_factors),
+        "iterations": int(fit.iterations),
+        "status": "ok" if matrix.good else str(fit.status),
+        "method": str(fit.method),
+        "fallback": str(fit.status if matrix.good and fit.status != "ok" else fit.fallback),
+        "n_antennas": int(fit.used.sum()),
+        "outliers": matrix.outliers,
+        "log_likelihood": float(fit.log_likelihood),
+    }
