@@ -21,6 +21,7 @@ from lofarfa.sky.noise import fit_noise
 
 Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
 _BATCH_ENTRIES = 2**17
+_OUTLIER_PROBABILITY = 1e-18  # 8σ: at the mask's edge the Galaxy is not Gaussian, and reaches 6σ
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,9 @@ def _outliers(residual: NDArray, weights: NDArray, enu_m: NDArray) -> NDArray[np
     wild = squares > squares.sum(axis=-1, keepdims=True) / 2
     wild = wild & wild.mT
     if (some := wild.any(axis=(1, 2))).any():
-        wild[some] &= fit_noise(residual[some], weights[some], enu_m, np.inf).outliers(residual[some])
+        wild[some] &= fit_noise(residual[some], weights[some], enu_m, np.inf).outliers(
+            residual[some], _OUTLIER_PROBABILITY
+        )
     return wild & wild.mT
 
 
