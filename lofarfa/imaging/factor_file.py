@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
-from lofarfa.sky.separate import Separation
+from lofarfa.sky.block_fit import MatrixFit
 
 FORMAT_VERSION = 1
 
@@ -37,15 +37,15 @@ class PackedFactors:
         return self.columns | {"noise": noise}
 
 
-def pack_factors(block: Block, separations: Sequence[Separation]) -> PackedFactors | None:
+def pack_factors(block: Block, fits: Sequence[MatrixFit]) -> PackedFactors | None:
     """None if there are no fits."""
-    if not separations:
+    if not fits:
         return None
-    times, channels, hands = np.array([separation.place for separation in separations]).T
-    counts = np.array([separation.loadings.shape[1] for separation in separations])
+    times, channels, hands = np.array([matrix.place for matrix in fits]).T
+    counts = np.array([matrix.loadings.shape[1] for matrix in fits])
     loadings = np.zeros((len(counts), len(block.array), max(1, counts.max())), np.complex64)
-    for stored, separation, count in zip(loadings, separations, counts, strict=True):
-        stored[:, :count] = separation.loadings
+    for stored, matrix, count in zip(loadings, fits, counts, strict=True):
+        stored[:, :count] = matrix.loadings
     columns = {
         "time_mjd_s": block.times_s[times],
         "frequency_hz": block.frequencies_hz[channels],
@@ -53,7 +53,7 @@ def pack_factors(block: Block, separations: Sequence[Separation]) -> PackedFacto
         "n_factors": counts,
         "loadings": loadings,
     }
-    noise = np.array([separation.fit.noise for separation in separations], np.complex64)
+    noise = np.array([matrix.fit.noise for matrix in fits], np.complex64)
     kept = np.triu(noise != 0)
     return PackedFactors(block.array, columns, np.packbits(kept), noise[kept])
 

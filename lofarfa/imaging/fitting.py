@@ -19,7 +19,7 @@ from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block
-from lofarfa.sky.separate import fit_row, separate
+from lofarfa.sky.block_fit import fit_block, fit_row
 
 CURE = "give --caltable, or --no-calibrate to image the data as they are"
 
@@ -43,20 +43,20 @@ class Fitted:
     unsolved: Counter[str]
 
 
-def fit_block(incoming: Block, settings: ImageSettings) -> tuple[Fitted, list[dict[str, Any]]]:
+def fit_unit(incoming: Block, settings: ImageSettings) -> tuple[Fitted, list[dict[str, Any]]]:
     """The fits of a block, and their rows of fits.ecsv."""
     block, unsolved = average(incoming.parallel_hands(), settings.interval_s), list[dict[str, Any]]()
     if settings.calibrates(block.calibrated):
         block, unsolved = self_calibrate(block, settings.mask)
-    separations = list(separate(block, settings))
-    good = [separation for separation in separations if separation.good]
+    fits = list(fit_block(block, settings))
+    good = [matrix for matrix in fits if matrix.good]
     samples = list(fitted_visibilities(block, good))
     sources, votes = name_sources(block, good)
     light_curves = list(light_curve_rows(block, samples, catalogue.find_sources(settings.light_curve)))
 
     reasons = Counter(row["status"] for row in unsolved)
     rows = [row | {"status": f"not calibrated: {row['status']}; {CURE}"} for row in unsolved]
-    rows += [fit_row(block, separation) for separation in separations]
+    rows += [fit_row(block, matrix) for matrix in fits]
     fitted = Fitted(
         samples, pack_factors(block, good), sources, light_curves, votes - reasons[MIRRORED], reasons
     )
@@ -71,7 +71,7 @@ class FitTask:
     path: Path
 
     def __call__(self, incoming: Block) -> Done:
-        fitted, rows = fit_block(incoming, self.settings)
+        fitted, rows = fit_unit(incoming, self.settings)
         with self.path.open("wb") as file:
             pickle.dump(fitted, file, pickle.HIGHEST_PROTOCOL)
         return Done(incoming, rows, self.path)

@@ -42,7 +42,7 @@ def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 
 class ImageStep(Step):
-    """Two passes. Workers fit each unit (`fitting.fit_block`); `finish` then images what they stored."""
+    """Two passes. Workers fit each unit (`fitting.fit_unit`); `finish` then images what they stored."""
 
     settings: ImageSettings
 

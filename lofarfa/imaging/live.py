@@ -9,7 +9,7 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.imaging import tables
 from lofarfa.imaging.epochs import Epoch, find_epochs
 from lofarfa.imaging.fits_image import ImageWriter
-from lofarfa.imaging.fitting import fit_block
+from lofarfa.imaging.fitting import fit_unit
 from lofarfa.imaging.gridding import make_images
 from lofarfa.imaging.images import IMAGE_NAMES, SkyImages
 from lofarfa.imaging.movie import movie_frame
@@ -43,7 +43,7 @@ class _LiveTask:
     snapshots: Path
 
     def __call__(self, incoming: Block) -> Done:
-        fitted, fits = fit_block(incoming, self.settings)
+        fitted, fits = fit_unit(incoming, self.settings)
         mirrored, images = fitted.votes < 0, None
         if fitted.samples and not mirrored:
             images = make_images(fitted.samples, self.epoch.grid, self.settings)

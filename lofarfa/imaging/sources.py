@@ -7,21 +7,21 @@ import numpy as np
 from lofarfa.imaging.naming import name_factors
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
+from lofarfa.sky.block_fit import MatrixFit, place_row
 from lofarfa.sky.mirror import handedness
-from lofarfa.sky.separate import Separation, place_row
 
 _ROUNDED = ("ra", "dec", "azimuth", "elevation", "match")
 
 
-def name_sources(block: Block, separations: list[Separation]) -> tuple[list[dict[str, Any]], int]:
+def name_sources(block: Block, fits: list[MatrixFit]) -> tuple[list[dict[str, Any]], int]:
     """The rows of sources.ecsv, and how many more fits show the sky the right way round than mirrored."""
     rows, votes = [], 0
     to_enu = block.array.icrs_to_enu(block.times_s)
     known = catalogue.directions(block.times_s) @ to_enu.swapaxes(-1, -2)
-    for separation in separations:
-        time, channel, _ = separation.place
-        where, used = place_row(block, separation.place), separation.fit.used
-        loadings = separation.loadings[used]
+    for matrix in fits:
+        time, channel, _ = matrix.place
+        where, used = place_row(block, matrix.place), matrix.fit.used
+        loadings = matrix.loadings[used]
         if block.tracks:  # the catalogue is outside the beam
             powers = (np.abs(loadings) ** 2).mean(axis=0)
             rows += [where | {"source": "unidentified", "power": float(power)} for power in powers]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
+from lofarfa.sky.block_fit import MatrixFit
 from lofarfa.sky.imager import baseline_values, pairs
-from lofarfa.sky.separate import Separation
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +50,15 @@ class Visibilities:
         return means, np.where(counts > 0, least, 0) * counts
 
 
-def fitted_visibilities(block: Block, separations: Sequence[Separation]) -> Iterator[Visibilities]:
+def fitted_visibilities(block: Block, fits: Sequence[MatrixFit]) -> Iterator[Visibilities]:
     """Of each time and subband that has some of these fits, which come in the order of the block."""
     first, second, _ = pairs(len(block.array))
     all_weights = np.broadcast_to(block.weights, (*block.covariance.shape[:3], *block.weights.shape[3:]))
-    for (time, channel), group in groupby(separations, key=lambda separation: separation.place[:2]):
-        fits = list(group)
-        hands = [fit.place[2] for fit in fits]
+    for (time, channel), group in groupby(fits, key=lambda matrix: matrix.place[:2]):
+        own = list(group)
+        hands = [matrix.place[2] for matrix in own]
         data = baseline_values(block.covariance[time, channel])[hands].astype(np.complex64, copy=False)
-        for values, used in zip(data, (fit.fit.used for fit in fits), strict=True):
+        for values, used in zip(data, (matrix.fit.used for matrix in own), strict=True):
             if not used.all():
                 values[~(used[first] & used[second])] = np.nan
         weights = all_weights[time, channel, hands]
@@ -72,5 +72,5 @@ def fitted_visibilities(block: Block, separations: Sequence[Separation]) -> Iter
                 tuple(block.polarisations[hand] for hand in hands),
                 data,
                 weights[:, 0] if weights[0].size == 1 else baseline_values(weights).astype(np.float32),
-                tuple(fit.loadings.astype(np.complex64) for fit in fits),
+                tuple(matrix.loadings.astype(np.complex64) for matrix in own),
             )
