@@ -49,7 +49,7 @@ def antenna_rows(
             "delay": fit.delays_s * 1e9 * sloped,
             "delay_error": fit.delay_errors_s * 1e9 * sloped,
             "scatter": np.degrees(fit.scatter) * sloped,
-            "power": calibration.vitals.power[feed],
+            "power": calibration.levels.power[feed],
             "east": array.enu_m[:, 0],
             "north": array.enu_m[:, 1],
         }

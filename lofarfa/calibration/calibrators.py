@@ -1,76 +1,116 @@
-"""What is known of the sky at one time and frequency."""
+"""What the model knows of the sky, for each matrix that is to be solved."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.sky import catalogue, frames, galaxy
-from lofarfa.sky.array import AntennaArray, dipole_beam
-from lofarfa.sky.mask import baseline_mask
+from lofarfa.calibration.stack import Stack
+from lofarfa.factor.stacks import diagonal
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.catalogue import CALIBRATORS
+from lofarfa.sky.galaxy import GALAXY, DiffuseSky
+from lofarfa.sky.mask import baseline_wavelengths
+from lofarfa.sky.predict import predict_diffuse, predict_sources
 
-_LEAST_UP, _SURE_UP = np.sin(np.radians([3, 25]))  # of the elevation
-_BRIGHT, _LEEWAY = 0.3, 4.0
-_PATCHES = 1600  # of the whole sphere: 5° each, enough for baselines of 5 wavelengths
-_SMOOTH_WAVELENGTHS = 4.0
+#: The Galaxy is modelled on baselines up to this length.
+DIFFUSE_WAVELENGTHS = 4.0
+#: Whether each calibrator may have any flux.
+VARIABLE = np.array([source.variable for source in CALIBRATORS])
+_LOWEST = np.sin(np.radians(3))
+_REFRESH_S = 120.0  # of the beam and the Galaxy: in half that time, those baselines turn by 0.1 radian
+_BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux scale
+#: Apparent fluxes stray from the model by a quarter above 28° elevation, and by a factor of 2 below.
+_HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
+_MOST_EXCESS = np.exp(2 * _LOW_ERROR, dtype=np.float32)
+_CONFUSION_WIDTH = 0.35  # the r.m.s. direction cosine of the squared element beam
+_N_BLANK = 40  # so many give an r.m.s. to 10%
+
+
+def _blank_directions() -> NDArray[np.float64]:
+    """(direction, 3) spread evenly over an image of the whole sky, on a Fibonacci spiral."""
+    steps = np.arange(_N_BLANK) + 0.5
+    return frames.enu_direction(steps * 180 * (3 - 5**0.5), np.degrees(np.arccos(np.sqrt(steps / _N_BLANK))))
+
+
+_BLANK = _blank_directions()
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratorSky:
-    """The calibrators that are up, by falling rough apparent flux, with their (antenna, source) `vectors`.
+class SkyModel(Stack):
+    """The calibrators and the Galaxy as one feed sees them through its beam.
 
-    `sure_fluxes_jy` is zero for those so low that a dipole may be deaf to them.
+    Attributes
+    ----------
+    wavefronts : (matrix, antenna, calibrator), zero for those that are down
+    fluxes_jy, flux_errors : (matrix, calibrator) apparent, and their standard errors as fractions
+    diffuse_jy : (matrix, antenna, antenna), zero on the diagonal and beyond `DIFFUSE_WAVELENGTHS`
+    redundancy : (matrix, calibrator) how many neighbouring antennas see the same confusion around it
+    blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
     """
 
-    array: AntennaArray
-    frequency_hz: float
-    to_enu: NDArray[np.float64]
-    names: tuple[str, ...]
-    fluxes_jy: NDArray[np.float64]
-    sure_fluxes_jy: NDArray[np.float64]
-    vectors: NDArray[np.complex64]
+    wavefronts: NDArray[np.complex64]
+    fluxes_jy: NDArray[np.float32]
+    flux_errors: NDArray[np.float64]
+    diffuse_jy: NDArray[np.complex64]
+    redundancy: NDArray[np.float32]
+    blank: NDArray[np.complex64]
 
-    @cached_property
-    def limits(self) -> NDArray[np.float32]:
-        """(source, source) a source's power may be at most one of the others' times its entry here.
+    def bounded(self, powers: NDArray) -> NDArray[np.float32]:
+        """(..., matrix, calibrator) powers within zero and what the bright calibrators' flux scale allows.
 
-        This keeps a faint calibrator from standing in for a transmitter on the horizon below it. The
-        brightest ones, and the Sun, which flares, are limited only by themselves.
+        This keeps a faint calibrator from standing in for a transmitter on the horizon below it.
         """
-        steady = np.array([name != catalogue.SUN.name for name in self.names])
-        bright = steady & (self.fluxes_jy >= _BRIGHT * self.fluxes_jy[steady].max(initial=0))
-        ratios = _LEEWAY * self.fluxes_jy[:, None] / self.fluxes_jy * bright
-        return np.where((bright | ~steady)[:, None], np.eye(len(steady)), ratios).astype(np.float32)
-
-    @cached_property
-    def short(self) -> NDArray[np.bool_]:
-        """(antenna, antenna) the baselines on which the Galaxy is modelled."""
-        return baseline_mask(self.array.enu_m, self.frequency_hz, _SMOOTH_WAVELENGTHS)
-
-    @cached_property
-    def diffuse(self) -> NDArray[np.complex64]:
-        """(antenna, antenna) a rough covariance of the Galaxy, in Jy; zero on long baselines."""
-        patches = galaxy.apparent_patches(self.to_enu, self.frequency_hz, _PATCHES)
-        return galaxy.covariance(self.array.enu_m, self.frequency_hz, *patches) * self.short
+        powers, steady_jy = np.maximum(powers, 0), self.fluxes_jy * ~VARIABLE
+        bright = steady_jy > _BRIGHT * steady_jy.max(axis=-1, keepdims=True)
+        per_jy = (powers / np.where(bright, steady_jy, np.inf)).max(axis=-1, keepdims=True)
+        return np.where(VARIABLE, powers, np.minimum(powers, _MOST_EXCESS * per_jy * steady_jy))
 
 
-def calibrator_sky(array: AntennaArray, time_s: float, frequency_hz: float) -> CalibratorSky:
-    to_enu = array.icrs_to_enu(time_s)
-    enu = catalogue.directions(time_s, catalogue.CALIBRATORS) @ to_enu.T
-    fluxes = np.array([source.flux_jy(frequency_hz) for source in catalogue.CALIBRATORS])
-    fluxes *= dipole_beam(enu[:, 2])
-    order = np.argsort(-fluxes)
-    order = order[enu[order, 2] > _LEAST_UP]
-    vectors = frames.steering(array.enu_m, frequency_hz, enu[order]).astype(np.complex64)
-    high = enu[:, 2] > _SURE_UP
-    names = tuple(catalogue.CALIBRATORS[index].name for index in order)
-    return CalibratorSky(array, frequency_hz, to_enu, names, fluxes[order], (fluxes * high)[order], vectors)
+def _redundancy(array: AntennaArray, frequency_hz: float, wavefronts: NDArray) -> NDArray[np.float32]:
+    """Confusion fills the element beam, so it is alike on baselines that differ by under a wavelength."""
+    lengths = baseline_wavelengths(array.enu_m, frequency_hz).astype(np.float32)
+    correlation = np.exp(-2 * (np.pi * _CONFUSION_WIDTH * np.minimum(lengths, 3)) ** 2)
+    return np.maximum(np.vecdot(wavefronts.T, wavefronts.T @ correlation).real / len(array), 1)
+
+
+def sky_model(
+    array: AntennaArray,
+    times_s: NDArray,
+    frequencies_hz: NDArray,
+    feeds: NDArray,
+    diffuse: DiffuseSky = GALAXY,
+) -> SkyModel:
+    """For matrices at these (matrix,) times, frequencies and feeds."""
+    moments_s, moments = np.unique(times_s, return_inverse=True)
+    enu = (catalogue.directions(moments_s, CALIBRATORS) @ array.icrs_to_enu(moments_s).mT)[moments]
+    directions = np.concatenate([enu, np.broadcast_to(_BLANK, (len(enu), *_BLANK.shape))], axis=1)
+    per_metre = (frequencies_hz / frames.SPEED_OF_LIGHT)[:, None, None]
+    wavefronts, blank = np.split(
+        frames.turns_to_phasors(array.enu_m @ (per_metre * directions).mT), [len(CALIBRATORS)], axis=-1
+    )
+    fluxes_jy = np.empty(enu.shape[:2], np.float32)
+    diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
+    redundancy = np.empty_like(fluxes_jy)
+    spans = (times_s - moments_s[0]) // _REFRESH_S
+    for span, hz in set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True)):
+        own = (spans == span) & (frequencies_hz == hz)
+        redundancy[own] = _redundancy(array, hz, wavefronts[own.argmax()])
+        middle_s = float(times_s[own].mean())
+        fluxes_jy[own] = predict_sources(array, middle_s, hz, CALIBRATORS).apparent_jy.T[feeds[own]]
+        diffuse_jy[own] = predict_diffuse(
+            array, middle_s, hz, diffuse, polarisations=("XX", "YY"), wavelengths=DIFFUSE_WAVELENGTHS
+        )[feeds[own]]
+    diagonal(diffuse_jy)[...] = 0
+    up = enu[..., 2] > _LOWEST
+    errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
+    return SkyModel(wavefronts * up[:, None], fluxes_jy * up, errors, diffuse_jy, redundancy, blank)
 
 
 def calibrators_up(array: AntennaArray, times_s: NDArray) -> list[str]:
     """Those that were up at some of the times."""
     times_s = times_s[:: max(1, len(times_s) // 48)]
     zeniths = array.icrs_to_enu(times_s)[:, 2, :, None]
-    highest = (catalogue.directions(times_s, catalogue.CALIBRATORS) @ zeniths).max(axis=(0, 2))
-    return [source.name for source, up in zip(catalogue.CALIBRATORS, highest, strict=True) if up > _LEAST_UP]
+    highest = (catalogue.directions(times_s, CALIBRATORS) @ zeniths).max(axis=(0, 2))
+    return [source.name for source, up in zip(CALIBRATORS, highest, strict=True) if up > _LOWEST]

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.band import BandFit
 from lofarfa.calibration.gauge import relative_phases
+from lofarfa.calibration.means import SubbandMeans
 from lofarfa.calibration.records import MOST_ERROR, look_swapped
-from lofarfa.calibration.spectra import Spectra
 from lofarfa.factor.robust import median, robust_sigma
 
 FAULTS = ("dead", "swapped", "weak", "noisy", "oscillating", "reversed", "delay changed")
@@ -20,7 +20,7 @@ CHANGES = ("reversed", "delay changed")
 
 _WEAK = 0.3  # of the typical power; the observatory's own tables go down to 0.36
 _NOISY = 2.5  # noise over the sky's signal, against the typical input's
-_DEAF = 0.25  # of the amplitude that an input's power implies
+_NO_SKY = 0.25  # of the amplitude that an input's power implies
 _PEAK = 4.0  # power in a subband over the input's usual
 _FLICKER = np.log(2)  # standard deviation of the power over time
 _UNSTEADY = 0.35  # radians, or relative
@@ -42,7 +42,7 @@ class Finding:
 
 
 @dataclass(frozen=True, eq=False)
-class Vitals:
+class Levels:
     """(feed, antenna) medians over the band, against the typical input, which has 1.
 
     Attributes
@@ -60,17 +60,17 @@ class Vitals:
     crossed: NDArray[np.float64]
 
 
-def vitals(spectra: Spectra) -> Vitals:
-    amplitudes, counts = np.abs(spectra.gains), spectra.offered[..., None]
+def input_levels(means: SubbandMeans) -> Levels:
+    amplitudes, counts = np.abs(means.gains), means.offered[..., None]
     n_subbands = np.isfinite(amplitudes).sum(axis=0).clip(1)
     with np.errstate(invalid="ignore"):
-        present = np.nansum(spectra.mean("present") * counts, axis=0) / counts.sum(axis=0)
-    return Vitals(
+        present = np.nansum(means.mean("present") * counts, axis=0) / counts.sum(axis=0)
+    return Levels(
         present,
-        np.exp(median(spectra.mean("log_power"))),
+        np.exp(median(means.mean("log_power"))),
         median(amplitudes),
-        median(amplitudes * spectra.errors) / n_subbands**0.25,  # neighbouring subbands err alike
-        median(spectra.mean("crossed")),
+        median(amplitudes * means.errors) / n_subbands**0.25,  # neighbouring subbands err alike
+        median(means.mean("crossed")),
     )
 
 
@@ -78,37 +78,37 @@ def _db(power: float) -> str:
     return f"{10 * np.log10(max(power, 1e-9)):+.1f} dB"
 
 
-def _level_fault(signs: Vitals, swapped: bool, place: tuple[int, int]) -> tuple[str, str] | None:
-    power, amplitude, error = signs.power[place], signs.amplitude[place], signs.amplitude_error[place]
-    if signs.present[place] <= 0.5:
-        return "dead", f"no signal in {1 - signs.present[place]:.0%} of the data"
+def _level_fault(levels: Levels, swapped: bool, place: tuple[int, int]) -> tuple[str, str] | None:
+    power, amplitude, error = levels.power[place], levels.amplitude[place], levels.amplitude_error[place]
+    if levels.present[place] <= 0.5:
+        return "dead", f"no signal in {1 - levels.present[place]:.0%} of the data"
     if swapped:
         return "swapped", (
-            f"X and Y are swapped: its gain is {signs.crossed[place]:.2f} toward the other polarisation "
+            f"X and Y are swapped: its gain is {levels.crossed[place]:.2f} toward the other polarisation "
             f"and {amplitude:.2f} toward its own"
         )
     most = (amplitude + 2 * error) ** 2
     implied = np.nan_to_num(power, nan=1)
-    deaf = most < implied * (0.5 if error > MOST_ERROR * amplitude else _DEAF**2)
-    if power > _NOISY * (1 if deaf else max(most, 0.5)):
-        sky = "the sky is lost in it" if deaf else f"its gain only {_db(amplitude**2)}"
+    no_sky = most < implied * (0.5 if error > MOST_ERROR * amplitude else _NO_SKY**2)
+    if power > _NOISY * (1 if no_sky else max(most, 0.5)):
+        sky = "the sky is lost in it" if no_sky else f"its gain only {_db(amplitude**2)}"
         return "noisy", f"its power is {_db(power)} against the typical input's, and {sky}"
-    if power < _WEAK or (most < _WEAK and not deaf):
+    if power < _WEAK or (most < _WEAK and not no_sky):
         measured = f", its power {_db(power)}" if np.isfinite(power) else ""
         return "weak", f"its gain is {_db(amplitude**2)} against the typical input's{measured}"
-    return ("dead", "it delivers noise, but does not see the sky") if deaf else None
+    return ("dead", "it delivers noise, but does not see the sky") if no_sky else None
 
 
-def _oscillations(spectra: Spectra, signs: Vitals, feed: int, fit: BandFit) -> Iterator[tuple[int, str]]:
-    peaks = np.nan_to_num(spectra.mean("power")[:, feed] / signs.power[feed])
-    wander = median(spectra.wander[:, feed])
-    flicker = median((spectra.mean("log_power_squared") - spectra.mean("log_power") ** 2)[:, feed])
+def _oscillations(means: SubbandMeans, levels: Levels, feed: int, fit: BandFit) -> Iterator[tuple[int, str]]:
+    peaks = np.nan_to_num(means.mean("power")[:, feed] / levels.power[feed])
+    wander = median(means.wander[:, feed])
+    flicker = median((means.mean("log_power_squared") - means.mean("log_power") ** 2)[:, feed])
     flicker = flicker.clip(0) ** 0.5
-    errors = median(spectra.errors[fit.used | ~fit.used.any(), feed])
+    errors = median(means.errors[fit.used | ~fit.used.any(), feed])
     erratic = fit.scatter > np.fmax(_UNSTEADY, _SIGMAS * errors)
     for antenna, peak in enumerate(peaks.T):
         if peak.max() > _PEAK:
-            where = f"by {_db(peak.max())} at {spectra.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
+            where = f"by {_db(peak.max())} at {means.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
             yield antenna, f"its power rises in {(peak > _PEAK).sum()} subband(s), {where}"
         elif flicker[antenna] > max(_FLICKER, _SIGMAS * median(flicker)):
             size = _db(np.exp(flicker[antenna])).removeprefix("+")
@@ -170,20 +170,20 @@ def _reversals(fit: BandFit) -> Iterator[tuple[int, str, str]]:
 
 
 def diagnose(
-    spectra: Spectra, signs: Vitals, fits: Sequence[BandFit], changes: Sequence[BandFit] | None
+    means: SubbandMeans, levels: Levels, fits: Sequence[BandFit], changes: Sequence[BandFit] | None
 ) -> list[Finding]:
     """The faults, by antenna. `fits` are each feed's, and `changes` those against the previous table."""
-    swapped, findings = look_swapped(signs.amplitude, signs.crossed), []
-    for feed in np.flatnonzero(spectra.offered.any(axis=0)).tolist():
-        levels = {
-            a: fault for a in range(len(swapped)) if (fault := _level_fault(signs, swapped[a], (feed, a)))
+    swapped, findings = look_swapped(levels.amplitude, levels.crossed), []
+    for feed in np.flatnonzero(means.offered.any(axis=0)).tolist():
+        faults = {
+            a: fault for a in range(len(swapped)) if (fault := _level_fault(levels, swapped[a], (feed, a)))
         }
-        others = [(a, "oscillating", reason) for a, reason in _oscillations(spectra, signs, feed, fits[feed])]
+        others = [(a, "oscillating", reason) for a, reason in _oscillations(means, levels, feed, fits[feed])]
         unsteady = {antenna for antenna, _, reason in others if "power" not in reason}
         phases = _changes(changes[feed]) if changes else _reversals(fits[feed])
         others += [found for found in phases if found[0] not in unsteady]
-        findings += [Finding(feed, antenna, *fault) for antenna, fault in levels.items()]
+        findings += [Finding(feed, antenna, *fault) for antenna, fault in faults.items()]
         findings += [
-            Finding(feed, *found) for found in others if levels.get(found[0], ("",))[0] not in UNUSABLE
+            Finding(feed, *found) for found in others if faults.get(found[0], ("",))[0] not in UNUSABLE
         ]
     return sorted(findings, key=lambda finding: (finding.antenna, finding.feed))

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.evidence import NO_DATA, OK, STATUSES
+from lofarfa.calibration.status import NO_DATA, OK, code
 
 MOST_ERROR = 0.4  # radians; an input with more does not see the sky
 
-#: What is small enough to keep in memory for a day of sweeps. `status` indexes `evidence.STATUSES`.
+#: What is small enough to keep in memory for a day of sweeps. `status` indexes `status.STATUSES`.
 SUMMARY = np.dtype(
     [
         ("time_s", "f8"),
@@ -23,9 +23,9 @@ SUMMARY = np.dtype(
 def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     """Records with the fields of `SUMMARY`, and these of shape (feed, antenna), NaN where unknown.
 
-    gains, errors : as in `solve.GainFit`
+    gains, errors : as in `solve.Gains`
     levels : the autocorrelation over the typical one
-    crossed : as `solve.crossed_amplitudes` gives
+    crossed : as `cross_hands.crossed_amplitudes` gives
     """
     inputs = {"gains": "c8", "errors": "f4", "levels": "f4", "crossed": "f4"}
     records = np.zeros(
@@ -33,7 +33,7 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     )
     for name in (*inputs, "interference", "error"):
         records[name] = np.nan
-    records["status"] = STATUSES.index(NO_DATA)
+    records["status"] = code(NO_DATA)
     return records
 
 
@@ -49,7 +49,7 @@ def widened(records: NDArray, places: NDArray, n_antennas: int) -> NDArray[np.vo
 
 def succeeded(records: NDArray) -> NDArray[np.bool_]:
     """(..., feed), of records or of their summaries."""
-    return records["status"] == STATUSES.index(OK)
+    return records["status"] == code(OK)
 
 
 def usable_gains(records: NDArray) -> NDArray[np.complex64]:
@@ -59,6 +59,6 @@ def usable_gains(records: NDArray) -> NDArray[np.complex64]:
 
 
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:
-    """(antenna,) whether each live input sees mainly the other polarisation, from (feed, antenna) gains."""
+    """(..., antenna) whether each live input sees mainly the other feed's sky, from (..., feed, antenna)."""
     absent = np.isnan(amplitudes + crossed)
-    return (((crossed > 0.6) & (amplitudes < 0.5)) | absent).all(axis=0) & ~absent.all(axis=0)
+    return (((crossed > 0.6) & (amplitudes < 0.5)) | absent).all(axis=-2) & ~absent.all(axis=-2)

@@ -1,132 +1,229 @@
-"""Gains from one covariance matrix, against the calibrators that are up and beside unknown interferers."""
+"""Gains from covariance matrices, against the calibrators that are up and beside unknown interferers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration import evidence
-from lofarfa.calibration.calibrators import CalibratorSky
-from lofarfa.calibration.descent import TINY, energy, squared
-from lofarfa.calibration.records import MOST_ERROR
-from lofarfa.calibration.scaling import scale_matrix
-from lofarfa.calibration.search import Attempt, follow_on, search
-from lofarfa.factor.robust import typical
+from lofarfa.calibration import status
+from lofarfa.calibration.calibrators import SkyModel
+from lofarfa.calibration.fit import LOW_AMPLITUDE, TINY, Fit, fit_gains, gain_errors, inner, noise_weights
+from lofarfa.calibration.matrices import (
+    Matrices,
+    baselines_to_fit,
+    ranks,
+    whitened,
+    with_another_factor,
+    without,
+)
+from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
+from lofarfa.calibration.stack import Stack
+from lofarfa.calibration.start import alike, starting_phases
+from lofarfa.calibration.stefcal import unit
+from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.rank import eigenvalue_threshold
+from lofarfa.factor.robust import median, typical
+from lofarfa.factor.stacks import power
+from lofarfa.sky.mirror import vote
 
-LEAST_ANTENNAS = 12
-_USUAL_SHARE = 0.015  # of an antenna's power
-_DROWNED = 3.0  # the factors' power over the calibrators', above which a failure is put down to them
+_DEPTHS, _TRIES = 3, 2  # of a cold search: factors taken out beforehand, and starts for each
+_MOST_TYPICAL_ERROR = np.radians(15)  # gains that are fitted to noise seem to have 20° or more
+_FALSE_ALARM = 1e-4  # that noise is taken for a signal
+_HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference hides it
 
 
 @dataclass(frozen=True, eq=False)
-class GainFit:
-    """The gains of one polarisation, which hold only if `status` is "ok".
+class Gains(Stack):
+    """The gains of matrices of one feed each. They hold only where the status is "ok".
 
     Attributes
     ----------
-    gains : (antenna,) NaN where there are no data. Their typical amplitude is 1, their common phase arbitrary
-    errors : (antenna,) one standard deviation of the phase in radians, and of the relative amplitude
-    powers : (source,) apparent, in the units of the data once corrected
-    noise : (antenna,) the autocorrelations without strong interferers; NaN if they cannot be used
-    interference : the free factors' power over the calibrators'
-    galaxy : as in `evidence.Evidence`
+    statuses : (matrix,) indices of `status.STATUSES`
+    gains : (matrix, antenna) NaN where there are no data. The typical amplitude is 1, the common phase any
+    errors : (matrix, antenna) one standard deviation of the phase in radians, and of the relative amplitude
+    noise : (matrix, antenna) the autocorrelations without strong interferers; NaN if they cannot be used
+    powers : (matrix, calibrator) apparent, in the units of the data once corrected
+    interference : (matrix,) the free factors' power over the calibrators'
+    n_factors, rounds : (matrix,) the columns of F, and the rounds of the descent
     """
 
-    status: str
+    statuses: NDArray[np.intp]
     gains: NDArray[np.complex128]
     errors: NDArray[np.float64]
-    powers: NDArray[np.float64]
     noise: NDArray[np.float64]
-    n_factors: int = 0
-    iterations: int = 0
-    interference: float = np.nan
-    galaxy: float = np.nan
+    powers: NDArray[np.float64]
+    interference: NDArray[np.float64]
+    n_factors: NDArray[np.intp]
+    rounds: NDArray[np.intp]
 
     @property
-    def good(self) -> bool:
-        return self.status == evidence.OK
+    def good(self) -> NDArray[np.bool_]:
+        return self.statuses == status.code(status.OK)
 
 
-def unsolved(status: str, sky: CalibratorSky) -> GainFit:
-    empty = np.full(len(sky.array), np.nan)
-    return GainFit(status, empty + 0j, empty, np.full(len(sky.names), np.nan), empty.copy())
+def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
+    count, n_antennas, n_sources = sky.wavefronts.shape
+    empty, none = np.full((count, n_antennas), np.nan), np.zeros(count, int)
+    powers = np.full((count, n_sources), np.nan)
+    return Gains(statuses, empty + 0j, empty, empty, powers, powers[:, 0], none, none)
 
 
-def _with_autocorrelations(covariance: NDArray, attempt: Attempt) -> NDArray:
-    """With the autocorrelations that an attempt's amplitudes imply, for calibrators of a usual share."""
-    model, scaled = attempt.model, attempt.scaled
-    noise = squared(model.gains).clip(0.25) * (model.powers.sum() / _USUAL_SHARE)
-    autos = noise + squared(model.factors).sum(axis=1)
-    covariance = covariance.astype(complex)
-    covariance[scaled.used, scaled.used] = autos * scaled.scale**2
-    return covariance
+@dataclass(frozen=True, eq=False)
+class _Attempt(Stack):
+    matrices: Matrices
+    fit: Fit
+    errors: NDArray[np.float32]
+    odds: Odds
+
+
+@dataclass(frozen=True, eq=False)
+class _Solver:
+    positions_m: NDArray[np.float64]
+    n_factors: int | None
+
+    def rough_weights(self, matrices: Matrices) -> NDArray[np.float32]:
+        """Before there is a model, all the sky counts as confusion."""
+        return noise_weights(matrices, without(matrices.data, matrices.strong), self.positions_m)
+
+    def attempt(self, matrices: Matrices, weights: NDArray, phases: NDArray) -> _Attempt:
+        if (rough := ~matrices.trusted).any():
+            # Without autocorrelations the scale is rough, and the calibrators alone give a better one.
+            part = matrices[rough]
+            gains = fit_gains(part, weights[rough], phases[rough], self.positions_m, most_added=0).gains
+            matrices = matrices.updated(rough, part.with_noise(np.abs(gains).clip(LOW_AMPLITUDE) ** 2))
+        fit = fit_gains(matrices, weights, phases, self.positions_m, self.n_factors)
+        residual = fit.residual(matrices)
+        return _Attempt(
+            matrices, fit, gain_errors(matrices, fit, residual), odds_of_sky(matrices, fit, residual)
+        )
+
+    def best_start(self, matrices: Matrices) -> _Attempt:
+        """Follow up the most promising starts, until one is beyond doubt."""
+        weights = self.rough_weights(matrices)
+        phases, merits = starting_phases(matrices, weights)
+        best = self.attempt(matrices, weights, phases[:, 0])
+        for start in range(1, _TRIES):
+            if (again := ~best.odds.settled & np.isfinite(merits[:, start])).any():
+                best = _better(
+                    best, again, self.attempt(matrices[again], weights[again], phases[again, start])
+                )
+        return best
+
+    def search(self, matrices: Matrices) -> _Attempt:
+        """From a cold start.
+
+        An interferer a few times as strong as the calibrators spoils the starts. So where a matrix
+        stays in doubt, its leading factor is taken out exactly, and the rest is searched again.
+        """
+        best, pending = self.best_start(matrices), np.ones(len(matrices), bool)
+        for _ in range(_DEPTHS):
+            if not (pending := pending & ~best.odds.settled).any():
+                break
+            deeper, grew = with_another_factor(matrices[pending])
+            matrices = matrices.updated(pending, deeper)
+            pending[pending] = grew
+            if pending.any():
+                best = _better(best, pending, self.best_start(matrices[pending]))
+        return best
+
+
+def _better(best: _Attempt, which: NDArray[np.bool_], rival: _Attempt) -> _Attempt:
+    """With a rival for some of the matrices, wherever it has the greater odds."""
+    wins, which = rival.odds.log_odds > best.odds.log_odds[which], which.copy()
+    which[which] = wins
+    return best.updated(which, rival[wins]) if wins.any() else best
+
+
+def _only_noise(matrices: Matrices) -> NDArray[np.bool_]:
+    """Whether not even one factor passes the rank test, on the short and the long baselines together."""
+    present = (matrices.data != 0).astype(np.float32)
+    variance = inner(matrices.data, matrices.data) / present.sum(axis=(1, 2))
+    largest = leading_eigenpairs(matrices.data).values[:, 0]
+    return largest < eigenvalue_threshold(present, variance, _FALSE_ALARM)
+
+
+def _hidden(matrices: Matrices) -> NDArray[np.bool_]:
+    """Whether strong factors are nearly all that the long baselines hold."""
+    whole, rest = (
+        matrices.fitted * data for data in (matrices.data, without(matrices.data, matrices.strong))
+    )
+    return inner(rest, rest) < _HIDDEN * inner(whole, whole)
+
+
+def _cold(solver: _Solver, matrices: Matrices) -> tuple[_Attempt, NDArray[np.intp]]:
+    """The best attempts and their statuses."""
+    best = solver.search(matrices)
+    statuses = np.where(best.odds.recognised, status.code(status.OK), status.code(status.UNRECOGNISED))
+    if (failed := ~best.odds.recognised).any():
+        statuses[failed & _hidden(matrices)] = status.code(status.INTERFERENCE)
+        statuses[failed & _only_noise(matrices)] = status.code(status.ONLY_NOISE)
+    doubtful = (failed | ~best.odds.galaxy_seen) & (statuses != status.code(status.ONLY_NOISE))
+    if doubtful.any():
+        mirrored = solver.best_start(matrices[doubtful].conjugated()).odds.log_odds
+        for number, log_odds in zip(np.flatnonzero(doubtful), mirrored, strict=True):
+            if vote(np.exp(best.odds.log_odds[number]), np.exp(log_odds), LEAST_ODDS, LEAST_ODDS) < 0:
+                statuses[number] = status.code(status.MIRRORED)
+    return best, statuses
+
+
+def _warm(solver: _Solver, matrices: Matrices, earlier: NDArray) -> tuple[_Attempt, NDArray[np.intp]]:
+    """From earlier gains. Where those no longer hold, from a cold start."""
+    phases = unit(np.nan_to_num(earlier, nan=1).astype(np.complex64))
+    best = solver.attempt(matrices, solver.rough_weights(matrices), phases)
+    statuses = np.full(len(matrices), status.code(status.OK))
+    same = alike(unit(best.fit.gains)[:, None], phases[:, None])[:, 0, 0]
+    if (lost := ~(same & best.odds.recognised)).any():
+        found, statuses[lost] = _cold(solver, matrices[lost])
+        best = best.updated(lost, found)
+    return best, statuses
+
+
+def _in_data_units(attempt: _Attempt, statuses: NDArray) -> Gains:
+    matrices, fit = attempt.matrices, attempt.fit
+    used = np.where(matrices.used, 1, np.nan)
+    gains, errors = fit.gains * matrices.scale * used, attempt.errors * used
+    sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
+    too_noisy = (statuses == status.code(status.OK)) & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
+    return Gains(
+        np.where(too_noisy, status.code(status.TOO_FAINT), statuses),
+        gains * (1 / sizes),
+        errors,
+        np.where(matrices.trusted[:, None], matrices.scale**2 * used, np.nan),
+        fit.powers * sizes**2,
+        power(fit.factors).sum(axis=(1, 2))
+        / (matrices.used.sum(axis=1) * fit.powers.sum(axis=1, dtype=float) + TINY),
+        ranks(fit.factors),
+        fit.rounds,
+    )
 
 
 def solve_gains(
     covariance: NDArray,
-    mask: NDArray,
-    sky: CalibratorSky,
+    masks: NDArray,
+    n_samples: NDArray,
+    sky: SkyModel,
+    positions_m: NDArray,
+    *,
     n_factors: int | None = None,
     earlier: NDArray | None = None,
-) -> GainFit:
-    """Fit R = G A P Aᴴ Gᴴ + F Fᴴ + Ψ, with Ψ free on the mask.
+) -> Gains:
+    """Fit R = G (A P Aᴴ + d D) Gᴴ + F Fᴴ + Ψ to each matrix, with Ψ free on its mask.
 
     Parameters
     ----------
-    covariance : (antenna, antenna), NaN where missing. The autocorrelations may be absent
-    mask : (antenna, antenna) bool, True on the diagonal and the short baselines
-    n_factors : the columns of F. By default, as many as would bend the gains
-    earlier : (antenna,) good gains of a moment ago, which are tried before a cold start
+    covariance : (matrix, antenna, antenna), NaN where missing. The autocorrelations may be absent
+    masks : the same shape, True on the diagonal and the short baselines
+    n_samples : (matrix,) bandwidth × time
+    n_factors : the columns of F. By default, as many as help the gains
+    earlier : (matrix, antenna) good gains of a moment ago, which are tried before a cold start
     """
-    if not sky.names:
-        return unsolved(evidence.NO_CALIBRATOR, sky)
-    if (scaled := scale_matrix(covariance, mask, LEAST_ANTENNAS)) is None:
-        return unsolved(evidence.TOO_FEW, sky)
-    warm = None if earlier is None else follow_on(scaled, sky, n_factors, earlier)
-    best = warm or search(scaled, sky, n_factors)
-    fit = unsolved(best.found.status, sky)
-    if np.isfinite(best.scaled.autos).all():
-        fit.noise[scaled.used] = best.scaled.scale**2
-    elif fit.good and (
-        rescaled := scale_matrix(_with_autocorrelations(covariance, best), mask, LEAST_ANTENNAS)
-    ):
-        # The scale was rough, and a second pass gains from the amplitudes of the first.
-        again = search(rescaled, sky, n_factors, rounds=1)
-        best = again if again.found.status == evidence.OK else best
-
-    model, status = best.model, fit.status
-    interference = energy(model.factors) / (len(model.gains) * float(model.powers.sum()) + float(TINY))
-    if status == evidence.UNCONFIRMED or (status == evidence.ONLY_NOISE and scaled.strong.size):
-        mirrored = replace(
-            scaled, data=scaled.data.conj(), short=scaled.short.conj(), strong=scaled.strong.conj()
-        )
-        if search(mirrored, sky, n_factors, rounds=1).found.status == evidence.OK:
-            status = evidence.MIRRORED
-        elif scaled.strong.size and (np.isfinite(scaled.autos).all() or interference > _DROWNED):
-            status = evidence.INTERFERENCE
-    fit.gains[scaled.used], fit.errors[scaled.used] = model.gains * best.scaled.scale, best.errors
-    size = typical(np.abs(fit.gains)) or np.nan
-    return replace(
-        fit,
-        status=status,
-        gains=fit.gains * (1 / size),
-        powers=model.powers * np.float64(size**2),
-        n_factors=model.factors.shape[1],
-        iterations=best.steps,
-        interference=interference,
-        galaxy=best.found.galaxy,
-    )
-
-
-def crossed_amplitudes(
-    cross: NDArray, mask: NDArray, sky: CalibratorSky, other: GainFit
-) -> NDArray[np.float64]:
-    """(antenna,) the gain with which each input of one polarisation sees the sky of the `other`.
-
-    `cross` is their covariance with the other's inputs. It is a tenth or so, and 1 where cables are swapped.
-    """
-    weights = np.isfinite(cross) & ~mask & (other.errors < MOST_ERROR)
-    signatures = sky.vectors * np.nan_to_num(other.gains)[:, None]
-    model = (sky.vectors * other.powers) @ signatures.conj().T * weights
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.abs((np.where(weights, cross, 0) * model.conj()).sum(axis=1)) / squared(model).sum(axis=1)
+    fitted = baselines_to_fit(covariance, masks)
+    up, enough = sky.fluxes_jy.any(axis=1), fitted.any(axis=-1).sum(axis=1) >= status.LEAST_ANTENNAS
+    result = unsolved(np.where(up, status.code(status.TOO_FEW), status.code(status.NO_CALIBRATOR)), sky)
+    if not (able := up & enough).any():
+        return result
+    which = slice(None) if able.all() else able
+    matrices = whitened(covariance[which], fitted[which], n_samples[which], sky[able])
+    solver = _Solver(positions_m, n_factors)
+    found = _cold(solver, matrices) if earlier is None else _warm(solver, matrices, earlier[able])
+    return result.updated(able, _in_data_units(*found))

@@ -3,93 +3,74 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.descent import TINY, allowed, damped_inverse, squared, unit
-from lofarfa.calibration.evidence import GalaxyTest
+from lofarfa.calibration.fit import TINY, damped_inverse, normal_matrix
+from lofarfa.calibration.matrices import Matrices, without
+from lofarfa.calibration.recognition import galaxy_products
+from lofarfa.calibration.stefcal import unit
+from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.stacks import adjoint, power
 
 _RANK = 3
-_STEPS = 6
-_LIKELIEST = 3  # calibrators that a leading direction is tried as
-_KEPT = 8  # starts that climb on after the first half of the steps
-_SAME = 0.5
-
-
-def leading_subspace(data: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    """About the largest eigenvalues of a Hermitian matrix, falling, with their (antenna, count) vectors."""
-    shift = np.sqrt(squared(data).sum() / len(data)) + TINY
-    shifted = data * (1 / shift) + np.eye(len(data), dtype=np.float32)
-    basis = shifted[:, np.linspace(0, len(data) - 1, min(count + 3, len(data))).astype(int)]
-    for _ in range(2):
-        basis = np.linalg.qr(shifted @ (shifted @ (shifted @ basis)))[0]
-    values, rotation = np.linalg.eigh(basis.conj().T @ data @ basis)
-    return values[::-1][:count], basis @ rotation[:, ::-1][:, :count]
+_LIKELIEST = 3  # calibrators that a leading eigenvector is tried as
+_STEPS = 3  # with all starts, and as many again with the best
+_KEPT = 8
+_SAME = 0.5  # phases that share more than half their power are one solution
 
 
 def alike(phases: NDArray, others: NDArray) -> NDArray[np.bool_]:
-    """(row, other) whether rows of phases are the same solution, but for noise and a common phase."""
-    return squared(phases.conj() @ others.T) > _SAME * phases.shape[-1] ** 2
+    """(..., start, other) whether (..., start, antenna) phases agree, but for noise and a common phase."""
+    return power(phases.conj() @ others.mT) > _SAME * phases.shape[-1] ** 2
 
 
-def _levelled(data: NDArray, weights: NDArray, strong: NDArray) -> tuple[NDArray, NDArray]:
-    """The data with the strongest directions cut down to the next, and (antenna, lead) their phases."""
-    values, basis = leading_subspace(data, _RANK)
-    level = max(values[1], 0)
-    columns = np.concatenate([basis[:, :1], strong / (np.linalg.norm(strong, axis=0) + TINY)], axis=1)
-    changes = np.array([0.75 * (level - values[0])] + [level] * strong.shape[1], np.float32) / weights.mean()
+def _trial_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray, NDArray]:
+    """The weighted data, with the strongest directions cut down to the next, and (matrix, start, antenna)."""
+    data, strong, sky = weights * without(matrices.data, matrices.strong), matrices.strong, matrices.sky
+    values, basis, _ = leading_eigenpairs(data, _RANK, steps=5)
+    level = values[:, 1:2].clip(0)
+    columns = np.concatenate([basis[..., :1], strong / (np.linalg.norm(strong, axis=1)[:, None] + TINY)], -1)
+    changes = np.concatenate([0.75 * (level - values[:, :1]), level.repeat(strong.shape[-1], 1)], axis=1)
+    changes /= weights.mean(axis=(1, 2))[:, None]
+    data += weights * ((columns * changes[:, None]) @ adjoint(columns))
     # Two directions of about equal strength come out of an eigendecomposition mixed.
-    mixed = basis[:, :1] + basis[:, 1:2] * np.array([1, 1j, -1, -1j], np.complex64)
-    leads = unit(np.concatenate([basis, mixed], axis=1))
-    return data + weights * ((columns * changes) @ columns.conj().T), leads
+    mixed = basis[..., :1] + basis[..., 1:2] * np.array([1, 1j, -1, -1j], np.complex64)
+    order = np.argsort(-sky.fluxes_jy, axis=1)[:, None, :_LIKELIEST]
+    pairs = (
+        (np.concatenate([basis, mixed], axis=-1), np.take_along_axis(sky.wavefronts, order, -1)),
+        (strong, sky.wavefronts),
+    )
+    trials = [unit(leads).mT[:, :, None] * adjoint(wavefronts)[:, None] for leads, wavefronts in pairs]
+    return data, np.concatenate([t.reshape(len(t), t.shape[1] * t.shape[2], t.shape[3]) for t in trials], 1)
 
 
-def start_powers(data: NDArray, phases: NDArray, vectors: NDArray, limits: NDArray, gram: NDArray) -> NDArray:
-    """(start, source) the powers that fit best with (start, antenna) phases for gains."""
-    signatures = phases[:, :, None] * vectors
-    return allowed((signatures.conj() * (data @ signatures)).real.sum(axis=1) @ damped_inverse(gram), limits)
+def starting_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray[np.complex64], NDArray]:
+    """(matrix, start, antenna) phases that turn leading directions into calibrators, the best first.
 
+    Each leading eigenvector is tried as each of the likeliest calibrators, and then climbs Σ_k p_k s_kᴴ R s_k
+    over phases, with s_k = g ⊙ a_k. The strongest directions are first cut down to the rest, so that one
+    interferer cannot outweigh a calibrator that others confirm.
 
-def candidates(
-    data: NDArray,
-    weights: NDArray,
-    strong: NDArray,
-    vectors: NDArray,
-    limits: NDArray,
-    gram: NDArray,
-    test: GalaxyTest,
-) -> tuple[NDArray[np.complex64], NDArray[np.float32], NDArray[np.float32]]:
-    """Different phases that turn leading directions into calibrators, the most promising first.
-
-    Each leading eigenvector is tried as each of the likeliest calibrators, and then climbs
-    Σ_k p_k s_kᴴ C s_k over phases, with s_k = g ⊙ a_k. The strongest directions are first cut down to the
-    rest, so that one interferer cannot outweigh a calibrator that others confirm.
-
-    Parameters
-    ----------
-    data : (antenna, antenna) without the `strong` (antenna, factor) factors
-    vectors : (antenna, source), the likely brightest first
-    limits : as in `CalibratorSky`
-    gram : (source, source) the sum of `descent.overlaps`
-
-    Returns
-    -------
-    (start, antenna) phases, (start, source) powers, and (start,) a merit: the sum of squares explained over
-    the most of any start, plus the correlation with the Galaxy.
+    The (matrix, start) merit is the sum of squares explained, over the most of any start, plus the
+    correlation with the Galaxy. It is −∞ for a start that repeats a better one.
     """
-    levelled, leads = _levelled(data, weights, strong)
-    n_antennas, conjugate = len(vectors), vectors.conj()[:, None]
-    trials = leads[:, :, None] * conjugate[..., :_LIKELIEST], unit(strong)[:, :, None] * conjugate
-    gains = np.concatenate([trial.reshape(n_antennas, -1) for trial in trials], axis=1)
-    inverse = damped_inverse(gram)
-    for step in range(1, _STEPS + 1):
-        signatures = gains[:, :, None] * vectors[:, None]
-        along = (levelled @ signatures.reshape(n_antennas, -1)).reshape(signatures.shape) * conjugate
-        along = along.transpose(1, 0, 2)
-        beams = (gains.conj().T[:, None] @ along)[:, 0].real
-        powers = allowed(beams @ inverse, limits)
-        scores = (powers * (2 * beams - powers @ gram)).sum(axis=1).clip(0)
-        gains = unit((along @ powers[:, :, None])[:, :, 0].T + gains * (0.3 * scores / n_antennas))
-        if step % (_STEPS // 2) == 0:
-            merits = scores / (scores.max() + TINY) + test.correlation(gains)
-            order = np.argsort(-merits)
-            order = order[~np.tril(alike(gains.T[order], gains.T[order]), -1).any(axis=1)][:_KEPT]
-            gains, merits = gains[:, order], merits[order]
-    return gains.T, start_powers(data, gains.T, vectors, limits, gram), merits
+    data, phases = _trial_phases(matrices, weights)
+    sky, (count, _, n_antennas) = matrices.sky, phases.shape
+    wavefronts = np.ascontiguousarray(sky.wavefronts.mT)[:, None]
+    normal = normal_matrix(sky.wavefronts, weights)
+    inverse = damped_inverse(normal)
+    galaxy = galaxy_products(without(matrices.data, matrices.strong), matrices)[0]
+    for _ in range(2):
+        for _ in range(_STEPS):
+            signatures = phases[:, :, None] * wavefronts
+            along = (signatures.reshape(count, -1, n_antennas) @ data.mT).reshape(signatures.shape)
+            beams = np.vecdot(signatures, along).real
+            powers = sky.bounded((beams @ inverse).swapaxes(0, 1)).swapaxes(0, 1)
+            explained = np.vecdot(powers, 2 * beams - powers @ normal).clip(0)
+            pull = (powers[:, :, None] @ (along * wavefronts.conj()))[:, :, 0]
+            phases = unit(pull + phases * (0.3 / n_antennas * explained[..., None]))
+        merits = explained / (explained.max(axis=1, keepdims=True) + TINY)
+        merits += np.vecdot(phases, phases @ galaxy.mT).real
+        ahead = np.argsort(np.argsort(-merits))
+        merits[(alike(phases, phases) & (ahead[:, None] < ahead[..., None])).any(axis=-1)] = -np.inf
+        best = np.arange(count)[:, None], np.argsort(-merits)[:, :_KEPT]
+        phases, merits = phases[best], merits[best]
+    return np.where(phases == 0, 1, phases), merits

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.band import BandFit, fit_band, fit_lines
 from lofarfa.calibration.gauge import aligned, common_phase, phases_of, referenced
-from lofarfa.calibration.health import CHANGES, UNUSABLE, Finding, Vitals, diagnose, vitals
+from lofarfa.calibration.health import CHANGES, UNUSABLE, Finding, Levels, diagnose, input_levels
+from lofarfa.calibration.means import SubbandMeans
 from lofarfa.calibration.records import MOST_ERROR
-from lofarfa.calibration.spectra import Spectra
 from lofarfa.factor.robust import median
 
 
@@ -32,7 +32,7 @@ class Calibration:
     reference: int
     fits: tuple[BandFit, ...]
     changes: tuple[BandFit, ...] | None
-    vitals: Vitals
+    levels: Levels
     findings: tuple[Finding, ...]
     kept_xy_phase: bool
     problem: str
@@ -46,13 +46,13 @@ def _model(fits: tuple[BandFit, ...], frequencies_hz: NDArray) -> NDArray[np.com
     return np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
 
 
-def choose_reference(spectra: Spectra, signs: Vitals) -> int:
+def choose_reference(means: SubbandMeans, levels: Levels) -> int:
     """The first antenna that is solved about as often as any, in both feeds, and is ordinary in every way."""
-    errors = spectra.errors[:, spectra.offered.any(axis=0)]
+    errors = means.errors[:, means.offered.any(axis=0)]
     coverage = (errors < MOST_ERROR).sum(axis=0).min(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        levels = [*np.abs(np.log(signs.amplitude)), *np.abs(np.log(signs.power)) / 2]
-        oddity = np.fmax.reduce([*levels, *(1 - signs.present), *median(spectra.wander)])
+        offsets = [*np.abs(np.log(levels.amplitude)), *np.abs(np.log(levels.power)) / 2]
+        oddity = np.fmax.reduce([*offsets, *(1 - levels.present), *median(means.wander)])
     return int(np.argmin(np.where(coverage >= 0.98 * coverage.max(), np.fmax(oddity, 0.15), np.inf)))
 
 
@@ -64,11 +64,11 @@ def _like_previous(fit: BandFit, frequencies_hz: NDArray, previous: NDArray) -> 
     return replace(fit, delays_s=fit.delays_s + delay_s, phases=np.angle(np.exp(1j * (fit.phases + phase))))
 
 
-def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Calibration:
+def calibrate_station(means: SubbandMeans, previous: NDArray | None = None) -> Calibration:
     """Fit the band and judge the inputs. `previous` are (subband, feed, antenna) gains, NaN where unknown."""
-    frequencies_hz, gains, errors = spectra.frequencies_hz, spectra.gains, spectra.errors
-    signs = vitals(spectra)
-    reference = choose_reference(spectra, signs)
+    frequencies_hz, gains, errors = means.frequencies_hz, means.gains, means.errors
+    levels = input_levels(means)
+    reference = choose_reference(means, levels)
 
     def fit_feeds(values: NDArray) -> tuple[BandFit, ...]:
         known = np.where(np.isfinite(values), errors, np.nan)
@@ -76,7 +76,7 @@ def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Cali
 
     fits = fit_feeds(gains)
     changes = None if previous is None else fit_feeds(gains * (previous.conj() * np.abs(previous) ** -2.0))
-    findings = diagnose(spectra, signs, fits, changes)
+    findings = diagnose(means, levels, fits, changes)
     usable = np.ones(gains.shape[1:])
     for number, finding in enumerate(findings):
         place = finding.feed, finding.antenna
@@ -96,7 +96,7 @@ def calibrate_station(spectra: Spectra, previous: NDArray | None = None) -> Cali
     gains = np.where(errors < MOST_ERROR, gains, np.nan) * usable
     gains = referenced(gains, reference, previous) if problem else aligned(gains, model)
     return Calibration(
-        frequencies_hz, gains, previous, reference, fits, changes, signs, tuple(findings), tied, problem
+        frequencies_hz, gains, previous, reference, fits, changes, levels, tuple(findings), tied, problem
     )
 
 

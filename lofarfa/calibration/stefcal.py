@@ -7,10 +7,7 @@ give the gains that all of them share.
 import numpy as np
 from numpy.typing import NDArray
 
-
-def squared(values: NDArray) -> NDArray:
-    """The squared modulus."""
-    return np.abs(values) ** 2
+from lofarfa.factor.stacks import power
 
 
 def unit(values: NDArray) -> NDArray:
@@ -25,14 +22,14 @@ def products(data: NDArray, model: NDArray, weights: NDArray) -> tuple[NDArray, 
     return data * weighted, np.ascontiguousarray((model * weighted).real)
 
 
-def information(power: NDArray, gains: NDArray) -> NDArray:
+def information(squares: NDArray, gains: NDArray) -> NDArray:
     """(..., antenna) one over the variance of each complex gain, if the weights are inverse variances."""
-    return np.matvec(power, squared(gains))
+    return np.matvec(squares, power(gains))
 
 
 def stefcal(
     cross: NDArray,
-    power: NDArray,
+    squares: NDArray,
     gains: NDArray,
     *,
     steps: int = 6,
@@ -44,7 +41,7 @@ def stefcal(
 
     Parameters
     ----------
-    cross, power : (..., antenna, antenna) from `products`, zero on the diagonal
+    cross, squares : (..., antenna, antenna) from `products`, zero on the diagonal
     steps : an even number, since every second step is averaged with the one before
     phase_only : keep the amplitudes as they are
     prior, prior_weight : (..., antenna) gains to draw toward, and one over their variance
@@ -56,7 +53,7 @@ def stefcal(
         if phase_only:
             new = np.where(along != 0, unit(along) * amplitudes, gains)
         else:
-            curvature = information(power, gains) + prior_weight
+            curvature = information(squares, gains) + prior_weight
             new = np.divide(along, curvature, out=gains.astype(along.dtype), where=curvature > 0)
         gains = 0.5 * (new + gains) if step % 2 else new
     return unit(gains) * amplitudes if phase_only else gains

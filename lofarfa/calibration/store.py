@@ -22,6 +22,9 @@ class Store:
         self.path, self.dtype = path, empty_records((), n_antennas).dtype
         path.write_bytes(b"")
 
+    def __len__(self) -> int:
+        return self.path.stat().st_size // self.dtype.itemsize
+
     def append(self, records: NDArray) -> None:
         with self.path.open("ab") as file:
             file.write(records.tobytes())
@@ -32,7 +35,7 @@ class Store:
     def pieces(self) -> Iterator[tuple[slice, NDArray[np.void]]]:
         """All records, a bounded number at a time, each piece with its place among them."""
         step = max(1, _PIECE_BYTES // self.dtype.itemsize)
-        for start in range(0, self.path.stat().st_size // self.dtype.itemsize, step):
+        for start in range(0, len(self), step):
             yield slice(start, start + step), self.read(start, step)
 
     def summaries(self) -> NDArray[np.void]:

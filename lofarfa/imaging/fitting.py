@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lofarfa.calibration.blocks import self_calibrate
-from lofarfa.calibration.evidence import MIRRORED
+from lofarfa.calibration.status import MIRRORED
 from lofarfa.execution.step import Done
 from lofarfa.imaging.epochs import Epoch
 from lofarfa.imaging.factor_file import PackedFactors, pack_factors

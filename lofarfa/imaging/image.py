@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lofarfa.calibration.evidence import MIRRORED, UNCONFIRMED
+from lofarfa.calibration.status import MIRRORED, UNRECOGNISED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
 from lofarfa.execution.journal import fingerprint
@@ -108,7 +108,7 @@ class ImageStep(Step):
         ((reason, _),) = self.unsolved.most_common(1)
         if reason == MIRRORED:
             raise InputError(mirror_message(self.chunks[0].path.name, self.settings.conjugate))
-        check = "check the station, antenna set, subband and time, or " * (reason == UNCONFIRMED)
+        check = "check the station, antenna set, subband and time, or " * (reason == UNRECOGNISED)
         raise InputError(f"the data could not be calibrated on the sky ({reason}): {check}{CURE}")
 
     def _write_epochs(self) -> None:

@@ -20,15 +20,20 @@ _FALSE_VOTES = 0.1  # the most that interference brings about, per fit
 _BURST_VOTES = 2  # one burst of interference votes in both polarisations
 
 
-def vote(score: ArrayLike, mirrored_score: ArrayLike, threshold: float) -> int:
+def vote(score: ArrayLike, mirrored_score: ArrayLike, threshold: float, margin: float = 2.0) -> int:
     """+1 for the true sky, −1 for a mirrored one, 0 for neither, from the scores of one or more sources.
 
-    A score counts if it passes the threshold and is twice its rival. One for the true sky settles the matter.
+    A score counts if it passes the threshold and `margin` times its rival. One for the true sky settles it.
     """
     right, mirrored = np.asarray(score), np.asarray(mirrored_score)
-    if (right > np.maximum(threshold, 2 * mirrored)).any():
+    if (right > np.maximum(threshold, margin * mirrored)).any():
         return 1
-    return -int((mirrored > np.maximum(threshold, 2 * right)).any())
+    return -int((mirrored > np.maximum(threshold, margin * right)).any())
+
+
+def least_match(n_antennas: int, n_factors: int) -> float:
+    """The share of a source's plane wave that factors must hold: far more than of an arbitrary one."""
+    return max(_LEAST_MATCH, (n_factors + _SIGMAS * np.sqrt(n_factors)) / n_antennas)
 
 
 def handedness(loadings: NDArray, enu_m: NDArray, frequency_hz: float, sources: dict[str, NDArray]) -> int:
@@ -39,8 +44,7 @@ def handedness(loadings: NDArray, enu_m: NDArray, frequency_hz: float, sources: 
         return 0
     basis, vectors = np.linalg.qr(loadings)[0], steering(enu_m, frequency_hz, high)
     right, mirrored = (np.abs(basis.conj().T @ np.stack([vectors, vectors.conj()])) ** 2).sum(axis=1)
-    by_chance = n_factors + _SIGMAS * np.sqrt(n_factors)
-    return vote(right, mirrored, max(_LEAST_MATCH * n_antennas, by_chance))
+    return vote(right, mirrored, least_match(n_antennas, n_factors) * n_antennas)
 
 
 def mirror_message(name: str, conjugated: bool) -> str:

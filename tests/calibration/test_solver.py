@@ -1,4 +1,4 @@
-"""The solver of one matrix and the fit over the band, against the truth."""
+"""The solver of single matrices. Its accuracy is tested on a sky and a beam that it does not share."""
 
 from dataclasses import replace
 
@@ -7,39 +7,74 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lofarfa.calibration.band import fit_band
-from lofarfa.calibration.calibrators import calibrator_sky
-from lofarfa.calibration.records import SUMMARY, empty_records
+from lofarfa.calibration import status
+from lofarfa.calibration.blocks import solve
+from lofarfa.calibration.calibrators import sky_model
 from lofarfa.calibration.solve import solve_gains
-from lofarfa.calibration.spectra import Spectra
-from lofarfa.calibration.store import time_slots
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.mask import baseline_mask, choose_mask
+from lofarfa.sky.mask import baseline_mask
+from lofarfa.sky.predict import predict_sources
 from lofarfa.sky.simulation import Emitter, Scene
 from lofarfa.sky.stations import station_array
 from tests.calibration.results import OUTER, START_S, phase_errors_deg
+from tests.independent_sky import IndependentSky, random_gains
 
 MASK = baseline_mask(OUTER.enu_m, 60e6)
+GAINS = random_gains(48, seed=1)
+DAY_S = START_S + 10800 * np.arange(8)
+
+
+def solve_x(matrix, time_s, **options):
+    """The gains of one second of the outer field's X dipoles, at 60 MHz."""
+    sky = sky_model(OUTER, np.array([time_s]), np.array([60e6]), np.array([0]))
+    return solve_gains(matrix[None], MASK[None], np.array([195312.5]), sky, OUTER.enu_m, **options)
 
 
 def solved(scene, time_s=START_S, change=lambda matrix: matrix):
-    """The fit of one second of X, and its median error in degrees."""
-    matrix = change(scene.observe(time_s, 60e6).covariance[0, 0, 0])
-    fit = solve_gains(matrix, MASK, calibrator_sky(OUTER, time_s, 60e6))
-    return fit, np.nanmedian(phase_errors_deg(fit.gains, scene.gains(60e6)[0]))
+    """The fit of a scene, and its median error in degrees."""
+    fit = solve_x(change(scene.observe(time_s, 60e6).covariance[0, 0, 0]), time_s)
+    return fit, np.nanmedian(phase_errors_deg(fit.gains[0], scene.gains(60e6)[0]))
+
+
+def cold_errors(block):
+    """(time, subband, feed, antenna) true and stated errors in degrees, with each time solved on its own."""
+    records = np.concatenate([solve(block.at([time])).records for time in range(len(block.times_s))])
+    assert (records["status"] == status.code(status.OK)).all()
+    return phase_errors_deg(records["gains"], GAINS), np.degrees(records["errors"])
+
+
+@pytest.fixture(scope="module")
+def day():
+    return IndependentSky(OUTER, gains=GAINS).observe(DAY_S, [60e6])
+
+
+def test_phases_and_their_errors_hold_round_the_clock(day):
+    true, stated = cold_errors(day)
+    assert np.median(true, axis=-1).mean() < 2
+    assert 0.8 < 1.48 * np.median(true / stated) < 1.25
+
+
+@pytest.mark.parametrize(("hz", "limit_deg"), [(32e6, 5), (50e6, 4)])
+def test_a_compact_field_states_what_the_galaxy_does_to_its_gains(hz, limit_deg):
+    block = IndependentSky(station_array("CS002", "LBA_INNER"), gains=GAINS).observe(DAY_S, [hz])
+    true, stated = cold_errors(block)
+    assert np.median(true, axis=-1).mean() < limit_deg
+    assert 0.7 < 1.48 * np.median(true / stated) < 1.4
+    assert not ((true > 15) & (true > 5 * stated)).any()
 
 
 @pytest.mark.parametrize("power", [0.005, 0.015, 0.05, 1000])
-def test_an_interferer_does_not_bend_the_gains(power):
+def test_an_interferer_does_not_bend_the_gains(day, power):
     """From a third of Cas A to far above the noise, near and far, round the clock and the horizon."""
-    errors_deg = []
-    for step in range(12):
-        clean, time_s = Scene(array=OUTER, gain_spread=1, seed=step), START_S + 7200 * step
+    covariance = day.covariance.copy()
+    for step, hands in enumerate(covariance[:, 0, :2]):
         point_m = (70, 300, 1e6)[step % 3] * frames.enu_direction(137.5 * step, 1)
-        fit, error_deg = solved(replace(clean, emitters=(Emitter(power=power, point_enu_m=point_m),)), time_s)
-        assert fit.good
-        errors_deg.append((error_deg, solved(clean, time_s)[1]))
-    disturbed, undisturbed = np.transpose(errors_deg)
+        distances_m = np.linalg.norm(OUTER.enu_m - point_m, axis=1)
+        signatures = GAINS * np.exp(-2j * np.pi * distances_m / 5) * distances_m.mean() / distances_m
+        hands += power * hands[0].diagonal().real.mean() * signatures[..., None] * signatures[:, None].conj()
+    disturbed, undisturbed = (
+        np.median(cold_errors(block)[0], axis=-1) for block in (replace(day, covariance=covariance), day)
+    )
     assert disturbed.mean() < 1.2 * undisturbed.mean()
     assert (disturbed < undisturbed + 2).all()
 
@@ -61,26 +96,22 @@ def test_an_interferer_alone_is_not_taken_for_a_calibrator(hour, azimuth, power)
     assert not solved(scene, START_S + 3600 * hour)[0].good
 
 
-def test_the_galaxy_does_not_bend_the_gains_of_a_compact_field():
-    scene, errors_deg = Scene(array=station_array("CS002", "LBA_INNER"), gain_spread=1), []
-    mask, wavelengths = choose_mask(scene.array.enu_m, 50e6)
-    for time_s in START_S + 14400 * np.arange(6):
-        matrix = scene.observe(time_s, 50e6, 10).covariance[0, 0, 0]
-        fit = solve_gains(matrix, mask, calibrator_sky(scene.array, time_s, 50e6))
-        errors_deg.append(np.median(phase_errors_deg(fit.gains, scene.gains(50e6)[0])))
-    assert wavelengths < 3
-    assert np.mean(errors_deg) < 4
+def test_the_sky_of_another_hour_is_not_recognised(day):
+    for time in range(len(DAY_S)):
+        late = replace(day.at([time]), times_s=DAY_S[[time]] + 3600 * (2 + 2 * time))
+        assert {row["status"] for row in solve(late).rows} == {status.UNRECOGNISED}
 
 
 def test_apparent_powers_are_fitted_and_a_flaring_sun_serves():
     noon_s = START_S - 6 * 3600
     scene = Scene(array=OUTER, emitters=(Emitter(power=3e6, source=catalogue.SUN, jones=None),))
     fit, error_deg = solved(scene, noon_s)
-    powers = dict(zip(calibrator_sky(OUTER, noon_s, 60e6).names, fit.powers, strict=True))
+    powers = dict(zip(catalogue.CALIBRATORS, fit.powers[0], strict=True))
+    expected_jy = predict_sources(OUTER, noon_s, 60e6, [catalogue.CYG_A]).apparent_jy[0, 0]
     assert fit.good
     assert error_deg < 0.5
-    assert powers["Cyg A"] == pytest.approx(scene.apparent_jy(catalogue.CYG_A, noon_s, 60e6), rel=0.1)
-    assert powers["Sun"] > 20 * powers["Cyg A"]
+    assert powers[catalogue.CYG_A] == pytest.approx(expected_jy, rel=0.1)
+    assert powers[catalogue.SUN] > 20 * powers[catalogue.CYG_A]
 
 
 @pytest.mark.parametrize("scale", [1e-18, 1e18])
@@ -100,64 +131,34 @@ def test_autocorrelations_may_be_absent_or_ruined(factors):
     assert np.std(np.log(np.abs(fit.gains / scene.gains(60e6)[0]))) < 0.05
 
 
-def test_earlier_gains_shorten_the_search_and_cannot_mislead_it():
-    scene = Scene(array=OUTER, gain_spread=1)
-    problem = scene.observe(START_S, 60e6).covariance[0, 0, 0], MASK, calibrator_sky(OUTER, START_S, 60e6)
-    cold, (cas_or_cyg, other) = solve_gains(*problem), problem[2].vectors.T[:2]
-    for earlier in (cold.gains, cold.gains * cas_or_cyg * other.conj(), scene.gains(60e6)[1]):
-        warm = solve_gains(*problem, earlier=earlier)
+def test_data_without_noise_or_a_galaxy_are_solved():
+    scene = Scene(
+        array=OUTER, gain_spread=1, sources=catalogue.CALIBRATORS, diffuse=False, sample_noise=False
+    )
+    fit, error_deg = solved(scene)
+    assert fit.good
+    assert error_deg < 0.2
+
+
+def test_earlier_gains_cannot_mislead(day):
+    matrix = day.covariance[0, 0, 0]
+    cold = solve_x(matrix, START_S)
+    cas, cyg = predict_sources(OUTER, START_S, 60e6).wavefronts.T[:2]
+    for earlier in (cold.gains, cold.gains * cas * cyg.conj(), GAINS[1:]):
+        warm = solve_x(matrix, START_S, earlier=earlier)
+        assert warm.good
         assert np.median(phase_errors_deg(warm.gains, cold.gains)) < 0.3
-        assert np.isnan(warm.galaxy) == (earlier is cold.gains)
+
+
+def test_a_jump_of_the_gains_is_followed_within_a_block():
+    times_s = START_S + 10 * np.arange(6)
+    scenes = [Scene(array=OUTER, gain_spread=1, seed=int(number >= 3)) for number in range(6)]
+    block = scenes[0].observe(times_s, 60e6)
+    block.covariance[3:] = scenes[3].observe(times_s[3:], 60e6).covariance
+    truth = np.array([scene.gains(60e6) for scene in scenes])
+    assert np.median(phase_errors_deg(solve(block).records["gains"][:, 0], truth), axis=-1).max() < 2
 
 
 def test_a_mirrored_sky_is_told_from_the_true_one():
     scene = Scene(array=OUTER, gain_spread=1, sources=(catalogue.CAS_A, catalogue.CYG_A))
-    assert solved(scene, change=np.conj)[0].status == "mirrored sky"
-
-
-@given(st.integers(0, 2**32), st.floats(0, 200e-9))
-def test_the_band_fit_copes_with_wraps_gaps_and_outliers(seed, most_delay_s):
-    random = np.random.default_rng(seed)
-    frequencies_hz = np.sort(random.choice(np.r_[150:230, 330:400], 40, replace=False)) * 195312.5
-    delays_s, amplitudes = random.uniform(-1, 1, 20) * most_delay_s, random.uniform(0.6, 1.4, 20)
-    truth = amplitudes * np.exp(2j * np.pi * (random.random(20) + frequencies_hz[:, None] * delays_s))
-    gains = truth * np.exp(
-        2j * np.pi * random.random((40, 1)) + 0.05 * random.normal(size=(40, 40)).view(complex)
-    )
-    spoilt = random.random(gains.shape) < 0.04
-    spoilt[:30:6] = True
-    gains[spoilt] *= np.exp(2j * np.pi * random.random(spoilt.sum()))
-    errors = np.where(random.random(gains.shape) < 0.1, np.nan, 0.05)
-    fit = fit_band(frequencies_hz, gains, errors, reference=3)
-    assert not fit.problem
-    assert not fit.used[:30:6].any()
-    assert np.abs(fit.delays_s - (delays_s - delays_s[3])).max() < 1e-9
-    assert phase_errors_deg(fit.gains(frequencies_hz), truth).max() < 5
-    assert np.ptp(np.log(fit.amplitudes / amplitudes)) < 0.08
-
-
-def test_two_narrow_clusters_of_subbands_do_not_fix_the_delays():
-    frequencies_hz = np.array([200, 201, 202, 380, 381, 382]) * 195312.5
-    fit = fit_band(frequencies_hz, np.ones((6, 20), complex), np.full((6, 20), 0.05), 0)
-    assert "whole turns" in fit.problem
-
-
-@given(st.permutations(range(9)))
-def test_the_majority_of_a_subbands_solutions_prevails(order):
-    phases = np.exp(2j * np.pi * np.random.default_rng(0).random((4, 30)))
-    records = empty_records((9,), 30)
-    records["gains"] = (phases[[0, 0, 0, 0, 0, 1, 1, 2, 3]] * 1j ** np.arange(9)[:, None])[order, None]
-    records["errors"] = records["error"] = 0.05
-    spectra = Spectra(np.zeros(1), 30)
-    spectra.add(records, np.ones((9, 2), bool))
-    assert phase_errors_deg(spectra.gains, phases[0]).max() < 1e-3
-
-
-def test_sweeps_and_simultaneous_subbands_share_time_slots():
-    summaries = np.zeros(9, SUMMARY)
-    summaries["duration_s"] = 1
-    summaries["time_s"] = [0, 1, 2, 3, 4, 5, 10, 10.1, 20]
-    summaries["frequency_hz"] = [1, 2, 3, 1, 2, 3, 4, 1, 1]
-    slots, times_s = time_slots(summaries)
-    assert slots.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 3]
-    np.testing.assert_allclose(times_s, [1, 4, 10.05, 20])
+    assert solved(scene, change=np.conj)[0].statuses == status.code(status.MIRRORED)

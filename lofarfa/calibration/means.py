@@ -19,7 +19,7 @@ def disturbed(summaries: NDArray) -> NDArray[np.bool_]:
     return good & (interference > max(_LOUD, _LOUDER_THAN_USUAL * usual))
 
 
-class Spectra:
+class SubbandMeans:
     """Running sums of shape (subband, feed, antenna).
 
     Solutions of a subband vote: one that disagrees with the mean is dropped and costs the mean a vote, and a

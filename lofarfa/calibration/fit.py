@@ -1,0 +1,251 @@
+"""Weighted least squares for R = G (A P Aᴴ + d D) Gᴴ + F Fᴴ on the baselines outside the mask.
+
+G holds the gains, A the calibrators' wavefronts and P their powers. D is the Galaxy, of amplitude d, and F
+are free factors. R is whitened, so sound inputs have gains of about unit amplitude.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.calibrators import VARIABLE
+from lofarfa.calibration.matrices import Matrices, ranks, with_column, without
+from lofarfa.calibration.stack import Stack
+from lofarfa.calibration.stefcal import information, products, stefcal, unit
+from lofarfa.factor.low_rank import factor_step, next_factor
+from lofarfa.factor.rank import eigenvalue_threshold
+from lofarfa.factor.rotation import rotate_out, subspace_match
+from lofarfa.factor.stacks import adjoint, orthogonal, power, real_view
+from lofarfa.sky.noise import fit_noise
+
+TINY = np.finfo(np.float32).tiny
+_AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
+LOW_AMPLITUDE = 1 - 4 * _AMPLITUDE_SPREAD
+_FALSE_ALARM = 1e-3  # of the rank test
+_WORTH_A_FACTOR = 0.15  # the share of the gains' variance that it must remove
+_MOST_FACTORS = 4  # besides the strong ones
+_TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
+_ROUGH, _FINE = np.radians([1.5, 0.4])  # the r.m.s. of the gains' last step
+_QUICKER = 4  # with the calibrators alone, each round's step is at most a quarter of the one before
+_MOST_ROUNDS = 20
+_MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
+_OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
+_RIDGE = 0.1  # keeps a factor from growing on an antenna whose partners hardly hold it
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Stack):
+    """A model of whitened matrices.
+
+    Attributes
+    ----------
+    gains : (matrix, antenna)
+    powers, diffuse : (matrix, calibrator) P, and (matrix,) d per jansky
+    factors : (matrix, antenna, factor), with zero columns to fill up
+    weights : (matrix, antenna, antenna) inverse variances from the noise model
+    rounds : (matrix,) of the descent, so far
+    """
+
+    gains: NDArray[np.complex64]
+    powers: NDArray[np.float32]
+    diffuse: NDArray[np.float32]
+    factors: NDArray[np.complex64]
+    weights: NDArray[np.float32]
+    rounds: NDArray[np.intp]
+
+    def signatures(self, matrices: Matrices) -> NDArray[np.complex64]:
+        """(matrix, antenna, calibrator) G A."""
+        return matrices.sky.wavefronts * self.gains[..., None]
+
+    def sky(self, matrices: Matrices) -> NDArray[np.complex64]:
+        """A P Aᴴ + d D."""
+        wavefronts = matrices.sky.wavefronts
+        model = (wavefronts * self.powers[:, None]) @ adjoint(wavefronts)
+        if self.diffuse.any():
+            model += self.diffuse[:, None, None] * matrices.sky.diffuse_jy
+        return model
+
+    def without_points(self, matrices: Matrices) -> NDArray[np.complex64]:
+        """The data less the calibrators and the factors."""
+        points = self.signatures(matrices) * np.sqrt(self.powers)[:, None]
+        return without(matrices.data, np.concatenate([points, self.factors], axis=-1))
+
+    def residual(self, matrices: Matrices) -> NDArray[np.complex64]:
+        residual = self.without_points(matrices)
+        if self.diffuse.any():
+            residual -= through(self.gains * np.sqrt(self.diffuse)[:, None], matrices.sky.diffuse_jy)
+        return residual
+
+
+def through(gains: NDArray, model: NDArray) -> NDArray:
+    """G M Gᴴ."""
+    return gains[..., :, None] * model * gains.conj()[..., None, :]
+
+
+def inner(first: NDArray, second: NDArray) -> NDArray[np.float32]:
+    """(matrix,) Re Σ first* second."""
+    return np.vecdot(real_view(first), real_view(second))
+
+
+def beam_sums(matrices: NDArray, signatures: NDArray) -> NDArray[np.float32]:
+    """(matrix, source) sᴴ R s, for (matrix, antenna, source) signatures."""
+    return np.vecdot(signatures.mT, (matrices @ signatures).mT).real
+
+
+def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
+    """Inverse variances of the fitted baselines."""
+    n_samples = np.where(matrices.trusted, matrices.n_samples, _MOST_SAMPLES)
+    return fit_noise(residual, matrices.fitted, positions_m, n_samples).weights(matrices.fitted)
+
+
+def normal_matrix(signatures: NDArray, weights: NDArray) -> NDArray[np.float32]:
+    """(matrix, source, source) of the powers: Re Σ W_ij s_ik s_jk* s_il* s_jl."""
+    count = signatures.shape[-1]
+    pairs = (signatures[..., None] * signatures.conj()[..., None, :]).reshape(*signatures.shape[:-1], -1)
+    sums = (weights @ pairs.view(np.float32)).view(np.complex64)
+    return np.vecdot(sums.mT, pairs.mT).real.reshape(-1, count, count)
+
+
+def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
+    """It stays finite for sources that are down, or not resolved from each other."""
+    largest = normal.max(axis=(1, 2), keepdims=True)
+    return np.linalg.inv(normal + np.eye(normal.shape[-1], dtype=np.float32) * (0.02 * largest + TINY**0.5))
+
+
+def _with_fluxes(matrices: Matrices, fit: Fit, weighted: NDArray, inverse: NDArray, galaxy: bool) -> Fit:
+    """One Newton step of the powers and the Galaxy's amplitude, given the weighted residual."""
+    signatures = fit.signatures(matrices)
+    slopes = beam_sums(weighted, signatures)
+    fit = replace(fit, powers=matrices.sky.bounded(fit.powers + np.matvec(inverse, slopes)))
+    if not galaxy:
+        return fit
+    template = through(fit.gains, matrices.sky.diffuse_jy)
+    step = inner(template, weighted) / (inner(template, fit.weights * template) + TINY)
+    return replace(fit, diffuse=np.maximum(fit.diffuse + step, 0))
+
+
+def _with_gains(matrices: Matrices, fit: Fit, free_amplitudes: bool) -> Fit:
+    """Some steps of StEFCal, on the data less the factors.
+
+    Mixing a factor into a calibrator's signature leaves the fit nearly as it is, but makes the amplitudes
+    uneven. So they are first held at 1, but for inputs that clearly have less, and then drawn toward 1 by a
+    prior with heavy tails.
+    """
+    cross, squares = products(without(matrices.data, fit.factors), fit.sky(matrices), fit.weights)
+    sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
+    if free_amplitudes:
+        # Only the amplitude feels this prior, and half of a complex gain's variance is the amplitude's.
+        weight = 0.5 / (_AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2)
+        gains = stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
+    else:
+        sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
+        held = np.where((sizes < LOW_AMPLITUDE) & (sizes > 0), sizes, 1)
+        gains = stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
+    return replace(fit, gains=gains)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _descend(matrices: Matrices, fit: Fit, tolerance: float, *, free_amplitudes: bool = False) -> Fit:
+    """Improve the gains, the fluxes and the factors in turn, until the gains settle."""
+    inverse = damped_inverse(normal_matrix(fit.signatures(matrices), fit.weights))
+    galaxy = bool(np.vecdot(matrices.fitted, matrices.sky.diffuse_jy).any())
+    if not (galaxy or fit.factors.size):
+        tolerance *= _QUICKER
+    best = fit = replace(fit, factors=orthogonal(fit.factors))
+    least, pace = np.full(len(fit), np.inf), np.ones((len(fit), 1, 1), np.float32)
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        residual = fit.residual(matrices)
+        weighted = fit.weights * residual
+        if (worse := ~((cost := inner(residual, weighted)) <= _OVERSHOOT * least)).any():
+            fit = fit.updated(worse, best[worse])
+            pace[worse] /= 3
+            continue
+        best, least = fit, cost
+        fit = _with_fluxes(matrices, fit, weighted, inverse, galaxy)
+        if fit.factors.size:
+            step = factor_step(fit.factors, weighted @ fit.factors, fit.weights, _RIDGE)
+            fit = replace(fit, factors=fit.factors + pace * step)
+        fit = _with_gains(matrices, fit, free_amplitudes)
+        if (power(fit.gains - best.gains).mean(axis=1) < tolerance**2).all():
+            return replace(fit, rounds=fit.rounds + rounds)
+    return replace(best, rounds=best.rounds + _MOST_ROUNDS)
+
+
+def _calibrators_out_of_factors(matrices: Matrices, fit: Fit) -> Fit:
+    """Factors that hold a calibrator, such as a flaring Sun, give up that power to it."""
+    sky = matrices.sky
+    for _ in range(fit.factors.shape[-1]):
+        signatures = fit.signatures(matrices) * matrices.used[..., None]
+        unbounded = sky.bounded(np.eye(len(VARIABLE), dtype=np.float32)[:, None]).diagonal(0, 0, 2) >= 1
+        matches = subspace_match(fit.factors, signatures) * unbounded
+        if not (taken := matches.max(axis=1) > _TAKEN).any():
+            break
+        part, source = fit[taken], matches[taken].argmax(axis=1)
+        rotation = rotate_out(part.factors, signatures[taken, :, source, None])
+        powers = part.powers + rotation.powers * np.eye(len(VARIABLE), dtype=np.float32)[source]
+        fit = fit.updated(taken, replace(part, powers=powers, factors=rotation.rest))
+    return fit
+
+
+def _with_more_factors(matrices: Matrices, fit: Fit, n_factors: int | None, most_added: int) -> Fit:
+    """Add factors up to that number or, without one, while they pass the rank test and help the gains."""
+    most = ranks(fit.factors) + np.minimum(most_added, matrices.most_factors)
+    growing = ranks(fit.factors) < (most := most if n_factors is None else n_factors)
+    while growing.any():
+        part = fit[growing]
+        residual = part.residual(matrices[growing])
+        weighted = part.weights * residual
+        candidate = next_factor(weighted, part.weights)
+        wanted = np.ones(len(part), bool)
+        if n_factors is None:
+            cost = inner(residual, weighted)
+            variance = (cost - candidate.explained).clip(0) / np.count_nonzero(part.weights, axis=(1, 2))
+            wanted = candidate.eigenvalue > eigenvalue_threshold(part.weights, variance, _FALSE_ALARM)
+            wanted &= candidate.explained > _WORTH_A_FACTOR * cost
+        growing[growing] = wanted
+        if growing.any():
+            part = replace(part, factors=with_column(part.factors, candidate.column))[wanted]
+            fit = fit.updated(growing, _descend(matrices[growing], part, _ROUGH))
+            growing &= ranks(fit.factors) < most
+    return fit
+
+
+def fit_gains(
+    matrices: Matrices,
+    weights: NDArray,
+    phases: NDArray,
+    positions_m: NDArray,
+    n_factors: int | None = None,
+    most_added: int = _MOST_FACTORS,
+) -> Fit:
+    """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
+    count = len(matrices)
+    powers, diffuse = np.zeros_like(matrices.sky.fluxes_jy), np.zeros(count, np.float32)
+    fit = Fit(phases, powers, diffuse, matrices.strong, weights, np.zeros(count, int))
+    fit = _calibrators_out_of_factors(matrices, fit)
+    fit = _descend(matrices, replace(fit, factors=fit.factors[..., :n_factors]), _ROUGH)
+    fit = _with_more_factors(matrices, fit, n_factors, most_added)
+    if n_factors is None:
+        fit = _calibrators_out_of_factors(matrices, fit)
+    fit = replace(fit, weights=noise_weights(matrices, fit.residual(matrices), positions_m))
+    return _descend(matrices, fit, _FINE, free_amplitudes=True)
+
+
+def gain_errors(matrices: Matrices, fit: Fit, residual: NDArray) -> NDArray[np.float32]:
+    """(matrix, antenna) standard deviations of the phase in radians, and of the relative amplitude.
+
+    They follow from the noise model, scaled by each antenna's own misfit. The confusion in it averages
+    down only over baselines that are far enough apart.
+    """
+    counts = fit.weights.astype(bool).sum(axis=-1)
+    free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
+    misfit = np.vecdot(fit.weights, power(residual)) / (free * counts.clip(1))
+    thermal = (
+        matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
+    ).clip(max=1)
+    shares = fit.powers.astype(float) ** 2 + TINY
+    redundancy = np.vecdot(shares, matrices.sky.redundancy) / shares.sum(axis=1)
+    misfit *= (thermal + (1 - thermal) * redundancy)[:, None]
+    known = 2 * information(fit.weights * power(fit.sky(matrices)), fit.gains) * power(fit.gains)
+    return np.sqrt(misfit / (known + TINY**0.5)).clip(_FINE / 4, np.pi).astype(np.float32)

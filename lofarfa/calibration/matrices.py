@@ -1,0 +1,130 @@
+"""Covariance matrices made ready for the solver: whitened, with any factors that dwarf the sky found."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.calibrators import SkyModel
+from lofarfa.calibration.stack import Stack
+from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
+from lofarfa.factor.stacks import adjoint, orthogonal
+from lofarfa.factor.whitening import SKY_CORRELATION, Whitened, rescaled, rewhiten, whiten
+
+#: The correlation between antennas that no steady source in the sky brings about.
+STRONG = 4 * SKY_CORRELATION
+_BASELINES_PER_FACTOR = 6  # of each antenna: three times what a factor's unknowns take
+_MOST_STRONG = 6
+_LEAST_PARTNERS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices(Stack):
+    """Matrices of one feed each, over the outer product of their `scale`.
+
+    Attributes
+    ----------
+    data : (matrix, antenna, antenna), zero on the diagonal and where missing
+    fitted : the same shape; 1 on the baselines outside the mask, else 0
+    scale, autos, trusted : as in `factor.whitening.Whitened`
+    strong : (matrix, antenna, factor) the factors that were taken out to whiten the data
+    n_samples : (matrix,) bandwidth × time
+    """
+
+    data: NDArray[np.complex64]
+    fitted: NDArray[np.float32]
+    scale: NDArray[np.float64]
+    autos: NDArray[np.float64]
+    trusted: NDArray[np.bool_]
+    strong: NDArray[np.complex64]
+    n_samples: NDArray[np.float64]
+    sky: SkyModel
+
+    @property
+    def used(self) -> NDArray[np.bool_]:
+        """(matrix, antenna) those with baselines to fit."""
+        return np.asarray(self.fitted.any(axis=-1))
+
+    @property
+    def partners(self) -> NDArray[np.float32]:
+        """(matrix,) the mean number of baselines of a used antenna."""
+        return self.fitted.sum(axis=(1, 2)) / self.used.sum(axis=1).clip(1)
+
+    @property
+    def most_factors(self) -> NDArray[np.float32]:
+        """(matrix,) how many factors the baselines fix well."""
+        return self.partners // _BASELINES_PER_FACTOR
+
+    @property
+    def white(self) -> Whitened:
+        return Whitened(self.data, self.fitted, self.scale, self.autos, self.trusted)
+
+    def with_noise(self, noise: NDArray) -> "Matrices":
+        """Whitened again, by a (matrix, antenna) power in the present units."""
+        white, strong = rescaled(self.white, self.strong, noise)
+        return Matrices(*white, strong, self.n_samples, self.sky)
+
+    def conjugated(self) -> "Matrices":
+        return replace(self, data=self.data.conj(), strong=self.strong.conj())
+
+
+def ranks(factors: NDArray) -> NDArray[np.intp]:
+    """(matrix,) the columns that are not zero."""
+    return factors.any(axis=-2).sum(axis=-1)
+
+
+def with_column(factors: NDArray, column: NDArray) -> NDArray[np.complex64]:
+    """With a (matrix, antenna, 1) column in the place of the first that is zero, or at the end."""
+    taken = ranks(factors)
+    wider = np.concatenate([factors, np.zeros_like(column)], axis=-1)
+    wider[np.arange(len(wider)), :, taken] = column[..., 0]
+    return wider[..., : taken.max() + 1]
+
+
+def without(data: NDArray, factors: NDArray) -> NDArray[np.complex64]:
+    """R − F Fᴴ."""
+    return data - factors @ adjoint(factors) if factors.size else data
+
+
+def baselines_to_fit(covariance: NDArray, masks: NDArray) -> NDArray[np.bool_]:
+    """The measured baselines outside the masks, between antennas that have enough of those."""
+    fitted = np.isfinite(covariance) & (covariance != 0) & ~masks
+    for _ in range(2):
+        if (used := fitted.sum(axis=-1) >= _LEAST_PARTNERS).all():
+            break
+        fitted &= used[:, :, None] & used[:, None]
+    return fitted
+
+
+def with_another_factor(matrices: Matrices, least_power: float = 0.0) -> tuple[Matrices, NDArray[np.bool_]]:
+    """Add the leading factor to the strong ones wherever it has that power and room. Also says where."""
+    residual = weighted_residual(matrices.data, matrices.fitted, matrices.strong)
+    least = least_power**2 * matrices.fitted.sum(axis=(1, 2))
+    grows = np.vecdot(residual, residual).real.sum(axis=1) > least
+    grows &= ranks(matrices.strong) < np.minimum(
+        matrices.used.sum(axis=1) // _BASELINES_PER_FACTOR, _MOST_STRONG
+    )
+    if not grows.any():
+        return matrices, grows
+    candidate = next_factor(residual[grows], matrices.fitted[grows])
+    grows[grows] = passed = candidate.explained > least[grows] / 2
+    if not grows.any():
+        return matrices, grows
+    part = matrices[grows]
+    start = with_column(part.strong, candidate.column[passed])
+    strong = orthogonal(fit_low_rank(part.data, part.fitted, start, tolerance=1e-3).loadings)
+    white, strong = rewhiten(part.white, strong)
+    return matrices.updated(grows, Matrices(*white, strong, part.n_samples, part.sky)), grows
+
+
+def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> Matrices:
+    """From (matrix, antenna, antenna) covariances, NaN where missing, and their `baselines_to_fit`."""
+    # Where autocorrelations do not give the scale, it is such that a factor is strong if it dominates.
+    white = whiten(covariance, fitted, level=STRONG, dtype=np.complex64)
+    matrices = Matrices(*white, white.data[..., :0], n_samples, sky)
+    growing = np.ones(len(matrices), bool)
+    while growing.any():
+        part, grew = with_another_factor(matrices[growing], STRONG)
+        matrices = matrices.updated(growing, part) if grew.any() else matrices
+        growing[growing] = grew
+    return matrices
