@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,14 @@ def read_table(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list[
         body = {number: line for number, line in body.items() if number > first and line != lines[first]}
     if not body:
         raise ValueError("it has no rows")
-    return header, _split(body, separator if header else _separator(next(iter(body.values()))))
+    line = next(iter(body.values()))
+    table = _split(body, separator if header else _separator(line))
+    if header and len(table) > 1 and not re.search(r"\d", line):  # a row of units
+        header = [f"{name} {unit}" for name, unit in zip_longest(header, table[0], fillvalue="")][
+            : len(header)
+        ]
+        table, table.meta["lines"] = table[1:], list(body)[1:]
+    return header, table
 
 
 def number(cell: str, decimal_comma: bool) -> float:

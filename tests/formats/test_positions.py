@@ -35,7 +35,7 @@ def array_of(folder, text, name="p.csv", **options):
         "\ufeffnote;X;Antenna;y_m;Z\r\n"
         + rows(SMALL.itrf_m, '"a; b";{0};{name};{1};{2}\r\n').replace(".", ","),
         "# name  x  y  z\n" + rows(SMALL.itrf_m, "  {name}   {} {} {}\n\n"),
-        "name,x [mm],y [mm],z [mm]\n"
+        "name,x,y,z\n-,mm,mm,mm\n"
         + rows(SMALL.itrf_m * 1e3, '{name},"{:,.1f}","{:,.1f}","{:,.1f}"\n')
         + "Total,1,2,3",
         rows(SMALL.itrf_m, "{name}\t{}\t{}\t{}\n"),
@@ -92,7 +92,7 @@ def test_sites():
         ("east,north\n0,0\n1,\n2,2\n", "line 3"),
         ("east,north\n0,0\n1,5,2,5\n", "line 3"),
         ("east,north\n0,0\nnan,1\n", "line 3"),
-        ("east,north\nkm,km\n0,0\n1,1\n", "line 2"),
+        ("east,north\nkm,km\n0,0\n1,?\n", "line 4"),
         ("east,north\n0,0\n1,1\n0,0\n", "same position"),
         ("east,north,up (yd)\n0,0,1\n1,1,2\n", "unknown unit"),
         ("east (yd),north (yd)\n0,0\n1,1\n", "head its columns"),
