@@ -32,6 +32,11 @@ def against_eigh(case: scenes.Case, name: str) -> None:
     report(
         f"{name}, p = {len(matrix)}, chose {automatic().n_factors}", times[1], "eigh", times[2], target=0.2
     )
+    copies = max(150_000 // matrix.size, 2)
+    stack = np.stack([case.covariance] * copies)
+    stacked = partial(fit_factors, stack, mask=case.mask, n_samples=case.n_samples, workers=1)
+    ours_s, eigh_s = best_times(stacked, partial(np.linalg.eigh, stack.astype(complex)), rounds=3)
+    report(f"{name}, p = {len(matrix)}, in a stack", ours_s / copies, "eigh", eigh_s / copies)
     # Claiming more samples tightens the stopping rule, and leaves the maximum where it is.
     maximum = fixed(n_samples=1000 * case.n_samples).log_likelihood / 1000
     print(f"  {fixed().iterations} steps, to {maximum - fixed().log_likelihood:.2f} below the maximum")

@@ -63,7 +63,7 @@ def lanczos(
 ) -> tuple[float, NDArray, float]:
     """One matrix's greatest eigenvalue, its unit vector, and its least eigenvalue."""
     blas, matrix = kernels(matrix.dtype), np.ascontiguousarray(matrix)
-    gemv, nrm2 = blas.gemv, blas.nrm2
+    gemv, axpy, nrm2 = blas.gemv, blas.axpy, blas.nrm2
     if start is None:
         rows = matrix.view(matrix.real.dtype)
         start = matrix[:, np.vecdot(rows, rows).argmax()]
@@ -73,7 +73,7 @@ def lanczos(
     if not norm > 0:
         return 0.0, np.eye(len(matrix), 1, dtype=matrix.dtype)[:, 0], 0.0
     for step, column in enumerate(basis.T):
-        np.multiply(vector, 1 / norm, column, casting="unsafe")
+        axpy(vector, column, len(column), 1 / norm)
         vector = matrix.dot(column)
         along = gemv(1.0, basis, vector, trans=ADJOINT)
         norm = nrm2(vector := gemv(-1.0, basis, along, 1.0, vector))

@@ -58,7 +58,7 @@ def grow(batch: Batch, n_factors: int) -> Iterator[Batch]:
                 break
             yield members(batch, exact)
             batch = members(batch, ~exact)
-        slack = 3 if batch.rank + 1 == n_factors else 30
+        slack = 10 if batch.rank + 1 == n_factors else 30
         batch = reweighted(with_factor(batch, batch.candidates().column), slack)
     yield batch
 
