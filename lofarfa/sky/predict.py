@@ -16,7 +16,9 @@ from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.beam import element_beam
 from lofarfa.sky.block import feeds
+from lofarfa.sky.fourier import BaselineTransform
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
+from lofarfa.sky.imager import baseline_uvw, pairs
 
 POLARISATIONS = ("XX", "YY", "XY", "YX")
 #: I, Q, U and V as matrices on north and east, by the IAU's convention.
@@ -84,7 +86,8 @@ class PointSources:
 
     def products(self, polarisations: Sequence[str] = POLARISATIONS) -> NDArray[np.complex128]:
         """(polarisation, antenna, antenna) of all the sources together."""
-        return _sum_over_sources(self.wavefronts, self.coherencies, polarisations)
+        rows, columns = feeds(polarisations).T
+        return (self.wavefronts * self.coherencies[:, rows, columns].T[:, None]) @ self.wavefronts.conj().T
 
 
 def predict_points(
@@ -129,16 +132,29 @@ def predict_diffuse(
 
     The cost grows with the square of that length, up to the sky's own `longest_wavelengths`.
     """
-    positions = array.enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)
-    lengths = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    uvw = baseline_uvw(array.enu_m, frequency_hz)
+    lengths = np.linalg.norm(uvw, axis=0)
     wavelengths = min(wavelengths, sky.longest_wavelengths, lengths.max())
     directions, fluxes_jy = sky.pixels(frequency_hz, wavelengths)
     directions = directions @ array.icrs_to_enu(time_s).T
     up = directions[:, 2] > 0
     jones = element_beam(array, directions[up], frequency_hz)
-    coherencies = np.einsum("s,sik,sjk->sij", fluxes_jy[up], jones, jones.conj()).astype(np.complex64)
-    angles = positions.astype(np.float32) @ (2 * np.pi * directions[up].T).astype(np.float32)
-    return _sum_over_sources(frames.phasors(angles), coherencies, polarisations) * (lengths <= wavelengths)
+
+    # Below its diagonal, XY is the conjugate of YX above it. So either hand takes both.
+    wanted = [(row, column) for row, column in feeds(polarisations).tolist()]
+    hands = sorted({*wanted, *(pair[::-1] for pair in wanted)})
+    rows, columns = np.transpose(hands)
+    coherencies = np.einsum("s,shk,shk->hs", fluxes_jy[up], jones[:, rows], jones[:, columns].conj())
+    matrices = np.zeros((2, 2, len(array), len(array)), np.complex64)
+    matrices[rows, columns] = coherencies.sum(axis=1)[:, None, None] * np.eye(len(array))
+    if (short := lengths <= wavelengths).any():
+        transform = BaselineTransform(uvw[:, short], len(hands))
+        transform.look_at(directions[up].T)
+        visibilities = transform.forward(coherencies)
+        first, second = (antenna[short] for antenna in pairs(len(array))[:2])
+        matrices[rows[:, None], columns[:, None], first, second] = visibilities
+        matrices[columns[:, None], rows[:, None], second, first] = visibilities.conj()
+    return matrices[*np.transpose(wanted)]
 
 
 def predict(
@@ -167,16 +183,3 @@ def matrix_to_products(matrix: NDArray) -> NDArray:
     """The inverse of `products_to_matrix`."""
     x, y = slice(matrix.shape[-1] // 2), slice(matrix.shape[-1] // 2, None)
     return np.stack([matrix[..., x, x], matrix[..., y, y], matrix[..., x, y], matrix[..., y, x]], axis=-3)
-
-
-def _sum_over_sources(wavefronts: NDArray, coherencies: NDArray, polarisations: Sequence[str]) -> NDArray:
-    """(polarisation, antenna, antenna) Σₛ Cₛ ⊗ aₛ aₛᴴ. One cross hand follows from the other."""
-    conjugates = wavefronts.conj().T
-    done: dict[tuple[int, int], NDArray] = {}
-    pairs = [(row, column) for row, column in feeds(polarisations).tolist()]
-    for row, column in pairs:
-        if (column, row) in done:
-            done[row, column] = done[column, row].conj().T
-        else:
-            done[row, column] = (wavefronts * coherencies[:, row, column]) @ conjugates
-    return np.stack([done[pair] for pair in pairs])

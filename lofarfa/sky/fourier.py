@@ -1,0 +1,106 @@
+"""The Fourier sum from points anywhere on the sky to an array's baselines, and its adjoint.
+
+    V_b = Σₚ fₚ exp(+2πi b·sₚ)
+
+It is a non-uniform FFT of type 3 in the plane that fits the array best. The points are spread onto a grid of
+direction cosines, and that grid is transformed to the baselines, so new points need no new plan. The w term
+is interpolated in n between a few planes; a flat array has one.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError
+
+_OVERSAMPLING = 1.5
+_KERNEL_TOLERANCE = 1e-5
+_MARGIN = 10  # grid cells that the kernel's wings need
+_MOST_PLANES = 100
+
+
+class BaselineTransform:
+    """The sum for (3, baseline) `uvw` in wavelengths, along east, north and up.
+
+    Call `look_at`, then `forward` and `adjoint`. One instance serves one thread.
+    """
+
+    def __init__(self, uvw: NDArray, n_sums: int = 1, tolerance: float = 1e-4) -> None:
+        # The small weight on "up" settles the plane of baselines that lie along a line.
+        moments = uvw @ uvw.T
+        axes = np.linalg.eigh(moments + 1e-9 * moments.trace() * np.diag([1, 1, 0]))[1].T[::-1]
+        axes = axes * np.copysign(1, axes[2, 2]) if abs(axes[2, 2]) > np.cos(np.pi / 6) else np.eye(3)
+        u, v, w = axes @ uvw
+        self._axes, self._n_sums = axes, n_sums
+
+        # n runs from just below the array's plane, where a tilted array still has sky, to 1.
+        low = -np.sqrt(max(0.0, 1 - axes[2, 2] ** 2))
+        self._middle, self._half = (1 + low) / 2, (1 - low) / 2
+        count = _plane_count(2 * np.pi * self._half * w, tolerance)
+        nodes = np.polynomial.chebyshev.chebpts1(count)
+        at_nodes = np.exp(2j * np.pi * np.outer(self._middle + self._half * nodes, w))
+        w_terms = np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, count - 1), at_nodes)
+
+        cell = 1 / (2 * _OVERSAMPLING * max(np.abs(u).max(), np.abs(v).max(), 1))
+        size = 2 * math.ceil(1 / cell + _MARGIN / 2)
+        self._radians_per_cosine = 2 * np.pi / (size * cell)
+        self._spreader = _plan(1, size, n_sums * count, spreadinterponly=1, spread_sort=0)
+        self._to_baselines = _plan(2, size, n_sums * count, isign=1)
+        self._to_baselines.setpts(*(2 * np.pi * cell * np.stack([u, v])).astype(np.float32))
+
+        # What a point at the centre gives is the spreading kernel's transform, which is to be divided out.
+        self._spreader.setpts(*np.zeros((2, 1), np.float32))
+        grids = self._spreader.execute(np.ones((n_sums * count, 1), np.complex64))
+        self._factors = (w_terms / self._to_baselines.execute(grids)[0].real).astype(np.complex64)
+
+    def look_at(self, directions: NDArray, to_enu: NDArray | None = None) -> None:
+        """Set (3, point) unit vectors above the horizon: east, north and up, once `to_enu` turns them."""
+        rotation = self._axes if to_enu is None else self._axes @ to_enu
+        scales = np.array([[self._radians_per_cosine], [self._radians_per_cosine], [1 / self._half]])
+        x, y, n = (scales * rotation).astype(np.float32) @ directions.astype(np.float32, copy=False)
+        self._spreader.setpts(x, y)
+        self._depths = None
+        if len(self._factors) > 1:
+            n -= np.float32(self._middle / self._half)
+            self._depths = np.polynomial.chebyshev.chebvander(n, len(self._factors) - 1).T
+
+    def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
+        """(sum, baseline) visibilities of (sum, point) fluxes."""
+        strengths = fluxes if self._depths is None else fluxes[:, None] * self._depths
+        strengths = np.ascontiguousarray(strengths, np.complex64).reshape(-1, fluxes.shape[-1])
+        planes = self._to_baselines.execute(self._spreader.execute(strengths))
+        return (planes.reshape(self._n_sums, *self._factors.shape) * self._factors).sum(axis=1)
+
+    def adjoint(self, visibilities: NDArray) -> NDArray[np.float32]:
+        """(sum, point) Re Σ_b V_b exp(−2πi b·sₚ): the adjoint of `forward` on real fluxes."""
+        planes = (visibilities[:, None] * self._factors.conj()).astype(np.complex64, copy=False)
+        grids = self._to_baselines.execute_adjoint(planes.reshape(-1, planes.shape[-1]))
+        values = self._spreader.execute_adjoint(grids).real.reshape(self._n_sums, len(self._factors), -1)
+        return values[:, 0] if self._depths is None else (values * self._depths).sum(axis=1)
+
+
+def _plane_count(reaches: NDArray, tolerance: float) -> int:
+    """How many Chebyshev terms give exp(i·reach·x) on [−1, 1] to that r.m.s. error over the baselines."""
+    for count in range(1, _MOST_PLANES + 1):
+        if 2 * np.sqrt(np.mean((reaches / 2) ** (2 * count))) / math.factorial(count) < tolerance:
+            return count
+    raise InputError("the antennas are too far from one plane for a model of the whole sky")
+
+
+def _plan(kind: int, size: int, count: int, **options: int) -> Any:
+    import finufft
+
+    return finufft.Plan(
+        kind,
+        (size, size),
+        n_trans=count,
+        eps=_KERNEL_TOLERANCE,
+        dtype="complex64",
+        nthreads=1,
+        upsampfac=_OVERSAMPLING,
+        allow_tol_too_small=1,
+        showwarn=0,
+        **options,
+    )
