@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
-from lofarfa.execution.run import Outcome, PathLike, Run, start_run
+from lofarfa.execution.run import Outcome, PathLike, Run, carry_out
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.xst import write_station_file
 from lofarfa.settings.simulate import SimulateSettings
@@ -170,15 +170,17 @@ def write_observation(run: Run, folder: Path, settings: SimulateSettings) -> Non
     run.facts["apparent_jy_at_start_and_low"] = {name: flux for name, flux in fluxes.items() if flux}
 
 
+def _write(settings: SimulateSettings, run: Run) -> None:
+    if settings.voltages:
+        array = simulated_array(settings)
+        write_simulated_voltages(run, array, _tuned(settings, array))
+    elif settings.interferer or settings.antennas:
+        raise InputError("--interferer and --antennas describe voltage samples: add --voltages")
+    else:
+        write_observation(run, run.folder, settings)
+
+
 def simulate(output: PathLike, **options: Any) -> Outcome:
     """Write an observation of a sky with known truth. Options: `SimulateSettings`."""
     settings = SimulateSettings.parse(options)
-    with start_run({"simulate": settings}, [], output) as run:
-        if settings.voltages:
-            array = simulated_array(settings)
-            write_simulated_voltages(run, array, _tuned(settings, array))
-        elif settings.interferer or settings.antennas:
-            raise InputError("--interferer and --antennas describe voltage samples: add --voltages")
-        else:
-            write_observation(run, run.folder, settings)
-    return run.outcome
+    return carry_out(partial(_write, settings), {"simulate": settings}, [], output)

@@ -32,6 +32,7 @@ def write_simulated_voltages(run: Run, array: AntennaArray, settings: SimulateSe
         raise InputError("--emitter is for visibilities; with --voltages, give --interferer")
     if (settings.antennas or 0) > len(array):
         raise InputError(f"{array.label} has {len(array)} antennas; lower --antennas")
+    run.output.claim(["voltages.h5"])
     chosen: dict[str, Any] = {}
     if settings.interferer:
         kinds, azimuths, elevations, powers_db = zip(*map(_interferer, settings.interferer), strict=True)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky import frames
-from lofarfa.sky.array import dipole_beam
 
 _BOLTZMANN_JY_M2_PER_K = 1380.649
 SPECTRAL_INDEX = -2.55  # of the brightness temperature
@@ -76,20 +75,3 @@ def _patches(count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     steps = np.arange(count) + 0.5
     directions = frames.direction(steps * 180 * (3 - 5**0.5), np.degrees(np.arcsin(1 - 2 * steps / count)))
     return directions, temperature_k(directions, 60e6)
-
-
-def apparent_patches(to_enu: NDArray, frequency_hz: float, count: int) -> tuple[NDArray, NDArray]:
-    """Of `count` patches over the sphere, those that are up: (patch, 3) east, north, up, and apparent Jy."""
-    directions, at_60mhz = _patches(count)
-    per_kelvin = 2 * _BOLTZMANN_JY_M2_PER_K * (frequency_hz / frames.SPEED_OF_LIGHT) ** 2 * 4 * np.pi / count
-    enu, fluxes = directions @ to_enu.T, at_60mhz * (frequency_hz / 60e6) ** -2.55 * per_kelvin
-    up = enu[:, 2] > 0
-    return enu[up], fluxes[up] * dipole_beam(enu[up, 2])
-
-
-def covariance(enu_m: NDArray, frequency_hz: float, enu: NDArray, fluxes_jy: NDArray) -> NDArray:
-    """(antenna, antenna) of `apparent_patches`, in single precision. Long baselines alias on the lattice."""
-    positions = (enu_m * (frequency_hz / frames.SPEED_OF_LIGHT)).astype(np.float32)
-    vectors = frames.phasors(positions @ (2 * np.pi * enu.T).astype(np.float32))
-    vectors *= np.sqrt(fluxes_jy).astype(np.float32)
-    return vectors @ vectors.conj().T
