@@ -28,6 +28,12 @@ def casacore_tables() -> Any:
     return tables
 
 
+def casacore_name(ms: Path) -> str:
+    if re.search("[\ud800-\udfff]", str(ms.absolute())):
+        raise InputError(f"{ms}: casacore cannot use a path that is not UTF-8: rename that file or folder")
+    return str(ms)
+
+
 @contextmanager
 def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator[Any]:
     """A table of an MS. Reading takes no lock, so it blocks nobody and changes no file.
@@ -35,11 +41,9 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
     Writing takes the lock at once or not at all: by default, casacore would wait for it for ever.
     """
     tables = casacore_tables()
-    if re.search("[\ud800-\udfff]", str(ms.absolute())):
-        raise InputError(f"{ms}: casacore cannot use a path that is not UTF-8: rename that file or folder")
     try:
         table = tables.table(
-            str(ms / subtable),
+            casacore_name(ms / subtable),
             readonly=not write,
             lockoptions="permanent" if write else "usernoread",
             ack=False,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, casacore_tables, open_table
+from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, casacore_name, casacore_tables, open_table
 from lofarfa.formats.uvw import antenna_uvw_m
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block
@@ -63,7 +63,7 @@ def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None
         description["DATA"]["keywords"] = {UNIT_KEYWORD: "Jy"}
     managers = {f"*{number}": manager for number, (_, manager) in enumerate(columns, 1)}
     managers["*0"] = {"TYPE": "IncrementalStMan", "NAME": "Steady", "SPEC": {}, "COLUMNS": _STEADY}
-    tables.default_ms(str(ms), description, managers).close()
+    tables.default_ms(casacore_name(ms), description, managers).close()
 
 
 def _fill(ms: Path, subtable: str, n_rows: int, **columns: Any) -> None:
