@@ -1,7 +1,6 @@
 """FITS images with a celestial WCS."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,31 @@ from lofarfa.imaging.images import SkyImages
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import frames
 
-_BLOCK_BYTES = 2880
 _LONGEST_TEXT = 34  # fits a card even if all of it is quotation marks, which are doubled
 
 
 class ImageWriter:
-    """Writes images of one epoch.
-
-    One Astropy header is kept up to date and serves all files. Building and checking one for each file
-    would take as long as fitting and imaging the snapshot.
-    """
+    """Writes images of one epoch. It reuses its header, since a new one costs a sixth of a snapshot."""
 
     def __init__(self, epoch: Epoch, settings: ImageSettings) -> None:
         from astropy.io import fits
 
         self.epoch, self.settings = epoch, settings
-        self.header = fits.PrimaryHDU(np.empty((1, 1, epoch.grid.size, epoch.grid.size), ">f4")).header
+        self.hdu = fits.PrimaryHDU(np.empty((1, 1, epoch.grid.size, epoch.grid.size), ">f4"))
         self.cards: dict[str, Any] = {}
 
     def write(self, prefix: str, images: SkyImages) -> None:
         """Write `prefix` + before.fits, sources.fits and residual.fits."""
         cards = self._cards(images)
-        self.header.update({key: card for key, card in cards.items() if self.cards.get(key) != card})
+        if not self.cards:
+            self.hdu.header.update(cards)
+        for key, known in self.cards.items():
+            if (card := cards[key]) != known:
+                self.hdu.header.cards[key].value = card[0] if isinstance(card, tuple) else card
         self.cards = cards
-        header = self.header.tostring().encode()
         for name, plane in images.three().items():
-            with Path(f"{prefix}{name}.fits").open("wb") as file:
-                file.writelines([header, plane.astype(">f4").data, bytes(-plane.nbytes % _BLOCK_BYTES)])
+            self.hdu.data[...] = plane
+            self.hdu.writeto(f"{prefix}{name}.fits", output_verify="ignore", overwrite=True)
 
     def _cards(self, images: SkyImages) -> dict[str, Any]:
         grid, array = images.grid, images.array
