@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.rotation import rotate_out
 from lofarfa.sky.frames import steering
+from lofarfa.sky.mirror import least_match
 from lofarfa.sky.wavefront import best_plane_wave, nearest_plane_waves
 
-_LEAST_MATCH = 0.3
 _LOWEST_SOURCE = np.sin(np.radians(5))  # lower down the dipoles hardly see the sky, and transmitters stand
 
 
@@ -33,17 +33,12 @@ class Component:
     signature: NDArray[np.complex128]
 
 
-def _threshold(n_antennas: int, n_factors: int) -> float:
-    """Five standard deviations above the match of an arbitrary direction."""
-    return max(_LEAST_MATCH, (n_factors + 5 * np.sqrt(n_factors)) / n_antennas)
-
-
 def _choose(basis: NDArray, vectors: NDArray) -> list[int]:
     """Which (antenna, candidate) plane waves lie in an orthonormal basis, the best first.
 
     Each uses up one dimension, so that two candidates within a beam do not share one factor.
     """
-    coefficients, least = basis.conj().T @ vectors / np.sqrt(len(basis)), _threshold(*basis.shape)
+    coefficients, least = basis.conj().T @ vectors / np.sqrt(len(basis)), least_match(*basis.shape)
     chosen: list[int] = []
     while len(chosen) < min(coefficients.shape):
         matches = (np.abs(coefficients) ** 2).sum(axis=0)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import MatrixFit
-from lofarfa.sky.imager import baseline_values, pairs
+from lofarfa.sky.block_fit import MatrixFit, sound_data
+from lofarfa.sky.imager import baseline_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +52,11 @@ class Visibilities:
 
 def fitted_visibilities(block: Block, fits: Sequence[MatrixFit]) -> Iterator[Visibilities]:
     """Of each time and subband that has some of these fits, which come in the order of the block."""
-    first, second, _ = pairs(len(block.array))
     all_weights = np.broadcast_to(block.weights, (*block.covariance.shape[:3], *block.weights.shape[3:]))
     for (time, channel), group in groupby(fits, key=lambda matrix: matrix.place[:2]):
         own = list(group)
         hands = [matrix.place[2] for matrix in own]
-        data = baseline_values(block.covariance[time, channel])[hands].astype(np.complex64, copy=False)
-        for values, used in zip(data, (matrix.fit.used for matrix in own), strict=True):
-            if not used.all():
-                values[~(used[first] & used[second])] = np.nan
+        data = np.stack([baseline_values(sound_data(block, matrix)) for matrix in own], dtype=np.complex64)
         weights = all_weights[time, channel, hands]
         if np.isfinite(data).any():
             yield Visibilities(

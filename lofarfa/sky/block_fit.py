@@ -26,12 +26,21 @@ _OUTLIER_PROBABILITY = 1e-18  # 8σ: at the mask's edge the Galaxy is not Gaussi
 
 @dataclass(frozen=True, eq=False)
 class MatrixFit:
-    """The fit of one matrix."""
+    """The fit of one matrix.
+
+    Attributes
+    ----------
+    fitted : (input, input) the samples that the factors were fitted to: present, unmasked and sound
+    left_out : the rows and the columns of the samples that the fit found corrupt
+    outliers : how many samples were left out, before the fit or by it
+    """
 
     place: Place
     mask_wavelengths: float
     fit: FactorFit
-    outliers: int = 0  # corrupt samples that were left out, before the fit or by it
+    fitted: NDArray[np.bool_]
+    left_out: tuple[NDArray[np.intp], ...]
+    outliers: int
 
     @property
     def good(self) -> bool:
@@ -65,12 +74,16 @@ def fit_block(block: Block, settings: FitSettings, solver: str = "quasi-newton")
         places, masks, lengths = zip(*batch, strict=True)
         times, channels, hands = np.array(places).T
         covariance, n_samples = block.covariance[times, channels, hands], block.n_samples[times, channels]
-        fits, outliers = _fit_robustly(
-            covariance, np.array(masks), n_samples, block.array.enu_m, settings, solver
-        )
-        if block.outliers is not None:
-            outliers += block.outliers[times, channels, hands]
-        yield from map(MatrixFit, places, lengths, fits, outliers.tolist())
+        fitted = ~np.array(masks)
+        fits, wild = _fit_robustly(covariance, ~fitted, n_samples, block.array.enu_m, settings, solver)
+        fitted &= np.isfinite(covariance) & ~wild
+        for place, length, fit, samples, corrupt in zip(places, lengths, fits, fitted, wild, strict=True):
+            left_out, earlier = (
+                np.nonzero(corrupt),
+                0 if block.outliers is None else int(block.outliers[place]),
+            )
+            samples &= fit.used[:, None] & fit.used
+            yield MatrixFit(place, length, fit, samples, left_out, earlier + len(left_out[0]) // 2)
 
 
 def _fit_robustly(
@@ -80,8 +93,8 @@ def _fit_robustly(
     enu_m: NDArray,
     settings: FitSettings,
     solver: str,
-) -> tuple[list[FactorFit], NDArray[np.intp]]:
-    """Fit (n, p, p) matrices without their outliers. Also returns (n,) how many those were.
+) -> tuple[list[FactorFit], NDArray[np.bool_]]:
+    """Fit (n, p, p) matrices without their outliers. Also returns (n, p, p) where those are.
 
     The greatest are sought before the fit, as each would take a factor, and the rest in its residual.
     """
@@ -99,7 +112,7 @@ def _fit_robustly(
     for index in np.flatnonzero(more.any(axis=(1, 2))):
         matrix = np.where(wild[index], np.nan, covariance[index])
         fits[index] = fit(matrix, mask=masks[index], n_samples=n_samples[index])
-    return fits, np.count_nonzero(wild, axis=(1, 2)) // 2
+    return fits, wild
 
 
 def _outliers(residual: NDArray, weights: NDArray, enu_m: NDArray) -> NDArray[np.bool_]:
@@ -115,6 +128,15 @@ def _outliers(residual: NDArray, weights: NDArray, enu_m: NDArray) -> NDArray[np
             residual[some], _OUTLIER_PROBABILITY
         )
     return wild & wild.mT
+
+
+def sound_data(block: Block, matrix: MatrixFit) -> NDArray:
+    """The matrix that was fitted, with NaN for the inputs and the samples that the fit left out."""
+    data, used = block.covariance[matrix.place], matrix.fit.used
+    if len(matrix.left_out[0]) or not used.all():
+        data = np.where(used[:, None] & used, data, np.nan)
+        data[matrix.left_out] = np.nan
+    return data
 
 
 def place_row(block: Block, place: Place) -> dict[str, Any]:
