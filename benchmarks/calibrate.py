@@ -65,7 +65,7 @@ def against_dp3(folder: Path, n_integrations: int, rounds: int) -> None:
         programs.execute(dp3, f"msin={ms}", "msout=.", "steps=[gaincal]", *options)
 
     ours_s, theirs_s = best_times(
-        lambda: programs.lofarfa("calibrate", ms, output=folder / "ours"), theirs, rounds=rounds
+        lambda: programs.lofarfa("calibrate", ms, "--no-plot", output=folder / "ours"), theirs, rounds=rounds
     )
     report(f"calibrate, 96 antennas, {n_integrations} integrations", ours_s, "DP3", theirs_s, target=2)
     found = [
@@ -80,7 +80,8 @@ def against_dp3(folder: Path, n_integrations: int, rounds: int) -> None:
 def sweep(folder: Path, rounds: int) -> None:
     lofarfa.simulate(folder / "acc", format="acc", gain_errors=1, quiet=True)
     (seconds,) = best_times(
-        lambda: programs.lofarfa("calibrate", folder / "acc", output=folder / "table"), rounds=rounds
+        lambda: programs.lofarfa("calibrate", folder / "acc", "--no-plot", output=folder / "table"),
+        rounds=rounds,
     )
     assert list(folder.glob("table/CalTable*"))
     verdict = "met" if seconds < 5 else "MISSED"
