@@ -1,12 +1,15 @@
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from astropy.io import fits
 
 import lofarfa
+from lofarfa.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +59,36 @@ def wait_for():
             time.sleep(0.005)
 
     return wait
+
+
+@pytest.fixture
+def command(capfd):
+    """command("image", path, ...) gives the exit status, with one worker, and keeps the lines of `.errors`."""
+
+    def run(verb, *arguments):
+        capfd.readouterr()
+        status = main([verb, *["--workers", "1"] * (verb != "info"), *map(str, arguments)])
+        run.errors = capfd.readouterr().err.splitlines()
+        return status
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def _station_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("station_files")
+    options = {"subbands": 3, "low": 55, "duration": 4, "emitter": "135,3000,0", "workers": 1}
+    return lofarfa.simulate(folder, format="xst", **options).output.glob
+
+
+@pytest.fixture
+def xst(_station_files, tmp_path):
+    """Three XST files of four slots with a transmitter, alone in a folder, for the test to change."""
+    (tmp_path / "in").mkdir()
+    return [Path(shutil.copy(path, tmp_path / "in")) for path in sorted(_station_files("*.dat"))]
+
+
+@pytest.fixture
+def ms(observation, tmp_path):
+    """Two MSs, alone in a folder, for the test to change."""
+    return [shutil.copytree(observation / name, tmp_path / "ms" / name) for name in ("SB000.ms", "SB001.ms")]

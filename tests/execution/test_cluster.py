@@ -15,24 +15,45 @@ distributed = pytest.importorskip("distributed")
 QUIET = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--host", "127.0.0.1"]
 
 
-def test_dask_gives_the_same_results_even_if_a_worker_dies(
-    observation, assert_as_usual, start, wait_for, tmp_path
-):
+@pytest.fixture
+def scheduler(start, wait_for, tmp_path):
+    """Its process and its address."""
     contact = tmp_path / "scheduler.json"
-    start("dask", "scheduler", *QUIET, "--port", 0, "--scheduler-file", contact)
+    process = start("dask", "scheduler", *QUIET, "--port", 0, "--scheduler-file", contact)
     wait_for(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"))
-    address = json.loads(contact.read_text())["address"]
+    return process, json.loads(contact.read_text())["address"]
+
+
+def test_dask_gives_the_same_results_even_if_a_worker_dies(
+    observation, assert_as_usual, scheduler, start, wait_for, tmp_path
+):
+    address = scheduler[1]
     workers = [start("dask", "worker", address, *QUIET, "--no-nanny", "--nthreads", 1) for _ in range(2)]
     with distributed.Client(address) as client:
         client.wait_for_workers(2, timeout=60)
         process = start(
             "lofarfa", "image", observation, "-o", tmp_path / "out", "--snapshots", "--scheduler", address
         )
-        wait_for(lambda: any(tmp_path.glob("out/.unfinished/results/snapshots/*")))
-        assert all(client.processing().values())  # both have work, so the one that dies loses some
+        wait_for((tmp_path / "out/.unfinished/units").exists)
+        wait_for(lambda: all(client.processing().values()))  # so the one that dies loses some work
         workers[0].kill()
         assert process.wait(60) == 0
     assert_as_usual(tmp_path / "out")
+
+
+@pytest.mark.parametrize("lost", ["scheduler", "workers"])
+def test_a_lost_cluster_says_so_in_one_line(observation, scheduler, start, wait_for, tmp_path, lost):
+    worker = start("dask", "worker", scheduler[1], *QUIET, "--no-nanny", "--nthreads", 1)
+    with distributed.Client(scheduler[1]) as client:
+        client.wait_for_workers(1, timeout=60)
+    arguments = ["image", observation, "-o", tmp_path / "out", "--snapshots", "--scheduler", scheduler[1]]
+    patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
+    process = start("lofarfa", *arguments, env=os.environ | patience, stderr=subprocess.PIPE, text=True)
+    wait_for((tmp_path / "out/.unfinished/units/0").exists)
+    (scheduler[0] if lost == "scheduler" else worker).kill()
+    (line,) = process.communicate(timeout=60)[1].splitlines()
+    assert (process.returncode, lost in line) == (1, True)
+    assert (tmp_path / "out/.unfinished/units/0").exists()
 
 
 def test_a_scheduler_that_is_not_there_is_named(observation, refusal):

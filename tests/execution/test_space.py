@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 import subprocess
@@ -54,3 +55,19 @@ def test_a_full_disk_under_gains_h5_gives_one_line(observation, start, tmp_path)
     process = start("lofarfa", *arguments, preexec_fn=limit_files, stderr=subprocess.PIPE, text=True)
     (line,) = process.communicate()[1].splitlines()
     assert (process.returncode, "gains.h5" in line) == (1, True)
+
+
+@pytest.mark.parametrize("verb", ["image", "calibrate", "subtract", "locate"])
+def test_the_work_folder_stays_within_twice_the_results(xst, command, monkeypatch, tmp_path, verb):
+    def measure(*paths, rename=os.rename):
+        if ".unfinished" not in str(paths[1]):  # the move begins, so it is at its largest
+            sizes.append(size_on_disk(tmp_path / "out/.unfinished"))
+        rename(*paths)
+
+    (many := tmp_path / "many").mkdir()
+    for second in range(40):
+        (many / xst[0].name.replace("170000", f"1700{second:02}")).write_bytes(xst[0].read_bytes()[:147456])
+    sizes, image_bytes = [], 4 * 128**2
+    monkeypatch.setattr(os, "rename", measure)
+    assert command(verb, many, *["--size", 128] * (verb == "image"), "--no-plot", "-o", tmp_path / "out") == 0
+    assert sizes[0] < 2 * size_on_disk(tmp_path / "out") + 4 * image_bytes

@@ -1,6 +1,7 @@
 import signal
 
 import numpy as np
+import pytest
 from astropy.io import fits
 
 import lofarfa
@@ -47,3 +48,77 @@ def test_the_newest_data_of_a_folder_are_shown_and_a_bad_file_is_listed(observat
     assert fits.getval(outcome.output / "sources.fits", "DATE-OBS").endswith("17:00:05.000")
     assert "--station" in outcome.failures[0]
     assert "--station" in (outcome.output / "status.html").read_text()
+
+
+SLOT_BYTES = 96 * 96 * 16
+QUICK = ["--watch", "--size", 32, "--light-curve", "Cas A"]
+
+
+@pytest.fixture
+def watching(start, wait_for, tmp_path):
+    """Starts a watch of `.live`, into `.out`. `.imaged(n)` waits until it has done so many intervals."""
+    (live := tmp_path / "live").mkdir()
+    page = tmp_path / "out" / "status.html"
+
+    def run():
+        process = start("lofarfa", "image", live, "-o", run.out, *QUICK, "--workers", 2)
+        wait_for(lambda: page.exists() or process.poll())
+        return process
+
+    run.live, run.out = live, page.parent
+    run.imaged = lambda count: wait_for(lambda: f" {count} imaged" in page.read_text())
+    run.shown = lambda: fits.getval(run.out / "before.fits", "DATE-OBS")
+    return run
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_restart_needs_no_overwrite_and_keeps_the_light_curves(xst, watching, command, stop):
+    content, path = xst[0].read_bytes(), watching.live / xst[0].name
+    path.write_bytes(content[:SLOT_BYTES])
+    process = watching()
+    watching.imaged(1)
+    process.send_signal(stop)
+    process.wait(30)
+    first = (watching.out / "light_curves.ecsv").read_text()
+    path.write_bytes(content)
+    for _ in range(2):
+        assert command("image", watching.live, "-o", watching.out, *QUICK, "--idle", 0) == 0
+    assert (watching.out / "light_curves.ecsv").read_text().startswith(first)
+    times = table(watching.out / "light_curves.ecsv")["time"]
+    assert len(times) == len(set(times)) == 4
+    assert command("image", watching.live, "-o", watching.out, *QUICK, "--idle", 0, "--mask", 5) == 1
+
+
+def test_a_misdated_file_does_not_freeze_the_display(xst, watching):
+    slot = xst[0].read_bytes()[:SLOT_BYTES]
+    (watching.live / xst[0].name.replace("2020", "2024")).write_bytes(slot)  # under the same sky
+    watching()
+    watching.imaged(1)
+    (watching.live / xst[0].name).write_bytes(slot)
+    watching.imaged(2)
+    assert watching.shown().startswith("2020")
+
+
+def test_a_preallocated_file_is_followed(xst, watching):
+    content = xst[0].read_bytes()
+    with (watching.live / xst[0].name).open("wb", buffering=0) as file:
+        file.truncate(100 * SLOT_BYTES)
+        process = watching()
+        file.write(content[: 3 * SLOT_BYTES // 2])
+        watching.imaged(1)
+        file.write(content[3 * SLOT_BYTES // 2 : 2 * SLOT_BYTES])
+        watching.imaged(2)
+    assert watching.shown().endswith("17:00:01.000")
+    process.terminate()
+    assert process.wait(30) == 0
+
+
+def test_a_file_that_is_truncated_and_reused_is_followed(xst, watching):
+    content, path = xst[0].read_bytes(), watching.live / xst[0].name
+    path.write_bytes(content[:SLOT_BYTES])
+    watching()
+    watching.imaged(1)
+    first = fits.getdata(watching.out / "before.fits")
+    path.write_bytes(content[-SLOT_BYTES:])
+    watching.imaged(2)
+    assert not np.array_equal(fits.getdata(watching.out / "before.fits"), first, equal_nan=True)
