@@ -31,9 +31,8 @@ class Cluster:
             raise InputError(f"no Dask scheduler answers at {address}: {one_line(error)}") from None
         self._executor = self._client.get_executor(pure=False)
         # Its client logs a traceback for each trouble that is told here in one line.
-        self._levels = {
-            log: log.level for log in map(logging.getLogger, ("distributed", "tornado", "asyncio"))
-        }
+        names = ("distributed", "distributed.client", "tornado", "asyncio")
+        self._levels = {log: log.level for log in map(logging.getLogger, names)}
         for log in self._levels:
             log.setLevel(logging.CRITICAL + 1)
         self._count, self._counted_at, self._manned_at = 0, -_COUNT_EVERY_S, time.monotonic()

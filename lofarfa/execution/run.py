@@ -1,8 +1,8 @@
 """What every verb that writes a folder shares: its output, its workers and its record, run.yaml."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -193,38 +193,3 @@ def _fill(
     run.check_inputs(states)
     names = sorted(path.name for path in run.folder.iterdir() if path.name != RECORD)
     return {"files": names, "notes": run.notes, "failures": run.failures} | run.facts
-
-
-@contextmanager
-def start_run(
-    stages: Mapping[str, RunSettings], inputs: Sequence[Path], output: PathLike, files: Any = None
-) -> Iterator[Any]:
-    """`carry_out`, for the callers that have yet to move to it."""
-    import queue
-    import threading
-
-    started: queue.SimpleQueue = queue.SimpleQueue()
-    ended: queue.SimpleQueue = queue.SimpleQueue()
-
-    def work(run: Any) -> None:
-        started.put(run)
-        if error := ended.get():
-            raise error
-
-    def lead() -> None:
-        try:
-            started.put(carry_out(work, stages, inputs, output, files))
-        except BaseException as error:
-            started.put(error)
-
-    threading.Thread(target=lead, daemon=True).start()
-    if not isinstance(run := started.get(), Run):
-        raise run if isinstance(run, BaseException) else AlreadyDone(run)
-    try:
-        yield run
-        ended.put(None)
-    except BaseException as error:
-        ended.put(error)
-    if isinstance(outcome := started.get(), BaseException):
-        raise outcome
-    run.outcome = outcome  # type: ignore[attr-defined]

@@ -51,8 +51,8 @@ def test_a_lost_cluster_says_so_in_one_line(observation, scheduler, start, wait_
     process = start("lofarfa", *arguments, env=os.environ | patience, stderr=subprocess.PIPE, text=True)
     wait_for((tmp_path / "out/.unfinished/units/0").exists)
     (scheduler[0] if lost == "scheduler" else worker).kill()
-    (line,) = process.communicate(timeout=60)[1].splitlines()
-    assert (process.returncode, lost in line) == (1, True)
+    errors = process.communicate(timeout=60)[1]
+    assert (process.returncode, [lost in line for line in errors.splitlines()]) == (1, [True]), errors
     assert (tmp_path / "out/.unfinished/units/0").exists()
 
 

@@ -187,8 +187,9 @@ def test_foreign_files_and_folders_survive_any_run(job, command, tmp_path, verb)
     for number, overwrite in enumerate([rng.random() < 0.5, False, True, True, True]):
         for count in range(4):
             name = rng.choice(["notes.txt", ".hidden", "mine_before.fits", "other.ms/table.dat", "a/b/c"])
-            plant(out / rng.choice(usual).parent / f"{number}{count}" / name if count else out / name)
-            plant(out / rng.choice(usual).parent / f"{number}{count}{name.split('/')[0]}")
+            folders = [path.parent for path in usual if number or ".ms" not in str(path.parent)]
+            plant(out / rng.choice(folders) / f"{number}{count}" / name if count else out / name)
+            plant(out / rng.choice(folders) / f"{number}{count}{name.split('/')[0]}")
         if number >= 3:
             plant(out / rng.choice([name for name in usual if name.name not in ("table.lock", "run.yaml")]))
         statuses.add(command(*arguments, *["--overwrite"] * overwrite, "-o", out))

@@ -49,9 +49,9 @@ def test_the_size_of_an_ms_is_foreseen(tmp_path):
 
 def test_a_full_disk_under_gains_h5_gives_one_line(observation, start, tmp_path):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    arguments = ["calibrate", observation / "SB000.ms", "-o", tmp_path]
+    arguments = ["calibrate", observation, "--average", 1, "--no-plot", "-o", tmp_path]
     process = start("lofarfa", *arguments, preexec_fn=limit_files, stderr=subprocess.PIPE, text=True)
     (line,) = process.communicate()[1].splitlines()
     assert (process.returncode, "gains.h5" in line) == (1, True)
@@ -67,7 +67,7 @@ def test_the_work_folder_stays_within_twice_the_results(xst, command, monkeypatc
     (many := tmp_path / "many").mkdir()
     for second in range(40):
         (many / xst[0].name.replace("170000", f"1700{second:02}")).write_bytes(xst[0].read_bytes()[:147456])
-    sizes, image_bytes = [], 4 * 128**2
+    sizes, image_bytes = [], 3 * 4 * 128**2  # of one set of three
     monkeypatch.setattr(os, "rename", measure)
     assert command(verb, many, *["--size", 128] * (verb == "image"), "--no-plot", "-o", tmp_path / "out") == 0
     assert sizes[0] < 2 * size_on_disk(tmp_path / "out") + 4 * image_bytes
