@@ -110,7 +110,8 @@ def try_kills(folder: Path, count: int, seed: int) -> Counter[tuple[str, str]]:
 
     unbroken = {}
     for overwrite in (False, True):
-        assert (command := Command(prepare(overwrite))).status() == 0
+        command = Command(prepare(overwrite))
+        assert command.status() == 0
         unbroken[overwrite] = time.monotonic() - command.started, command.steps.value, contents(out)
 
     outcomes: Counter[tuple[str, str]] = Counter()

@@ -56,7 +56,10 @@ def unchanged_results(folder: Path, record: Record) -> dict[str, Entry]:
     """The recorded files that are as they were written. An MS that was changed anywhere is the user's."""
     found, changed = {}, set()
     for name, (owner, written) in record.written.items():
-        if name.endswith("/") or not (stamp := _stamp(folder / name)):
+        if name.endswith("/") or not os.path.lexists(folder / name):
+            continue
+        if not (stamp := _stamp(folder / name)):
+            changed.add(_whole(name, record.written))
             continue
         found[name] = Entry(owner, stamp)
         is_same = stamp[1] <= record.date_ns + _DATE_STEP_NS if written == UNSTAMPED else stamp == written

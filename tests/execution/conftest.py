@@ -63,7 +63,7 @@ def wait_for():
 
 @pytest.fixture
 def command(capfd):
-    """command("image", path, ...) gives the exit status, with one worker, and keeps the lines of `.errors`."""
+    """command("image", path, ...) gives the exit status, with one worker. `.errors` are its lines."""
 
     def run(verb, *arguments):
         capfd.readouterr()

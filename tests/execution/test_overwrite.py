@@ -150,7 +150,8 @@ def test_every_result_is_claimed_before_the_work(job, command, monkeypatch, tmp_
 
     monkeypatch.setattr(Output, "claim", note_claim)
     monkeypatch.setattr(Runner, "map", note_work)
-    assert command(*job[verb], "-o", out := tmp_path / "out") == 0
+    out = tmp_path / "out"
+    assert command(*job[verb], "-o", out) == 0
     names = [str(path.relative_to(out)).split(".ms/")[0] for path in out.rglob("*") if path.is_file()]
     patterns = [pattern.removesuffix(".ms") for pattern in early or claimed]
     assert not [name for name in names if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
