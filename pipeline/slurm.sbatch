@@ -11,6 +11,7 @@
 set -euo pipefail
 
 export OPENBLAS_NUM_THREADS=1
+export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=5m  # for the first worker to start
 scratch=$(mktemp -d "$PWD/.dask-XXXXXX")
 trap 'kill $(jobs -p) 2>/dev/null; rm -rf "$scratch"' EXIT
 

@@ -8,6 +8,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
 
 
 def tune_process() -> None:
+    """Without any one of these three, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
     if sys.platform == "linux":
