@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -223,7 +223,7 @@ class Output:
                 entries[above] = Entry(self.owner, UNSTAMPED)
         return entries
 
-    def publish(self, content: dict[str, Any], *, clear: bool = True, changing: Iterable[str] = ()) -> None:
+    def publish(self, content: dict[str, Any], *, clear: bool = True, changing: Collection[str] = ()) -> None:
         """Move the results up, and record them in a run.yaml of this content.
 
         With `clear`, they take the place of all that the same stages wrote earlier, but for kept data.
@@ -243,7 +243,9 @@ class Output:
         going = {
             name: entry.stamp
             for name, entry in self._ours.items()
-            if ((clear and entry.owner == self.owner) or _whole(name, earlier) in wholes)
+            if (
+                (clear and (entry.owner == self.owner or name in changing)) or _whole(name, earlier) in wholes
+            )
             and not self._is_input(name)
         }
         staying = {

@@ -84,7 +84,7 @@ def _first_version_files(folder: Path, content: dict[str, Any]) -> dict[str, Ent
         last, depth = name.rpartition("/")[2], name.count("/")
         if is_live:
             if _FIRST_PRODUCTS.fullmatch(last) and name in (last, f"snapshots/{last}"):
-                found[name] = Entry(KEPT, UNSTAMPED)
+                found[name] = Entry(KEPT if depth else owner, UNSTAMPED)
         elif _FIRST_PRODUCTS.fullmatch(last):
             found[name] = Entry(owner, UNSTAMPED)
         elif _FIRST_DATA.fullmatch(last) or not depth:

@@ -122,3 +122,10 @@ def test_a_file_that_is_truncated_and_reused_is_followed(xst, watching):
     path.write_bytes(content[-SLOT_BYTES:])
     watching.imaged(2)
     assert not np.array_equal(fits.getdata(watching.out / "before.fits"), first, equal_nan=True)
+
+
+def test_a_watch_does_not_add_to_the_tables_of_another_run(xst, command, tmp_path):
+    assert command("calibrate", xst[0], "--no-plot", "-o", tmp_path / "out") == 0
+    assert command("image", xst[0], "-o", tmp_path / "out", *QUICK, "--idle", 0, "--overwrite") == 0
+    assert set(table(tmp_path / "out/fits.ecsv")["stage"]) == {"image"}
+    assert (tmp_path / "out/gains.h5").exists()
