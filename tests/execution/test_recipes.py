@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 import lofarfa
+from lofarfa.execution.step import Done, Taking, run_tasks
 from lofarfa.formats.chunk import Chunk
 from tests.images import CAS_A, Sky, table
 
@@ -86,3 +87,12 @@ def test_a_recipe_as_windows_saves_it(observation, tmp_path):
 def test_mistakes_are_found_before_any_input_is_touched(refusal, tmp_path, text, cause):
     (tmp_path / "recipe.yaml").write_text(text)
     assert cause in refusal("run", tmp_path / "recipe.yaml", tmp_path / "absent.ms")
+
+
+def test_a_stage_hands_its_products_to_those_that_take_them():
+    tasks = [
+        lambda block: Done(block + 1, [], products={"images": 10}),
+        lambda block: Done(block + 1, []),
+        Taking(lambda block, images, absent: Done(block, [], (block, images, absent)), ("images", "absent")),
+    ]
+    assert run_tasks(0, tasks)[-1] == ([], (2, 10, None))
