@@ -18,12 +18,14 @@ from lofarfa.factor.rank import eigenvalue_threshold, variance_from_least
 from lofarfa.factor.stacks import (
     adjoint,
     as_stack,
-    members,
+    every,
     orthogonal,
     power,
     select,
     stacked_weights,
     unstacked,
+    widened,
+    with_members,
 )
 
 _RIDGE = 0.02  # of the mean curvature: bounds the step of an antenna whose partners hardly see a factor
@@ -151,6 +153,9 @@ class _Cost:
         self.value, self.rounding, self.x = 0.0, 0.0, data
 
     def minimum(self, start: NDArray, tolerance: float, max_steps: int) -> Descent:
+        if not every(start[0]) and not every(filled := start.any(axis=0)):  # padding goes last, and stays out
+            descent = self.minimum(start[:, filled], tolerance, max_steps)
+            return descent._replace(x=widened(descent.x, len(filled)))
         if not start.shape[1]:
             np.multiply(self.data, self.cast_weights, self.residual)
             self.value = np.vdot(self.data, self.residual).real
@@ -190,20 +195,6 @@ class _Cost:
         return lambda gradient: step(gradient.reshape(loadings.shape)).ravel()
 
 
-def _gathered(finished: list[tuple[NDArray, LowRankFit]]) -> LowRankFit:
-    """Fits of parts of a stack, each with its indices, as one."""
-    if len(finished) == 1:
-        return finished[0][1]
-    count = sum(len(index) for index, _ in finished)
-    widest = max((fit for _, fit in finished), key=lambda fit: fit.loadings.shape[-1])
-    whole = LowRankFit(*(np.zeros((count, *part.shape[1:]), part.dtype) for part in widest))
-    for index, fit in finished:
-        whole.loadings[index, :, : fit.loadings.shape[-1]] = fit.loadings
-        for target, part in zip(whole[1:], fit[1:], strict=True):
-            target[index] = part
-    return whole
-
-
 def grow_low_rank(
     data: NDArray,
     weights: NDArray,
@@ -241,7 +232,7 @@ def grow_low_rank(
         np.zeros(len(data)),
         np.arange(len(data)),
     )
-    finished: list[tuple[NDArray, LowRankFit]] = []
+    whole = fit
     while True:
         candidate = next_factor(fit.residual, weights)
         leftover[active] = candidate.eigenvalue
@@ -256,11 +247,10 @@ def grow_low_rank(
         if accept is not None:
             grows &= accept(active, candidate)
         if not grows.any():
-            whole = _gathered([*finished, (active, fit)])
             return whole._replace(loadings=orthogonal(whole.loadings)), leftover
-        wider, steps = np.concatenate((fit.loadings, candidate.column), axis=-1), fit.steps[grows]
+        wider, steps = np.concatenate((fit.loadings, candidate.column), axis=-1)[grows], fit.steps[grows]
         if not grows.all():
-            finished.append((active[~grows], members(fit, ~grows)))
-            active, data, weights, wider = active[grows], data[grows], select(weights, grows), wider[grows]
+            active, data, weights = active[grows], data[grows], select(weights, grows)
         fit = fit_low_rank(data, weights, wider, tolerance=tolerance)
         fit = fit._replace(steps=fit.steps + steps)
+        whole = with_members(whole, np.isin(np.arange(len(leftover)), active), fit)

@@ -1,12 +1,14 @@
 """Small operations on stacks of matrices."""
 
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Record = TypeVar("Record", bound=tuple)
+Record = TypeVar("Record")
 
 
 def adjoint(matrices: NDArray) -> NDArray:
@@ -24,9 +26,12 @@ def orthogonal(loadings: NDArray) -> NDArray:
     if loadings.shape[-1] < 2:
         return loadings
     precise = loadings.astype(np.promote_types(loadings.dtype, float), copy=False)  # FᴴF squares the range
-    return (precise @ np.linalg.eigh(adjoint(precise) @ precise)[1][..., ::-1].copy()).astype(
-        loadings.dtype, copy=False
+    rotated = (precise @ np.linalg.eigh(adjoint(precise) @ precise)[1][..., ::-1].copy()).astype(
+        loadings.dtype
     )
+    if not every(filled := loadings.any(axis=-2)):  # padding must not turn into rounding error
+        rotated *= np.arange(filled.shape[-1]) < filled.sum(axis=-1)[..., None, None]
+    return rotated
 
 
 def diagonal(matrices: NDArray) -> NDArray:
@@ -43,10 +48,7 @@ def as_stack(matrices: NDArray) -> NDArray:
 
 def unstacked(record: Record, lead: tuple[int, ...]) -> Record:
     """A named tuple of stacks, with these leading axes in place of the one."""
-    if len(lead) == 1:
-        return record
-    parts: list[Any] = [part.reshape(lead + part.shape[1:]) for part in record]
-    return type(record)(*parts)
+    return record if len(lead) == 1 else _mapped(lambda stack: stack.reshape(lead + stack.shape[1:]), record)
 
 
 def every(flags: NDArray) -> bool:
@@ -79,26 +81,39 @@ def energy(stack: NDArray) -> NDArray:
 
 
 def members(record: Record, which: NDArray) -> Record:
-    """Of a named tuple of stacks, nested or not, the members for which (n,) `which` is True."""
-    if every(which):
+    """Some members of a named tuple or dataclass of stacks, nested or not, by (n,) flags or by indices."""
+    if which.dtype == bool and every(which):
         return record
-    parts: list[Any] = [
-        members(part, which) if isinstance(part, tuple) else part[which] if np.ndim(part) else part
-        for part in record
-    ]
-    return type(record)(*parts)
+    return _mapped(lambda stack: stack[which], record)
 
 
 def with_members(record: Record, which: NDArray, new: Record) -> Record:
-    """A copy in which those members are replaced."""
-    if every(which):
+    """A copy in which those members are replaced. Last axes that differ, as of loadings, are padded with 0."""
+    if which.dtype == bool and every(which):
         return new
-    parts: list[Any] = []
-    for part, replacement in zip(record, new, strict=True):
-        if isinstance(part, tuple):
-            part = with_members(part, which, replacement)
-        elif np.ndim(part):
-            part = part.copy()
-            part[which] = replacement
-        parts.append(part)
-    return type(record)(*parts)
+
+    def replaced(stack: NDArray, part: NDArray) -> NDArray:
+        width = max(stack.shape[-1], part.shape[-1])
+        whole = stack.copy() if stack.ndim == 1 else widened(stack, width)
+        whole[which] = part if stack.ndim == 1 else widened(part, width)
+        return whole
+
+    return _mapped(replaced, record, new)
+
+
+def widened(stack: NDArray, width: int) -> NDArray:
+    """A copy whose last axis is padded with zeros to this length."""
+    whole = np.zeros((*stack.shape[:-1], width), stack.dtype)
+    whole[..., : stack.shape[-1]] = stack
+    return whole
+
+
+def _mapped(change: Callable[..., NDArray], record: Any, *others: Any) -> Any:
+    """The record with each of its stacks changed. What is no stack stays as it is."""
+    if isinstance(record, np.ndarray):
+        return change(record, *others) if record.ndim else record
+    names = (
+        [field.name for field in fields(record)] if is_dataclass(record) else getattr(record, "_fields", ())
+    )
+    parts = {name: _mapped(change, *(getattr(one, name) for one in (record, *others))) for name in names}
+    return type(record)(**parts) if parts else record

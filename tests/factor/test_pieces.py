@@ -75,6 +75,14 @@ def test_each_matrix_gets_its_own_rank_whatever_its_stack():
     assert warm.steps.max() <= 1 and (warm.ranks == ranks).all()
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_padding_stays_zero_wherever_it_stands(dtype):
+    rng = np.random.default_rng(0)
+    start = (normal(rng, 48, 4) * [1, 0, 1, 1]).astype(dtype)
+    fit = fit_low_rank((outer(start) + noise(rng, 1, 48)[0]).astype(dtype), 1.0 * ~band(48, 2), start)
+    assert fit.converged and fit.ranks == 3 and not orthogonal(start)[:, 3].any()
+
+
 def test_single_steps_reach_the_same_fit():
     rng = np.random.default_rng(0)
     truth, weights = normal(rng, 48, 2), uneven_weights(rng, 48)
