@@ -88,7 +88,7 @@ def members(record: Record, which: NDArray) -> Record:
 
 
 def with_members(record: Record, which: NDArray, new: Record) -> Record:
-    """A copy in which those members are replaced. Last axes that differ, as of loadings, are padded with 0."""
+    """A copy in which those members are replaced. Last axes that differ in length are padded with 0."""
     if which.dtype == bool and every(which):
         return new
 
