@@ -153,7 +153,9 @@ class _Cost:
         self.value, self.rounding, self.x = 0.0, 0.0, data
 
     def minimum(self, start: NDArray, tolerance: float, max_steps: int) -> Descent:
-        if not every(start[0]) and not every(filled := start.any(axis=0)):  # padding goes last, and stays out
+        if not every(start[0]) and not every(
+            filled := np.logical_or.reduce(start)
+        ):  # padding goes last, and stays out
             descent = self.minimum(start[:, filled], tolerance, max_steps)
             return descent._replace(x=widened(descent.x, len(filled)))
         if not start.shape[1]:

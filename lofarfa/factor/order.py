@@ -21,7 +21,6 @@ _CONTRAST = 6.8  # per antenna, in units of the residual's variance; noise gives
 _SHARE = 0.14  # of the sky's energy on the unmasked baselines; patches of the Galaxy give up to 0.12
 _AMPLE_SHARE = 0.24  # enough without that contrast, which the few baselines of a compact array cannot give
 _IF_EVEN = 0.75  # lowers the bar for a factor with the even amplitudes of a point source
-_AFTER_A_MISS = 1.8  # raises it for a factor that would bring dimmer-looking ones with it
 _FEW_ANTENNAS = 24  # below this, a few sources together look like noise until all but one are fitted
 _LOPSIDED = 1.5  # the residual's greatest eigenvalue over minus its least; noise gives 1
 _BRIGHT_FALSE_ALARM = 1e-5  # that noise alone gives a bright factor
@@ -86,10 +85,7 @@ class _BrightSearch:
         cost, column, few = float(batch.fit.cost[index]), candidates.column[index, :, 0], self.few
         # In units of one entry's variance, the cost is twice the degrees of freedom for real data.
         left = freedom(self.p, self.entries, batch.rank + 1, self.real) * (2 if self.real else 1)
-        wary = self.misses > 0 and not few
-        self.test = _BrightnessTest(
-            cost, self.p - batch.rank, left, self.variance, self.n_samples, self.real, wary
-        )
+        self.test = _BrightnessTest(cost, self.p - batch.rank, left, self.variance, self.n_samples, self.real)
         ratio = cost / max(cost - float(candidates.explained[index]), 1e-3 * cost)
         score, self.compactness = self.test.score(ratio), 1.0
         if _IF_EVEN < score < 3 and not few and self.entries < self.p * (self.p - 1):
@@ -119,7 +115,6 @@ class _BrightnessTest(NamedTuple):
     variance: float  # of one entry, from sample noise; 0 if unknown
     n_samples: float
     real: bool
-    after_a_miss: bool
 
     def score(self, ratio: float) -> float:
         """Above 1 for a bright factor. The bar is lower where the residual is sample noise, not sky."""
@@ -129,7 +124,7 @@ class _BrightnessTest(NamedTuple):
         if self.size < _FEW_ANTENNAS:  # the residual's variance is itself uncertain
             bar += (12 if self.real else 6) / self.left
         bar = max(bar, -log(1 - _SHARE) * (1 - noise))
-        return log(ratio) / (bar * (_AFTER_A_MISS if self.after_a_miss else 1))
+        return log(ratio) / bar
 
     def leaves_only_noise(self, ratio: float) -> bool:
         """Whether the factor beats the sample noise, and nothing after it does."""

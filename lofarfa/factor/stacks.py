@@ -29,7 +29,7 @@ def orthogonal(loadings: NDArray) -> NDArray:
     rotated = (precise @ np.linalg.eigh(adjoint(precise) @ precise)[1][..., ::-1].copy()).astype(
         loadings.dtype
     )
-    if not every(filled := loadings.any(axis=-2)):  # padding must not turn into rounding error
+    if not every(filled := np.logical_or.reduce(loadings, -2)):  # padding must not turn into rounding error
         rotated *= np.arange(filled.shape[-1]) < filled.sum(axis=-1)[..., None, None]
     return rotated
 
