@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.plots.panels import array_text
-from lofarfa.rfi.linking import Emitter
+from lofarfa.plots.captions import array_text
+from lofarfa.plots.figures import COLOUR_MAP, new_figure, save_figure
+from lofarfa.plots.sky import azimuth_axes
+from lofarfa.rfi.linking import DetectionGroup
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 
@@ -16,11 +18,11 @@ _MARK = "#50e0ff"
 
 
 def _ground(
-    axes: Any, array: AntennaArray, emitters: Sequence[Emitter], values: NDArray, axis_m: NDArray
+    axes: Any, array: AntennaArray, emitters: Sequence[DetectionGroup], values: NDArray, axis_m: NDArray
 ) -> None:
     edge_m = axis_m[-1] + (axis_m[1] - axis_m[0]) / 2
     limits = (-edge_m, edge_m)
-    image = axes.imshow(values, origin="lower", extent=limits * 2, cmap="inferno", vmin=0, vmax=1)
+    image = axes.imshow(values, origin="lower", extent=limits * 2, cmap=COLOUR_MAP, vmin=0, vmax=1)
     axes.figure.colorbar(image, ax=axes, shrink=0.8, label="match to an emitter's phases")
     axes.plot(*array.enu_m[:, :2].T, ".", color="white", markersize=2)
     turns = np.linspace(0, 2 * np.pi, 60)
@@ -40,10 +42,8 @@ def _ground(
     axes.set(xlim=limits, ylim=limits, xlabel="east (m)", ylabel="north (m)", title="Ground")
 
 
-def _bearings(axes: Any, emitters: Sequence[Emitter]) -> None:
-    axes.set(theta_zero_location="N", theta_direction=-1, rlim=(90, -5), title="Azimuth and elevation")
-    axes.set_thetagrids(np.arange(0, 360, 45), ["N", "NE", "E", "SE", "S", "SW", "W", "NW"])
-    axes.set_rgrids([0, 30, 60], ["0°", "30°", "60°"])
+def _bearings(axes: Any, emitters: Sequence[DetectionGroup]) -> None:
+    axes.set_title("Azimuth and elevation, as seen from below")
     for emitter in emitters:
         if (wave := emitter.wave) is not None:
             place = np.radians(wave.azimuth_deg[0]), wave.elevation_deg
@@ -53,15 +53,13 @@ def _bearings(axes: Any, emitters: Sequence[Emitter]) -> None:
 
 
 def draw_ground(
-    path: Path, array: AntennaArray, emitters: Sequence[Emitter], values: NDArray, axis_m: NDArray
+    path: Path, array: AntennaArray, emitters: Sequence[DetectionGroup], values: NDArray, axis_m: NDArray
 ) -> None:
-    """East is to the right in both panels. Ellipses are three standard deviations; arrows are bearings."""
-    from matplotlib.figure import Figure
-
-    figure = Figure((12, 5.8), layout="constrained")
-    _ground(figure.add_subplot(1, 2, 1), array, emitters, values, axis_m)
-    _bearings(figure.add_subplot(1, 2, 2, projection="polar"), emitters)
+    """The ground has east to the right, and the sky to the left. Ellipses are three standard deviations."""
     placed = sum(emitter.wave is not None for emitter in emitters)
     found = f"{placed} of the {len(emitters)} strongest emitters have a bearing"
+    figure = new_figure(12, 5.8, constrained=True)
     figure.suptitle(f"{array_text(array)}: {found if emitters else 'no interference'}", parse_math=False)
-    figure.savefig(path, dpi=150)
+    _ground(figure.add_subplot(1, 2, 1), array, emitters, values, axis_m)
+    _bearings(azimuth_axes(figure, 1, 2, 2), emitters)
+    save_figure(figure, path, dpi=150)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.rfi.linking import Emitter
+from lofarfa.rfi.linking import DetectionGroup
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.wavefront import ground_map
 
@@ -13,7 +13,7 @@ _FARTHEST = 6  # array widths; an emitter beyond is shown by an arrow
 
 
 def map_emitters(
-    array: AntennaArray, emitters: Sequence[Emitter], extent_m: float | None, size: int
+    array: AntennaArray, emitters: Sequence[DetectionGroup], extent_m: float | None, size: int
 ) -> tuple[NDArray, NDArray]:
     """The best match of each (north, east) place to any emitter's phases, and the places' axis in metres."""
     width_m = array.baseline_range_m[1]

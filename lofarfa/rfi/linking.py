@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.rfi.verdict import INTERFERENCE
+from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.frames import SPEED_OF_LIGHT
 from lofarfa.sky.wavefront import Wavefront
@@ -18,11 +18,11 @@ _REMEMBERED_SUBBANDS = 64
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Detection:
-    """One cause in one integration of one subband.
+    """One component in one integration of one subband.
 
     Attributes
     ----------
-    kind : a class of `verdict`, or a source's name
+    kind : a class of `rfi.classify`, or a source's name
     power, over_noise : per input, in the units of the data and over the noise
     suppression : its eigenvalue over the greatest that is left
     signature : (input,) over the noise
@@ -44,8 +44,8 @@ class Detection:
 
 
 @dataclass(eq=False)
-class Emitter:
-    """Detections of one transmitter. `strongest` is the greatest, and `clearest` the best placed."""
+class DetectionGroup:
+    """The detections of one emitter. `strongest` is the greatest, and `clearest` the best placed."""
 
     number: int
     array: AntennaArray
@@ -93,7 +93,7 @@ class Emitter:
     def likeness(self, seen: Detection) -> float:
         """Above 1 if the detection is this emitter's."""
         own = self.clearest
-        if seen.kind not in INTERFERENCE or own.kind not in INTERFERENCE:
+        if seen.kind not in RFI_CLASSES or own.kind not in RFI_CLASSES:
             return 2.0 * (seen.kind == own.kind)
         if seen.wave is not None and own.wave is not None:
             frequency_hz = min(seen.frequency_hz, 15 * SPEED_OF_LIGHT / self.array.baseline_range_m[1])
@@ -116,24 +116,24 @@ class Linker:
     """Gives each detection an emitter: an earlier one from the same place or with the same signature."""
 
     def __init__(self) -> None:
-        self.emitters: list[Emitter] = []
-        self._recent: dict[int, Emitter] = {}
+        self.emitters: list[DetectionGroup] = []
+        self._recent: dict[int, DetectionGroup] = {}
 
-    def link(self, array: AntennaArray, detections: list[Detection]) -> list[Emitter]:
+    def link(self, array: AntennaArray, detections: list[Detection]) -> list[DetectionGroup]:
         """The emitters of one unit's detections."""
-        by_cause: dict[tuple[str, int], Emitter] = {}
+        by_component: dict[tuple[str, int], DetectionGroup] = {}
         for seen in sorted(detections, key=lambda seen: (seen.time_s, seen.frequency_hz, -seen.over_noise)):
             key = (seen.kind, id(seen.signature))
-            by_cause[key] = by_cause.get(key) or self._find(array, seen)
-            by_cause[key].add(seen)
-        return [by_cause[seen.kind, id(seen.signature)] for seen in detections]
+            by_component[key] = by_component.get(key) or self._find(array, seen)
+            by_component[key].add(seen)
+        return [by_component[seen.kind, id(seen.signature)] for seen in detections]
 
-    def _find(self, array: AntennaArray, seen: Detection) -> Emitter:
+    def _find(self, array: AntennaArray, seen: Detection) -> DetectionGroup:
         scores = {own: own.likeness(seen) for own in self._recent.values() if own.array.key == array.key}
         emitter = max(scores, key=scores.__getitem__, default=None)
         if emitter is None or scores[emitter] <= 1:
             span_s, band_hz = (seen.time_s, seen.time_s), (seen.frequency_hz, seen.frequency_hz)
-            emitter = Emitter(len(self.emitters) + 1, array, seen, seen, span_s, band_hz)
+            emitter = DetectionGroup(len(self.emitters) + 1, array, seen, seen, span_s, band_hz)
             self.emitters.append(emitter)
         self._recent.pop(emitter.number, None)
         self._recent[emitter.number] = emitter

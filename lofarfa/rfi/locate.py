@@ -11,10 +11,13 @@ from lofarfa.execution.run import Outcome, PathLike, Paths, Run
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk, distinct_arrays
 from lofarfa.formats.names import safe_name
+from lofarfa.plots.figures import PLOT_MODULES
+from lofarfa.rfi.clean import clean
 from lofarfa.rfi.ground_figure import draw_ground
 from lofarfa.rfi.ground_map import map_emitters
 from lofarfa.rfi.linking import Detection
-from lofarfa.rfi.search import Search, SearchStep
+from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.step import RfiStep
 from lofarfa.rfi.tables import (
     DETECTIONS,
     EMITTERS,
@@ -36,15 +39,15 @@ def locate(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 @dataclass(frozen=True, eq=False)
 class LocateTask:
-    search: Search
+    policy: Policy
+    settings: LocateSettings
 
     def __call__(self, block: Block) -> Done:
-        found = self.search(block)
+        found = clean(block, self.policy, self.settings)
         return Done(block, found.fits, [seen for seen in found.detections if seen.removed])
 
 
-class LocateStep(SearchStep):
-    imports = ("matplotlib.figure", "astropy.io.fits")
+class LocateStep(RfiStep):
     settings: LocateSettings
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: LocateSettings) -> None:
@@ -56,10 +59,12 @@ class LocateStep(SearchStep):
                     "ground are unknown: locate needs an all-sky array, such as one station's XST files"
                 )
         self.policy = replace(self.policy, precise=True)
+        self.imports = ("astropy.io.fits", *PLOT_MODULES * settings.plot)
+        self.claim(["emitters.ecsv", "emitters.geojson", "ground_map*.fits", "ground_map*.png"])
         self.add_detections = run.table(folder / "detections.ecsv", DETECTIONS)
 
     def task(self, unit: Chunk) -> Task:
-        return LocateTask(self.search(unit))
+        return LocateTask(self.policy, self.settings)
 
     def collect(self, unit: Chunk, result: list[Detection]) -> None:
         self.add_detections(detection_rows(result, self.linker.link(unit.array, result), unit.path.name))
@@ -74,7 +79,8 @@ class LocateStep(SearchStep):
             values, axis_m = map_emitters(array, own, self.settings.extent, self.settings.size)
             stem = self.folder / ("ground_map" + f"_{safe_name(array.label)}_{number}" * (len(arrays) > 1))
             write_ground_map(Path(f"{stem}.fits"), values, axis_m, array)
-            draw_ground(Path(f"{stem}.png"), array, own, values, axis_m)
+            if self.settings.plot:
+                draw_ground(Path(f"{stem}.png"), array, own, values, axis_m)
         waves = [emitter.wave for emitter in emitters]
         near, none = sum(bool(wave and wave.is_near) for wave in waves), waves.count(None)
         self.run.notes.append(

@@ -6,112 +6,98 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.excess import Cells, extremes
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.diffuse import predict_galaxy
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.sources import SourceFit, SourceModel
-from lofarfa.rfi.subband import Subband
+from lofarfa.rfi.subband import Region
+from lofarfa.rfi.subtraction import Term
+from lofarfa.rfi.tracking import fit_beside_field
 from lofarfa.sky import catalogue, frames
+from lofarfa.sky.block import Block
 from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.wavefront import Wavefront
 
-_MOST_ALIKE = 0.3  # the mean square of a source's fringes as seen from the field
 _LEAST_UP = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Removal:
-    """`terms` are pairs of (cell, input, n) L and R, in units of the noise."""
-
-    terms: list[tuple[NDArray, NDArray]] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)
     detections: list[Detection] = field(default_factory=list)
     fits: list[dict[str, Any]] = field(default_factory=list)
 
 
-def _steering(subband: Subband, members: NDArray, directions: NDArray) -> NDArray:
-    """(cell, antenna, source) of (source, 3) ICRS directions."""
-    times_s, number = np.unique(subband.times_s[members], return_inverse=True)
-    if subband.block.phase_centre is not None:
-        directions = directions - subband.block.phase_centre
-    delays_s = subband.array.icrs_m(times_s) @ directions.T / frames.SPEED_OF_LIGHT
-    return frames.turns_to_phasors(delays_s[number] * subband.frequencies_hz[members, None, None])
+def _steering(block: Block, region: Region, directions: NDArray) -> NDArray:
+    """(sample, antenna, source) of (source, 3) ICRS directions."""
+    times, number = np.unique(region.times, return_inverse=True)
+    delays_s = block.array.icrs_m(block.times_s[times]) @ block.offsets(directions).T / frames.SPEED_OF_LIGHT
+    return frames.turns_to_phasors(delays_s[number] * block.frequencies_hz[region.channels, None, None])
 
 
-def _beside_field(fit: SourceFit, n_removed: int) -> SourceModel | str:
-    """Off a dish's axis gains are arbitrary, and only fringes tell a source from the field, the last."""
-    if (np.abs(fit.fringes[:n_removed, -1]) ** 2).mean(axis=(1, 2)).max() > _MOST_ALIKE:
-        return "its fringes are too like the field's"
-    feeds = np.arange(fit.n_feeds)
-    parallel = fit.means[:, feeds, feeds]
-    vectors = extremes(np.ascontiguousarray(parallel).reshape(-1, *parallel.shape[2:]))[1]
-    return fit.own_gains(vectors.reshape(parallel.shape[:3]), range(len(parallel)), held=False)
-
-
-def _model(subband: Subband, fit: SourceFit, n_removed: int) -> SourceModel | str:
+def _model(background: Background, fit: SourceFit, n_removed: int) -> SourceModel | str:
     """The fit, or why there is none."""
-    if subband.tracks:
-        return _beside_field(fit, n_removed)
-    if subband.gains is None:
+    subband = background.subband
+    if subband.block.tracks:
+        return fit_beside_field(fit, n_removed)
+    if not background.gains.confirmed:
         return "the gains are unknown"
-    gains = np.tile(subband.gains.reshape(subband.n_feeds, -1), (fit.steering.shape[2], 1, 1))
-    enu_m = subband.array.enu_m
-    fit.weigh_by_length(gains, np.linalg.norm(enu_m[:, None] - enu_m, axis=-1))
+    gains = np.tile(background.gains.values.reshape(subband.n_feeds, -1), (fit.steering.shape[2], 1, 1))
+    fit.weigh_by_noise(gains, background.array.enu_m)
     if subband.mask_wavelengths >= DEFAULT_WAVELENGTHS:  # or else free gains would follow the Galaxy
         gains = fit.common_gains(gains)
     return fit.own_gains(gains, range(n_removed))
 
 
-def remove_named(
-    subband: Subband, cells: Cells, usable: NDArray, intervals: NDArray, policy: Policy
-) -> Removal:
-    """Fit the sources to go, beside the others that are up, in each of the (cell,) intervals."""
-    block, n_feeds, removal = subband.block, subband.n_feeds, Removal()
-    to_enu = subband.array.icrs_to_enu(subband.time_s)
-    removed = [s for s in policy.remove if to_enu[2] @ s.direction(subband.time_s) > 0]
+def remove_named(background: Background, region: Region, samples: Samples, policy: Policy) -> Removal:
+    """Fit the sources to go to a region's cleaned samples, beside the others that are up."""
+    subband, block, time_s = background.subband, background.subband.block, background.reference.time_s
+    to_enu, removal = block.array.icrs_to_enu(time_s), Removal()
+    removed = [source for source in policy.remove if to_enu[2] @ source.direction(time_s) > 0]
     if not removed:
         return removal
-    others = [s for s in (*policy.protect, *catalogue.SOURCES) if s not in removed]
-    directions = catalogue.directions(subband.time_s, (*removed, *dict.fromkeys(others)))
+    others = [source for source in (*policy.protect, *catalogue.SOURCES) if source not in removed]
+    directions = catalogue.directions(time_s, (*removed, *dict.fromkeys(others)))
     if block.phase_centre is None:
         is_removed = np.arange(len(directions)) < len(removed)
         directions = directions[is_removed | (directions @ to_enu[2] > _LEAST_UP)]
     else:
         directions = np.vstack([directions[: len(removed)], block.phase_centre])
-    left, right = np.zeros((2, *cells.values.shape[:2], len(removed), n_feeds), np.complex64)
-    for interval in np.unique(intervals[usable]):
-        members = np.flatnonzero(usable & (intervals == interval))
-        steering = _steering(subband, members, directions)
-        fit = SourceFit(cells if len(members) == len(cells) else cells[members], steering, subband.long)
-        model = _model(subband, fit, len(removed))
-        if isinstance(model, str):
-            when = frames.iso_time(subband.times_s[members].mean())
-            status = f"named sources were not removed: {model}"
-            removal.fits.append({"time": when, "frequency": subband.frequency_hz, "status": status})
+    steering = _steering(block, region, directions)
+    if background.gains.confirmed:
+        samples = samples.minus(predict_galaxy(background))
+    fit = SourceFit(samples, steering, subband.long)
+    if isinstance(model := _model(background, fit, len(removed)), str):
+        when, status = (
+            frames.iso_time(block.times_s[region.times].mean()),
+            f"named sources were not removed: {model}",
+        )
+        removal.fits.append({"time": when, "frequency": background.reference.frequency_hz, "status": status})
+        return removal
+    for number, source in enumerate(removed):
+        if model.coherency[number].trace().real <= 0:
             continue
-        for number, source in enumerate(removed):
-            if model.coherency[number].trace().real <= 0:
-                continue
-            pair = model.factors(number, steering, fit.per_cell(model, number))
-            left[members, :, number], right[members, :, number] = pair
-            powers = np.vecdot(pair[1], pair[0]).real / subband.used.sum()
-            times = subband.places[members, 0]
-            east, north, _ = to_enu @ directions[number]
-            wave = Wavefront(np.array([east, north, 0]), np.zeros((3, 3)), np.nan, np.inf)
-            suppression = fit.suppression(model, number)
-            for time in np.unique(times):
-                power = powers[times == time].mean(axis=0)
-                seen = Detection(
-                    time_s=float(block.times_s[time]),
-                    frequency_hz=float(block.frequencies_hz.mean()),
-                    bandwidth_hz=float((times == time).sum() * block.channel_width_hz),
-                    kind=source.name,
-                    removed=True,
-                    steady=True,
-                    power=float(power @ subband.scale**2),
-                    over_noise=float(power.sum()),
-                    suppression=suppression,
-                    wave=wave,
-                )
-                removal.detections.append(seen)
-    removal.terms.append((left.reshape(*left.shape[:2], -1), right.reshape(*left.shape[:2], -1)))
+        own = slice(number, number + 1)
+        left, right = model[own].factors(steering[..., own], fit.per_sample(model, number)[:, None])
+        removal.terms.append(Term(region, left, right))
+        powers = np.vecdot(right, left).real / subband.used.sum()
+        wave = Wavefront(to_enu @ directions[number] * [1, 1, 0], np.zeros((3, 3)), np.nan, np.inf)
+        suppression = fit.suppression(model, number)
+        for time in np.unique(region.times):
+            power = powers[region.times == time].mean(axis=0)
+            detection = Detection(
+                time_s=float(block.times_s[time]),
+                frequency_hz=float(block.frequencies_hz.mean()),
+                bandwidth_hz=float((region.times == time).sum() * block.channel_width_hz),
+                kind=source.name,
+                removed=True,
+                steady=True,
+                power=float(power @ subband.scale**2),
+                over_noise=float(power.sum()),
+                suppression=suppression,
+                wave=wave,
+            )
+            removal.detections.append(detection)
     return removal

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.rfi.verdict import INTERFERENCE
+from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.sky.catalogue import Source
+from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,13 @@ class Policy:
     project: bool = False
     average_s: float | None = None
     precise: bool = False
+    diffuse: DiffuseSky = GALAXY
 
     def removes(self, kind: str) -> bool:
-        """Whether a factor of this class or name goes."""
+        """Whether a component of this class or name goes."""
         if self.everything:
             return kind not in (source.name for source in self.protect)
-        return kind == "signature" or (self.interference and kind in INTERFERENCE)
+        return kind == "signature" or (self.interference and kind in RFI_CLASSES)
 
     def covers(self, frequencies_hz: NDArray, width_hz: float) -> bool:
         """Whether the signatures hold in any of these channels."""

@@ -1,6 +1,6 @@
 """Point sources at known places: R_n[i, j] ≈ Σ_k C_k[feed i, feed j] h_ki h_kj* a_nki a_nkj*.
 
-a is the steering vector, which is followed from cell to cell; C is the apparent coherency; h is the gain
+a is the steering vector, which is followed from sample to sample; C is the apparent coherency; h is the gain
 toward the source. It leaves the common gain only as far as the data demand, since every free number also
 takes a share of the noise and of the other sources with it.
 """
@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.excess import Cells, adjoint
+from lofarfa.calibration.stefcal import information, stefcal
+from lofarfa.factor.stacks import power
+from lofarfa.rfi.samples import Samples
+from lofarfa.sky.noise import fit_noise
 
-_ROUNDS = 5
-_PACE = 0.65  # of an antenna's own step, since all move at once
-_RINGS = 12
+_ROUNDS = 3
 _CAUTION = 3.0  # what is left of the sky is not white, so it mimics gains better than noise does
 
 
@@ -26,43 +27,49 @@ class SourceModel:
     gains: NDArray
     coherency: NDArray
 
-    def factors(
-        self, source: int, steering: NDArray, coherency: NDArray | None = None
-    ) -> tuple[NDArray, ...]:
-        """(cell, input, feed) L and R, whose L Rᴴ is one source, for (cell, antenna, source) steering."""
-        n_feeds = self.gains.shape[1]
-        vectors = self.gains[source] * steering[:, None, :, source]
-        right = (vectors[..., None] * np.eye(n_feeds)[:, None]).reshape(len(steering), -1, n_feeds)
-        return right @ (self.coherency[source] if coherency is None else coherency), right
+    def factors(self, steering: NDArray, coherency: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """(sample, input, source × feed) L and R, whose L Rᴴ is the sources.
 
-    def covariance(self, steering: NDArray) -> NDArray:
-        """(cell, input, input) of all sources."""
-        parts = [self.factors(source, steering) for source in range(len(self.gains))]
-        left, right = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
-        return (left @ adjoint(right)).astype(np.complex64)
+        `steering` is (sample, antenna, source), and another `coherency` may differ from sample to sample.
+        """
+        n_feeds, coherency = self.gains.shape[1], self.coherency if coherency is None else coherency
+        vectors = self.gains.transpose(1, 2, 0) * steering[:, None]
+        left = vectors[..., None] * np.moveaxis(coherency, -2, -3)[..., None, :, :]
+        right = vectors[..., None] * np.eye(n_feeds)[:, None, None]
+        shape = len(steering), n_feeds * steering.shape[1], -1
+        return left.reshape(shape), right.reshape(shape)
+
+    def __getitem__(self, sources: slice) -> "SourceModel":
+        return SourceModel(self.gains[sources], self.coherency[sources])
+
+    @property
+    def signatures(self) -> NDArray[np.complex64]:
+        """(source, feed, antenna) h √C of the parallel hands."""
+        powers = self.coherency.diagonal(0, 1, 2).real.clip(0)
+        return (self.gains * np.sqrt(powers)[..., None]).astype(np.complex64)
 
 
 class SourceFit:
-    """Least squares over cells, through the mean of the data as phased to each source.
+    """Least squares over samples, through the mean of the data as phased to each source.
 
     Parameters
     ----------
-    steering : (cell, antenna, source)
+    steering : (sample, antenna, source)
     baselines : (input, input) bool, those to fit
     """
 
-    def __init__(self, cells: Cells, steering: NDArray, baselines: NDArray) -> None:
+    def __init__(self, samples: Samples, steering: NDArray, baselines: NDArray) -> None:
         count, n_antennas, n_sources = steering.shape
-        self.cells, self.steering, self.baselines = cells, steering, baselines
-        self.n_feeds = n_feeds = cells.values.shape[1] // n_antennas
-        shape = (n_feeds, n_antennas, n_feeds, n_antennas)
-        share = (cells.n_samples / cells.n_samples.sum()).astype(np.float32)
+        self.samples, self.steering, self.baselines = samples, steering, baselines
+        self.n_feeds = n_feeds = samples.values.shape[1] // n_antennas
+        self.feeds, shape = np.arange(n_feeds), (n_feeds, n_antennas, n_feeds, n_antennas)
+        share = (samples.n_samples / samples.n_samples.sum()).astype(np.float32)
         vectors = np.ascontiguousarray(steering.transpose(2, 0, 1), np.complex64)
-        # Both are (feed, feed, antenna, antenna), and the means have the source in front.
-        weights = np.tensordot(share, cells.present, 1) * baselines
+        # Both are (feed, feed, antenna, antenna). The means are weighted, and have the source in front.
+        weights = np.tensordot(share, samples.present, 1) * baselines
         self.weights = weights.reshape(shape).swapaxes(1, 2).copy()
         self.means = np.empty((n_sources, *self.weights.shape), np.complex64)
-        values = cells.values.reshape(count, *shape)
+        values = samples.values.reshape(count, *shape)
         for mean, own in zip(self.means, vectors, strict=True):
             phases = (own.conj() * share[:, None])[:, :, None] * own[:, None]
             mean[:] = (values * phases[:, None, :, None]).sum(axis=0).swapaxes(1, 2) * (self.weights > 0)
@@ -70,13 +77,10 @@ class SourceFit:
         #: (source, other, antenna, antenna) how the other source looks in this one's mean
         self.fringes = (relative.swapaxes(2, 3) * share) @ relative.conj()
 
-    def _outer(self, gains: NDArray) -> NDArray:
-        gains = gains.astype(np.complex64)
-        return gains[:, :, None, :, None] * gains[:, None, :, None, :].conj()
-
     def powers(self, gains: NDArray) -> SourceModel:
         """The coherencies that go with (source, feed, antenna) gains."""
-        outer = self._outer(gains)
+        single = gains.astype(np.complex64)
+        outer = single[:, :, None, :, None] * single[:, None, :, None, :].conj()
         flat = (len(gains), self.n_feeds, self.n_feeds, -1)
         weighted = outer * self.weights
         normal = np.array(
@@ -89,91 +93,77 @@ class SourceFit:
         solved = np.linalg.pinv(normal, 1e-3, hermitian=True) @ data[..., None]
         return SourceModel(gains, solved[..., 0].transpose(2, 0, 1))
 
-    def _signatures(self, model: SourceModel) -> NDArray[np.complex64]:
-        """(source, feed, antenna) h √C of the parallel hands."""
-        powers = np.diagonal(model.coherency, axis1=1, axis2=2).real.clip(0)
-        return (model.gains * np.sqrt(powers)[..., None]).astype(np.complex64)
+    @property
+    def _parallel_weights(self) -> NDArray:
+        return self.weights[self.feeds, self.feeds]
 
     def _residual(self, signatures: NDArray, source: int) -> NDArray:
         """(feed, antenna, antenna) what the parallel hands leave, weighted and as phased to one source."""
-        feeds = np.arange(self.n_feeds)
         outer = signatures[..., None] * signatures[..., None, :].conj()
         model = (outer * self.fringes[source][:, None]).sum(axis=0)
-        return self.means[source, feeds, feeds] - self.weights[feeds, feeds] * model
+        return self.means[source, self.feeds, self.feeds] - self._parallel_weights * model
 
-    def _pull(self, signatures: NDArray, source: int) -> tuple[NDArray, NDArray, NDArray]:
-        """(feed, antenna) gradient and curvature of a signature, and the (feed,) residual variance."""
-        feeds, own = np.arange(self.n_feeds), signatures[source][..., None]
-        residual, weights = self._residual(signatures, source), self.weights[feeds, feeds]
-        squares = np.abs(residual) ** 2 / np.where(weights > 0, weights, 1)
-        variance = squares.sum(axis=(1, 2)) / (weights > 0).sum(axis=(1, 2)).clip(1)
-        return (residual @ own)[..., 0], (weights @ np.abs(own) ** 2)[..., 0], variance
-
-    def weigh_by_length(self, gains: NDArray, lengths: NDArray) -> None:
-        """Diffuse emission reaches past the mask. Weigh baselines by what is left at their (p, p) length."""
-        squares = (np.abs(self._residual(self._signatures(self.powers(gains)), 0)) ** 2).sum(axis=0)
-        counts = (self.weights.trace() ** 2).ravel()
-        edges = np.quantile(lengths.ravel()[counts > 0], np.arange(1, _RINGS) / _RINGS)
-        ring = np.searchsorted(edges, lengths)
-        totals = np.bincount(ring.ravel(), counts)
-        variances = np.bincount(ring.ravel(), squares.ravel()) / np.where(totals > 0, totals, np.inf)
-        if (usual := np.median(variances)) > 0:
-            weights = (usual / np.maximum(variances, usual))[ring].astype(np.float32)
-            self.weights *= weights
-            self.means *= weights
+    def weigh_by_noise(self, gains: NDArray, positions_m: NDArray) -> None:
+        """Diffuse emission reaches past the mask. Weigh the baselines by the noise model of what is left."""
+        weights = self._parallel_weights
+        residual = self._residual(self.powers(gains).signatures, 0) / np.where(weights > 0, weights, 1)
+        variance = fit_noise(residual, weights, positions_m, np.inf).variance.mean(axis=0)
+        relative = np.minimum(np.median(variance) / variance, 1).astype(np.float32)
+        self.weights *= relative
+        self.means *= relative
 
     def common_gains(self, gains: NDArray) -> NDArray:
-        """Better (source, feed, antenna) gains that all sources share, from those that are bright."""
-        signatures = self._signatures(self.powers(gains))
-        powers = (np.abs(signatures) ** 2).sum(axis=(1, 2))
-        bright = np.flatnonzero(powers > 0.2 * powers.max())
-        for _ in range(_ROUNDS if len(bright) else 0):
-            slope, curvature = np.zeros((2, *gains.shape[1:]), np.complex64)
-            for source in bright:
-                gradient, seen, _ = self._pull(signatures, source)
-                slope += gradient * signatures[source].conj()
-                curvature += seen * np.abs(signatures[source]) ** 2
-            step = 1 + _PACE * slope / np.where(curvature != 0, curvature + 0.05 * curvature.mean(), 1)
-            signatures, gains = signatures * step, gains * step
+        """Better (source, feed, antenna) gains that all sources share."""
+        for _ in range(_ROUNDS - 1):
+            fluxes = self.powers(gains).coherency.diagonal(0, 1, 2).real.clip(0).astype(np.float32)
+            cross = np.einsum("sf,sfij->fij", fluxes, self.means[:, self.feeds, self.feeds])
+            model = np.einsum("sf,kf,skij->fij", fluxes, fluxes, self.fringes.real, optimize=True)
+            shared = stefcal(cross, self._parallel_weights * model, gains[0].astype(np.complex64), steps=4)
+            gains = np.broadcast_to(shared * (gains[0] != 0), gains.shape)
         return gains
 
     def own_gains(self, common: NDArray, free: Sequence[int], *, held: bool = True) -> SourceModel:
         """Let the free sources have gains of their own, drawn toward the common ones if `held`."""
-        model = self.powers(common)
-        start = self._signatures(model)
-        signatures = start.copy()
+        model, weights = self.powers(common), self._parallel_weights
+        start, signatures = model.signatures, model.signatures
         for _ in range(_ROUNDS if held else 4 * _ROUNDS):
             for source in free:
-                gradient, seen, variance = self._pull(signatures, source)
-                seen = np.where(seen > 0, seen, np.inf)
-                wanted = signatures[source] - start[source] + gradient / seen
-                chance = _CAUTION * variance * (1 / seen).sum(axis=1) * held
-                size = (np.abs(wanted) ** 2).sum(axis=1)
+                own, residual = signatures[source], self._residual(signatures, source)
+                alone = residual + weights * (own[..., None] * own[..., None, :].conj())
+                solved = stefcal(alone, weights, own, steps=4)
+                # The Wiener estimate of the departure from the common gains, whose size the data tell.
+                squares = power(residual) / np.where(weights > 0, weights, 1)
+                variance = squares.sum(axis=(1, 2)) / (weights > 0).sum(axis=(1, 2)).clip(1)
+                seen = information(weights, own)
+                chance = _CAUTION * held * variance * (1 / np.where(seen > 0, seen, np.inf)).sum(axis=1)
+                size = power(solved - start[source]).sum(axis=1)
                 trust = np.maximum(size - chance, 0) / np.where(size > 0, size, 1)
-                signatures[source] += _PACE * (start[source] + trust[:, None] * wanted - signatures[source])
+                signatures[source] = start[source] + trust[:, None] * (solved - start[source])
             if np.array_equal(signatures, start):
                 return model
         return self.powers(common * np.divide(signatures, start, out=np.ones_like(start), where=start != 0))
 
     def suppression(self, model: SourceModel, source: int) -> float:
         """A source's eigenvalue over the greatest that is left in its direction, of whatever gains."""
-        signatures = self._signatures(model)
-        gradient, seen, _ = self._pull(signatures, source)
-        before, after = np.linalg.norm(seen * signatures[source]), np.linalg.norm(gradient)
+        own = model.signatures[source]
+        before = np.linalg.norm(information(self._parallel_weights, own) * own)
+        after = np.linalg.norm(np.matvec(self._residual(model.signatures, source), own))
         return float(before / max(after, 1e-6 * before)) if before else np.nan
 
-    def per_cell(self, model: SourceModel, source: int) -> NDArray:
-        """(cell, feed, feed) coherencies, which follow scintillation as far as it shows above the noise."""
-        coherency = np.tile(model.coherency[source], (len(self.cells), 1, 1))
-        n_antennas = self.steering.shape[1]
+    def per_sample(self, model: SourceModel, source: int) -> NDArray:
+        """(sample, feed, feed) coherencies, which follow scintillation as far as it shows above the noise."""
+        samples, n_antennas = self.samples, self.steering.shape[1]
+        coherency = np.tile(model.coherency[source], (len(samples), 1, 1))
         for feed, gains in enumerate(model.gains[source]):
             part = slice(feed * n_antennas, (feed + 1) * n_antennas)
-            cells = Cells(
-                self.cells.values[:, part, part], self.cells.present[:, part, part], self.cells.n_samples
+            vectors, long = (
+                (gains * self.steering[..., source]).astype(np.complex64),
+                self.baselines[part, part],
             )
-            powers = cells.on(self.baselines[part, part]).power_along(gains * self.steering[..., source]).real
-            changes = (powers - np.average(powers, weights=cells.n_samples)) * (cells.n_samples > 0)
-            seen = np.abs(gains) ** 2 @ self.weights[feed, feed] @ np.abs(gains) ** 2
-            if (size := np.average(changes**2, weights=cells.n_samples) * seen) > 0:
-                coherency[:, feed, feed] += changes * max(0, 1 - _CAUTION / cells.n_samples.mean() / size)
+            along = np.vecdot(vectors, np.matvec(samples.values[:, part, part] * long, vectors)).real
+            seen = (samples.present[:, part, part] * long) @ power(gains) @ power(gains)
+            powers = along / np.where(seen > 0, seen, np.inf)
+            changes = (powers - np.average(powers, weights=samples.n_samples)) * (seen > 0)
+            if (size := np.average(changes**2 * seen, weights=samples.n_samples)) > 0:
+                coherency[:, feed, feed] += changes * max(0, 1 - _CAUTION / samples.n_samples.mean() / size)
         return coherency

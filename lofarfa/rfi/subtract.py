@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,17 @@ import numpy as np
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run
-from lofarfa.execution.step import Task
+from lofarfa.execution.step import Done, Task
 from lofarfa.execution.write_back import WriteBack
 from lofarfa.formats.chunk import Chunk
-from lofarfa.rfi.occupancy import Occupancy, draw_cleaning
-from lofarfa.rfi.search import SearchStep
-from lofarfa.rfi.subtract_task import (
-    Subtracted,
-    SubtractTask,
-)
+from lofarfa.rfi.clean import Cleaning, clean
+from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.step import RfiStep
+from lofarfa.rfi.summary import Occupancy, draw_summary
 from lofarfa.rfi.tables import DETECTIONS, detection_rows
 from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
+from lofarfa.sky.block import Block
 from lofarfa.sky.model_visibilities import Snapshot
 
 
@@ -32,7 +31,19 @@ def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     return run_chain({"subtract": SubtractSettings.parse(options)}, inputs, output)
 
 
-class SubtractStep(SearchStep):
+@dataclass(frozen=True, eq=False)
+class SubtractTask:
+    policy: Policy
+    settings: SubtractSettings
+    hands_on: bool  # whether another stage wants the cleaned block
+
+    def __call__(self, block: Block) -> Done:
+        cleaning = clean(block, self.policy, self.settings)
+        block = cleaning.change.applied(block) if self.hands_on else block
+        return Done(block, cleaning.fits, replace(cleaning, fits=[]))
+
+
+class SubtractStep(RfiStep):
     settings: SubtractSettings
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: SubtractSettings) -> None:
@@ -65,17 +76,19 @@ class SubtractStep(SearchStep):
         return settings.column
 
     def task(self, unit: Chunk) -> Task:
-        return SubtractTask(self.search(unit), self.has_successor)
+        return SubtractTask(self.policy, self.settings, self.has_successor)
 
     def _chart(self, unit: Chunk, flagged: np.ndarray) -> None:
         place = self.occupancy.place(unit.times_s[:, None], unit.frequencies_hz)
         self.occupancy.seen[place] = True
         np.logical_or.at(self.occupancy.flagged, place, flagged)
-        self.counts.update(cells=flagged.size, flagged=int(flagged.sum()))
+        self.counts.update(samples=flagged.size, flagged=int(flagged.sum()))
 
-    def collect(self, unit: Chunk, result: Subtracted) -> None:
-        self.write_back.add(unit, result.change)
-        self._chart(unit, result.flagged)
+    def collect(self, unit: Chunk, result: Cleaning) -> None:
+        change = result.change
+        self.write_back.add(unit, change if change.touched.any() else None)
+        self._chart(unit, change.flagged)
+        self.counts.update(inputs=len(change.flagged_inputs), visibilities=len(change.flagged_samples))
         for removed, add in ((True, self.add_removed), (False, self.add_kept)):
             if own := [seen for seen in result.detections if seen.removed == removed]:
                 name = str(self.write_back.names[unit.path])
@@ -101,12 +114,18 @@ class SubtractStep(SearchStep):
     def finish(self) -> None:
         counts, notes = self.counts, self.run.notes
         title = f"{counts['removed']} detections removed, {counts['kept']} bursts kept"
-        picture = partial(draw_cleaning, self.folder / "summary.png", self.occupancy, self.worst, title)
+        picture = partial(draw_summary, self.folder / "summary.png", self.occupancy, self.worst, title)
         self.write_back.finish(also={"summary.png": picture} if self.settings.plot else {})
         notes.append(f"{title}: see emitters.ecsv and kept.ecsv")
         if counts["flagged"]:
             notes.append(
-                f"{counts['flagged']} of {counts['cells']} matrices could not be cleaned, and are flagged"
+                f"{counts['flagged']} of {counts['samples']} matrices could not be cleaned, and are flagged"
+            )
+        if counts["visibilities"]:
+            notes.append(f"corrupt visibilities that are flagged: {counts['visibilities']}")
+        if counts["inputs"]:
+            notes.append(
+                f"an input whose gain jumped is flagged in {counts['inputs']} time–frequency samples"
             )
         if missed := [source.name for source in self.policy.remove if source.name not in self.removed]:
             notes.append(f"not removed (below the horizon, unseen, or see fits.ecsv): {', '.join(missed)}")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lofarfa.formats.ecsv import Column
 from lofarfa.formats.tables import TIME
-from lofarfa.rfi.linking import Detection, Emitter
+from lofarfa.rfi.linking import Detection, DetectionGroup
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.wavefront import Wavefront
@@ -104,10 +104,10 @@ def _place(array: AntennaArray, wave: Wavefront | None) -> dict[str, Any]:
 
 
 def detection_rows(
-    detections: Sequence[Detection], emitters: Sequence[Emitter], name: str
+    detections: Sequence[Detection], emitters: Sequence[DetectionGroup], name: str
 ) -> list[dict[str, Any]]:
     """One for each time, frequency and emitter: an emitter that takes several factors has their sum."""
-    groups: dict[tuple[float, float, Emitter], list[Detection]] = {}
+    groups: dict[tuple[float, float, DetectionGroup], list[Detection]] = {}
     for seen, emitter in zip(detections, emitters, strict=True):
         groups.setdefault((seen.time_s, seen.frequency_hz, emitter), []).append(seen)
     rows, places = [], {}
@@ -133,7 +133,7 @@ def detection_rows(
     return rows
 
 
-def emitter_row(emitter: Emitter) -> dict[str, Any]:
+def emitter_row(emitter: DetectionGroup) -> dict[str, Any]:
     strongest = emitter.strongest
     return {
         "emitter": emitter.number,
@@ -151,7 +151,7 @@ def emitter_row(emitter: Emitter) -> dict[str, Any]:
     } | _place(emitter.array, emitter.wave)
 
 
-def _geometry(emitter: Emitter) -> dict[str, Any] | None:
+def _geometry(emitter: DetectionGroup) -> dict[str, Any] | None:
     if (wave := emitter.wave) is None:
         return None
     if wave.is_near:
@@ -160,7 +160,7 @@ def _geometry(emitter: Emitter) -> dict[str, Any] | None:
     return {"type": "LineString", "coordinates": longitude_latitude(emitter.array, line_m)}
 
 
-def write_geojson(path: Path, emitters: Sequence[Emitter]) -> None:
+def write_geojson(path: Path, emitters: Sequence[DetectionGroup]) -> None:
     """A point for each position, a line from the array for each bearing, and no geometry for the rest."""
     features = [
         {"type": "Feature", "geometry": _geometry(emitter), "properties": emitter_row(emitter)}

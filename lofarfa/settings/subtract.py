@@ -9,7 +9,7 @@ from lofarfa.settings.common import FitSettings, InputSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchSettings(FitSettings, InputSettings, RunSettings):
+class RfiSettings(FitSettings, InputSettings, RunSettings):
     """What counts as interference."""
 
     protect: tuple[str, ...] = option(
@@ -19,7 +19,7 @@ class SearchSettings(FitSettings, InputSettings, RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SubtractSettings(SearchSettings):
+class SubtractSettings(RfiSettings):
     """What is removed, and how."""
 
     remove: tuple[str, ...] = option(
@@ -35,7 +35,7 @@ class SubtractSettings(SearchSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocateSettings(SearchSettings):
+class LocateSettings(RfiSettings):
     """How the ground is mapped."""
 
     extent: float | None = option(

@@ -1,5 +1,6 @@
 """What a stage takes out of a block, in a form that is small enough to keep until it is written back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -51,6 +52,21 @@ class ModelVisibilities:
     def conjugated(self) -> "ModelVisibilities":
         return replace(self, left=self.left.conj(), right=self.right.conj())
 
+    def until(self, n_times: int) -> "ModelVisibilities":
+        """The first times."""
+        whole = self.left[:n_times], self.right[:n_times], self.flagged[:n_times]
+        return ModelVisibilities(
+            *whole, *(p[p[:, 0] < n_times] for p in (self.flagged_inputs, self.flagged_samples))
+        )
+
+    def with_flags_of(self, other: "ModelVisibilities") -> "ModelVisibilities":
+        return replace(
+            self,
+            flagged=self.flagged | other.flagged,
+            flagged_inputs=np.concatenate([self.flagged_inputs, other.flagged_inputs]),
+            flagged_samples=np.concatenate([self.flagged_samples, other.flagged_samples]),
+        )
+
     def flags(self, times: int | slice | NDArray, polarisations: tuple[str, ...]) -> NDArray[np.bool_]:
         """(..., channel, polarisation, antenna, antenna) of some times, as `matrices` lays them out."""
         numbers, (_, n_channels, _, count, _) = np.arange(len(self.flagged))[times], self.left.shape
@@ -81,9 +97,35 @@ class ModelVisibilities:
         return replace(block, covariance=covariance, n_samples=block.n_samples * ~self.flagged)
 
 
+def side_by_side(parts: Sequence[ModelVisibilities]) -> ModelVisibilities:
+    """Those of neighbouring ranges of channels, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    most = max(part.left.shape[-1] for part in parts)
+    firsts = np.cumsum([0, *(part.flagged.shape[1] for part in parts[:-1])])
+
+    def padded(factors: NDArray) -> NDArray:
+        return np.pad(factors, [(0, 0)] * 4 + [(0, most - factors.shape[-1])])
+
+    def moved(places: NDArray, first: int) -> NDArray:
+        return places + first * (np.arange(places.shape[1]) == 1)
+
+    return ModelVisibilities(
+        np.concatenate([padded(part.left) for part in parts], axis=1),
+        np.concatenate([padded(part.right) for part in parts], axis=1),
+        np.concatenate([part.flagged for part in parts], axis=1),
+        np.concatenate(
+            [moved(part.flagged_inputs, first) for part, first in zip(parts, firsts, strict=True)]
+        ),
+        np.concatenate(
+            [moved(part.flagged_samples, first) for part, first in zip(parts, firsts, strict=True)]
+        ),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """One cell's (2, antenna, antenna) Stokes I before and after, over the noise. `loss` ranks moments."""
+    """One sample's (2, antenna, antenna) Stokes I before and after, over the noise. `loss` ranks them."""
 
     loss: float
     array: AntennaArray

@@ -10,7 +10,7 @@ from lofarfa.rfi import clean as stage
 from lofarfa.rfi.policy import Policy
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.array import dipole_beam
+from lofarfa.sky.beam import power_beam
 from lofarfa.sky.simulation import Emitter, Scene
 
 START_S = frames.parse_time("2020-11-11T17:00:00")
@@ -37,12 +37,16 @@ def flare(azimuth, elevation, times_cas_a=2, **more):
     """Fixed on the sky, in the fourth second."""
     enu = frames.enu_direction(azimuth, elevation)
     source = catalogue.Source("flare", tuple(map(float, frames.ra_dec(enu @ ARRAY.icrs_to_enu(START_S)))))
-    power = times_cas_a * Scene(array=ARRAY).apparent_jy(catalogue.CAS_A, START_S, HZ) / dipole_beam(enu[2])
+    power = (
+        times_cas_a
+        * Scene(array=ARRAY).apparent_jy(catalogue.CAS_A, START_S, HZ)
+        / power_beam(ARRAY, enu, HZ).mean()
+    )
     return Emitter(**{"power": power, "source": source, "span_s": second(3), "jones": None} | more)
 
 
 def clean(block, **policy):
-    found = stage.subtract(block, Policy(**policy), FitSettings())
+    found = stage.clean(block, Policy(**policy), FitSettings())
     return found.change.applied(block), found
 
 

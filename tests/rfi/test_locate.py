@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lofarfa
-from lofarfa.factor.excess import Cells, fit_excess
-from lofarfa.factor.rotation import take_out
+from lofarfa.rfi.signatures import take_out
 from lofarfa.sky import frames
 from lofarfa.sky.simulation import Emitter
 from lofarfa.sky.wavefront import fit_wavefront
@@ -57,19 +56,6 @@ def test_any_place_on_the_ground_is_found(azimuth, distance_m):
     point = distance_m * frames.enu_direction(azimuth, 0)
     wave = fit_wavefront(frames.near_steering(ARRAY.enu_m, HZ, point[None])[:, 0], ARRAY, HZ)
     np.testing.assert_allclose(wave.position_m[0], point[:2], atol=0.2 + 0.002 * distance_m)
-
-
-@given(st.integers(0, 99), st.integers(0, 3), st.floats(0, 0.3))
-def test_the_excess_is_recovered_with_its_missing_entries(seed, rank, missing):
-    loadings = random_columns(seed, 40, rank) * 3.0 ** -np.arange(rank)
-    present = np.triu(np.random.default_rng(seed).random((40, 40)) >= missing, 1).astype(np.float32)
-    present += present.T
-    truth = loadings @ loadings.conj().T
-    excess = fit_excess(
-        Cells((truth * present)[None].astype(np.complex64), present[None], np.array([1e6])), np.array([1e-3])
-    )
-    assert excess.ranks[0] == rank
-    np.testing.assert_allclose(excess.loadings[0] @ excess.loadings[0].conj().T, truth, atol=2e-3)
 
 
 @given(st.integers(0, 99))

@@ -166,7 +166,7 @@ def test_a_resumed_run_does_not_subtract_twice(ms, blocks, monkeypatch, tmp_path
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("lofarfa.rfi.subtract.draw_cleaning", interrupt)
+        patch.setattr("lofarfa.rfi.subtract.draw_summary", interrupt)
         lofarfa.subtract(ms, tmp_path, **QUICK)
     (tmp_path / ".unfinished/units/0").unlink()
     assert "resumed: 1 of 2" in " ".join(lofarfa.subtract(ms, tmp_path, **QUICK).notes)

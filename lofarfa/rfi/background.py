@@ -1,0 +1,72 @@
+"""What is known of a subband before any factor is explained: its reference, its gains, and what is up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.rfi.gains import Gains
+from lofarfa.rfi.reference import Reference
+from lofarfa.rfi.signatures import by_feed, span
+from lofarfa.rfi.subband import Subband
+from lofarfa.sky import catalogue
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.catalogue import Source
+from lofarfa.sky.galaxy import DiffuseSky
+from lofarfa.sky.wavefront import Wavefront, fit_wavefront, nearest_plane_waves
+
+_JUPITER_BELOW_HZ = 45e6  # its bursts end at 40 MHz
+_REFRACTION = 0.02  # the sine of the depression from which a source is still heard
+_CLEAR_MATCH = 0.3  # arbitrary phases give about 8 / antennas
+
+
+def sources_up(
+    array: AntennaArray, time_s: float, frequency_hz: float, protect: tuple[Source, ...] = ()
+) -> dict[Source, NDArray]:
+    """East, north and up of the named sources that can be heard. Those to `protect` come first."""
+    named = [s for s in catalogue.ALL_SOURCES if s != catalogue.JUPITER or frequency_hz < _JUPITER_BELOW_HZ]
+    sources = tuple(dict.fromkeys((*protect, *named)))
+    places = zip(sources, catalogue.directions_enu(array, time_s, sources), strict=True)
+    return {source: enu for source, enu in places if enu[2] > -_REFRACTION}
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """`steady` are the reference's (input, n) bright factors. `sources` are as `sources_up` gives them."""
+
+    subband: Subband
+    reference: Reference
+    steady: NDArray
+    gains: Gains
+    sources: dict[Source, NDArray]
+    diffuse: DiffuseSky
+
+    @property
+    def array(self) -> AntennaArray:
+        return self.subband.block.array
+
+    def calibrated(self, columns: NDArray) -> NDArray:
+        """(column × feed, antenna) of (input, column) signatures, without the phases of the gains."""
+        return (columns.T * self.gains.phases.conj()).reshape(-1, len(self.array))
+
+    def in_each_feed(self, wavefront: NDArray) -> NDArray:
+        """(input, feed) a basis of an (antenna,) wavefront's signatures."""
+        signature = self.gains.phases * np.tile(wavefront, self.subband.n_feeds)
+        return span(by_feed(signature[:, None], self.subband.n_feeds))
+
+    def fit_wave(
+        self, columns: NDArray, frequency_hz: float, near: NDArray | None = None
+    ) -> Wavefront | None:
+        """The wave of (input, n) factors: any, or the plane one `near` a direction. None without gains.
+
+        Gains that no calibrator confirms are believed only where they show a clear wave.
+        """
+        rows = self.calibrated(columns)
+        size = np.linalg.norm(rows)
+        if self.subband.block.tracks or size**2 <= 0.1 * np.linalg.norm(columns) ** 2:
+            return None
+        if near is None:
+            wave = fit_wavefront(rows, self.array, frequency_hz)
+        else:
+            (wave,) = nearest_plane_waves(rows.T / size, self.array.enu_m, frequency_hz, near[None])
+        return wave if self.gains.confirmed or (wave.found and wave.match > _CLEAR_MATCH) else None

@@ -1,0 +1,128 @@
+"""Fits of what varies: in each region, and in longer means that show weaker RFI."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.components import Component, Fit, take_known, take_others
+from lofarfa.rfi.excess import Excess, exceeds_noise, fit_excess, noise_edge
+from lofarfa.rfi.reference import find_reference
+from lofarfa.rfi.samples import Samples, stacked
+from lofarfa.rfi.screen import outlying_channels
+from lofarfa.rfi.subband import STRONG, Region, Subband, mean_products
+from lofarfa.sky.averaging import interval_bounds
+
+_WELL_ABOVE_NOISE = 3.0  # times the noise's edge: a factor's own signature is then good to 3%
+
+
+def _fits(subband: Subband, regions: Sequence[Region], excess: Excess, *, whole: bool = False) -> list[Fit]:
+    block = subband.block
+    return [
+        Fit(
+            region,
+            float(block.times_s[region.times].mean()),
+            float(block.frequencies_hz[region.channels].mean()),
+            excess.loadings[number, :, : excess.ranks[number]],
+            excess.residual[number : number + 1],
+            float(excess.leftover[number]),
+            int(excess.steps[number]),
+            whole,
+        )
+        for number, region in enumerate(regions)
+    ]
+
+
+def varying_components(background: Background, components: list[Component]) -> list[Component]:
+    """The steady components that each region's fit finds anew: the strong, and the clear ones without a name.
+
+    So their flicker and their motion are no excess over the reference, but part of their own factors.
+    """
+    subband, chosen = background.subband, []
+    least = _WELL_ABOVE_NOISE * noise_edge(subband, subband.block.n_samples.sum(axis=1).max())
+    for component in components:
+        part = component.steady
+        if (
+            part
+            and part.eigenvalue > least
+            and (subband.over_noise(part.columns) > STRONG or not component.named)
+        ):
+            chosen.append(component)
+    return chosen
+
+
+def steady_columns(subband: Subband, components: Sequence[Component]) -> NDArray:
+    """(input, n) their factors in the reference."""
+    none = np.zeros((len(subband.used), 0), np.complex64)
+    return np.hstack([none, *(component.steady.columns for component in components if component.steady)])
+
+
+def fit_regions(
+    background: Background, regions: Sequence[Region], means: Samples, varying: list[Component]
+) -> list[Fit]:
+    """The factors of those regions' means that differ from the reference."""
+    subband, columns = background.subband, steady_columns(background.subband, varying)
+    differences = means.minus(background.reference.matrix)
+    changed = np.flatnonzero(exceeds_noise(subband, differences))
+    if not len(changed):
+        return []
+    excess = fit_excess(subband, differences[changed].without(columns, -columns))
+    return _fits(subband, [regions[number] for number in changed], excess, whole=True)
+
+
+def fit_channels(background: Background, integrations: Sequence[Region], fits: Sequence[Fit]) -> list[Fit]:
+    """The factors of single channels over all the integrations that hold none: weak carriers."""
+    subband, block = background.subband, background.subband.block
+    busy = {id(fit.region) for fit in fits if fit.loadings.size}
+    quiet = np.zeros(block.n_samples.shape, bool)
+    for region in integrations:
+        quiet[region] = id(region) not in busy
+    regions = [
+        Region(times, np.full(len(times), channel))
+        for channel, own in enumerate(quiet.T)
+        if len(times := np.flatnonzero(own)) > 1
+    ]
+    if len(regions) < 2:
+        return []
+    products = mean_products(block, regions)
+    n_samples = np.array([block.n_samples[region].sum() for region in regions])
+    hot = np.flatnonzero(outlying_channels(subband, products[None], n_samples[None])[0])
+    if not len(hot):
+        return []
+    regions = [regions[number] for number in hot]
+    differences = subband.means(regions, products[hot]).minus(background.reference.matrix)
+    return _fits(subband, regions, fit_excess(subband, differences))
+
+
+def fit_intervals(
+    background: Background,
+    integrations: Sequence[Region],
+    means: Samples,
+    fits: Sequence[Fit],
+    average_s: float,
+) -> list[Fit]:
+    """The factors of means over `average_s`, of what the integrations' own fits leave."""
+    subband, block = background.subband, background.subband.block
+    times_s = block.times_s[[region.times[0] for region in integrations]]
+    bounds = interval_bounds(times_s, float(block.durations_s.max()), average_s)
+    if not 2 < len(bounds) <= len(times_s):
+        return []
+    residuals, differences = (
+        {id(fit.region): fit.residual for fit in fits},
+        means.minus(background.reference.matrix),
+    )
+    left = stacked([residuals.get(id(r), differences[n : n + 1]) for n, r in enumerate(integrations)])
+    spans = [slice(start, stop) for start, stop in pairwise(bounds)]
+    intervals = stacked([left[span].mean() for span in spans])
+    autos, none = np.ones(intervals.values.shape[:2]), intervals.values[..., :0]
+    floor = find_reference(subband, intervals, autos, times_s[bounds[:-1]], none).matrix
+    regions = [Region(*map(np.concatenate, zip(*integrations[span], strict=True))) for span in spans]
+    return _fits(subband, regions, fit_excess(subband, intervals.minus(floor)))
+
+
+def separate_bursts(background: Background, components: list[Component], fits: Sequence[Fit]) -> None:
+    """Share out the factors of each fit in order of time, adding to `components`."""
+    for fit in sorted(fits, key=lambda fit: (not fit.whole, fit.time_s)):
+        take_others(background, components, fit, take_known(background, components, fit, fit.loadings))

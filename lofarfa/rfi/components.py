@@ -1,0 +1,209 @@
+"""Components: a subband's factors, rotated so that each set has one origin, and followed through time."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.stacks import orthogonal, power
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.signatures import (
+    any_polarisation,
+    beyond_chance,
+    common,
+    share_in,
+    take_out,
+    with_slopes,
+)
+from lofarfa.rfi.subband import Region
+from lofarfa.sky import frames
+from lofarfa.sky.wavefront import Wavefront
+
+#: Shares of a signature's power: in one that was seen before; in a subspace that it belongs to; and in a
+#: catalogue source's, whose gains may be poor.
+_SAME, _RELATED, _NAMED = 0.7, 0.5, 0.3
+_SMEARED = 0.25  # motion, bandwidth and size give a source further factors, at most this strong
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The factors of one matrix: the mean of a `region`, or the reference if that is None.
+
+    Attributes
+    ----------
+    loadings : (input, factor)
+    residual : one matrix, and `leftover` its greatest eigenvalue
+    whole : whether the matrix held the steady components that vary, and not only its excess over them
+    """
+
+    region: Region | None
+    time_s: float
+    frequency_hz: float
+    loadings: NDArray
+    residual: Samples
+    leftover: float
+    steps: int = 0
+    whole: bool = False
+
+    def noise_share(self, eigenvalue: float) -> float:
+        """The share of a factor's power that is the entries' noise, or its own products with the noise."""
+        partners = self.residual.present[0].sum(axis=1)
+        size = np.count_nonzero(partners)
+        variance = self.residual.rms()[0] ** 2 * size**2 / partners.sum()
+        return float(min(size * (variance / eigenvalue + 1 / self.residual.n_samples[0]) / eigenvalue, 0.9))
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A component's (input, n) `columns` in one fit. `anchor` is what geometry says they should span."""
+
+    fit: Fit
+    columns: NDArray
+    anchor: NDArray
+    wave: Wavefront | None
+
+    @property
+    def eigenvalue(self) -> float:
+        return float(power(self.columns[:, 0]).sum())
+
+
+@dataclass(eq=False)
+class Component:
+    """One source or interferer.
+
+    Attributes
+    ----------
+    basis : (input, n) spans its signatures
+    kind : its class, if the user gave its signature
+    named : whether it was found at the place of a named source
+    """
+
+    basis: NDArray
+    parts: list[Part] = field(default_factory=list)
+    kind: str | None = None
+    named: bool = False
+
+    @property
+    def steady(self) -> Part | None:
+        """Its part in the reference."""
+        return self.parts[0] if self.parts and self.parts[0].fit.region is None else None
+
+    @property
+    def strongest(self) -> Part:
+        return max(self.parts, key=lambda part: part.eigenvalue)
+
+
+def _with_smear(background: Background, own: NDArray, rest: NDArray) -> tuple[NDArray, NDArray]:
+    """Move to a source's own columns the weak factors that its smear would give."""
+    if rest.size:
+        around = with_slopes(own, background.array.enu_m)
+        least = beyond_chance(len(own), max(around.shape[1], rest.shape[1]), _RELATED)
+        smear, others = take_out(rest, common(rest, around, least))
+        if smear.size and power(smear).sum() < _SMEARED * power(own).sum():
+            return orthogonal(np.hstack([own, smear])), others
+    return orthogonal(own), rest
+
+
+def _take(background: Background, loadings: NDArray, basis: NDArray, least: float) -> tuple[NDArray, NDArray]:
+    """The factors of whatever has its signatures in this basis, and the rest."""
+    count = max(loadings.shape[1] / background.subband.n_feeds, basis.shape[1] / 2)
+    anchor = common(loadings, basis, beyond_chance(len(background.array), count, least))
+    own, rest = take_out(loadings, anchor)
+    return _with_smear(background, own, rest) if own.size else (own, rest)
+
+
+def _main(columns: NDArray) -> NDArray:
+    """Without the smear."""
+    strengths = power(columns).sum(axis=0)
+    return columns[:, strengths > _SMEARED * strengths[0]]
+
+
+def _add_part(
+    background: Background, component: Component, fit: Fit, own: NDArray, wave: Wavefront | None
+) -> None:
+    anchor = own
+    if wave and wave.found and wave.match > _RELATED:
+        ideal = common(
+            own, background.in_each_feed(wave.signature(background.array, fit.frequency_hz)), _NAMED
+        )
+        anchor = np.hstack([ideal, take_out(own, ideal)[1]])
+    component.parts.append(Part(fit, own, anchor, wave))
+    if component.kind is None:
+        seen = [_main(part.columns) for part in {component.strongest: 0, component.parts[-1]: 0}]
+        component.basis = any_polarisation(np.hstack(seen), background.subband.n_feeds)
+
+
+def _moved_from(
+    background: Background, components: list[Component], fit: Fit, own: NDArray
+) -> Component | None:
+    """The component that was within half a beam of these factors a moment ago."""
+    reach_s = 2.5 * float(background.subband.block.durations_s.max())
+    for component in reversed(components):
+        last = component.parts[-1] if component.parts else None
+        if last and last.fit.region is not None and 0 < fit.time_s - last.fit.time_s < reach_s:
+            around = with_slopes(_main(last.columns), background.array.enu_m)
+            if share_in(around, own[:, :1])[0] > beyond_chance(len(around), around.shape[1], _RELATED):
+                return component
+    return None
+
+
+def take_known(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> NDArray:
+    """Give known components their part of a fit's loadings, the best match first. Returns the rest."""
+    if not (components and loadings.size):
+        return loadings
+    basis = np.linalg.qr(loadings)[0]
+    shares = np.array([share_in(basis, component.basis).sum() for component in components])
+    for number in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > _RELATED)]:
+        component = components[number]
+        own, loadings = _take(background, loadings, component.basis, _RELATED if component.kind else _SAME)
+        if own.size:
+            wave = component.parts[-1].wave if component.parts else background.fit_wave(own, fit.frequency_hz)
+            if component.parts and wave and wave.found and not wave.is_near:
+                wave = background.fit_wave(own, fit.frequency_hz, wave.enu)
+            _add_part(background, component, fit, own, wave)
+    return loadings
+
+
+def take_named(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> NDArray:
+    """Add a component for each named source that the loadings hold. Returns the rest."""
+    if not (background.gains.confirmed and background.sources and loadings.size):
+        return loadings
+    enu = np.array(list(background.sources.values()))
+    waves = frames.steering(background.array.enu_m, fit.frequency_hz, enu)
+    bases, basis = [background.in_each_feed(wave) for wave in waves.T], np.linalg.qr(loadings)[0]
+    shares = np.array([share_in(basis, own).sum() for own in bases])
+    for number in np.argsort(-shares.round(2), kind="stable")[: np.count_nonzero(shares > _NAMED)]:
+        if any(c.kind and share_in(c.basis, bases[number]).max() > _RELATED for c in components):
+            continue  # the user gave its signature
+        own, rest = _take(background, loadings, bases[number], _NAMED)
+        wave = background.fit_wave(own, fit.frequency_hz, enu[number]) if own.size else None
+        # Something else may stand within the beam of the source's place.
+        if wave and share_in(bases[number], own[:, :1])[0] > _SAME * wave.match:
+            components.append(Component(bases[number], named=True))
+            _add_part(background, components[-1], fit, own, wave)
+            loadings = rest
+    return loadings
+
+
+def take_others(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> None:
+    """Share out all the loadings, the strongest first. Origins of like power mix in the eigenvectors, so
+    each factor is turned toward its own wave, if it has one."""
+    while loadings.size:
+        column, own = loadings[:, :1], loadings[:, :0]
+        wave = background.fit_wave(column, fit.frequency_hz)
+        if wave and wave.found:
+            basis = background.in_each_feed(wave.signature(background.array, fit.frequency_hz))
+            own, rest = _take(background, loadings, basis, _RELATED)
+        if not own.size:
+            own, rest = _take(
+                background, loadings, any_polarisation(column, background.subband.n_feeds), _SAME
+            )
+        if not own.size:
+            own, rest = column, loadings[:, 1:]
+        if wave and wave.found and loadings.shape[1] > 1:
+            wave = background.fit_wave(own, fit.frequency_hz, None if wave.is_near or rest.size else wave.enu)
+        if not (component := _moved_from(background, components, fit, own)):
+            components.append(component := Component(own))
+        _add_part(background, component, fit, own, wave)
+        loadings = rest

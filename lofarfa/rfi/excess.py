@@ -1,0 +1,85 @@
+"""What matrices hold beyond a reference: R − R_ref ≈ F Fᴴ, on the measured entries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.low_rank import Candidate, grow_low_rank
+from lofarfa.factor.rank import edge
+from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.subband import FALSE_ALARM, Subband
+
+#: Added power gives a positive eigenvalue alone; a sky that turns or a gain that drifts gives a pair. This
+#: ratio of the two is reached when the added power is as large as the change.
+_LOPSIDED = 1.6
+_CHI_SQUARED_SIGMAS = 4.0
+_TOLERANCE = 1e-3  # of the residual's energy: a tenth of what one factor takes from noise
+
+
+@dataclass(frozen=True, eq=False)
+class Excess:
+    """A low-rank fit of each matrix.
+
+    Attributes
+    ----------
+    loadings : (matrix, input, factor), with orthogonal columns of falling length; spare ones are zero
+    residual : what they leave
+    ranks, steps : (matrix,) the factors, and the solver's steps
+    leftover : (matrix,) the greatest eigenvalue of the residual
+    """
+
+    loadings: NDArray[np.complex64]
+    residual: Samples
+    ranks: NDArray[np.intp]
+    steps: NDArray[np.intp]
+    leftover: NDArray[np.float64]
+
+
+def _aspect(subband: Subband, n_samples: NDArray) -> NDArray:
+    """√(inputs / samples). Noise has eigenvalues from (1 − this)² − 1 to (1 + this)² − 1."""
+    return np.sqrt(subband.used.sum() * (subband.hands >= 0).mean() / n_samples)
+
+
+def noise_edge(subband: Subband, n_samples: NDArray) -> NDArray:
+    """The eigenvalue that thermal noise exceeds with probability `FALSE_ALARM`."""
+    aspect = _aspect(subband, n_samples)
+    return aspect * (1 + 0.6 * aspect) * edge(float(subband.used.sum()), FALSE_ALARM)
+
+
+def is_lopsided(subband: Subband, top: NDArray, least: NDArray, n_samples: NDArray) -> NDArray[np.bool_]:
+    """Whether the greatest eigenvalue outweighs the least, by more than in the noise of few samples."""
+    aspect = _aspect(subband, n_samples)
+    in_noise = aspect * (2 + aspect) / (1 - (1 - aspect.clip(max=1)) ** 2)
+    return top > -_LOPSIDED * in_noise * least
+
+
+def exceeds_noise(subband: Subband, differences: Samples) -> NDArray[np.bool_]:
+    """(matrix,) the χ² test, which is as sensitive to one factor as the rank test, and far cheaper."""
+    scatter = np.sqrt(2 / differences.present.sum(axis=(1, 2)).clip(1)) + np.sqrt(
+        4 / differences.n_samples
+    ) / (np.sqrt(subband.used.sum()))
+    return differences.rms() ** 2 > subband.variance(differences.n_samples) * (
+        1 + _CHI_SQUARED_SIGMAS * scatter
+    )
+
+
+def fit_excess(subband: Subband, differences: Samples) -> Excess:
+    """Give each matrix factors for as long as the next stands out from the noise, and is added power."""
+    n_samples = differences.n_samples
+
+    def accept(numbers: NDArray, candidate: Candidate) -> NDArray:
+        return is_lopsided(subband, candidate.eigenvalue, candidate.least, n_samples[numbers])
+
+    fit, leftover = grow_low_rank(
+        differences.values,
+        differences.present,
+        subband.variance(n_samples) * (1 + 0.6 * _aspect(subband, n_samples)) ** 2,
+        false_alarm=FALSE_ALARM,
+        max_rank=subband.most_factors,
+        accept=accept,
+        tolerance=_TOLERANCE,
+    )
+    return Excess(
+        fit.loadings, Samples(fit.residual, differences.present, n_samples), fit.ranks, fit.steps, leftover
+    )

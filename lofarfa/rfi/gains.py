@@ -1,0 +1,75 @@
+"""The gains through which signatures become directions: those that came with the data, or the sky's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.blocks import solve
+from lofarfa.calibration.records import usable_gains
+from lofarfa.calibration.stefcal import unit
+from lofarfa.rfi.reference import Reference, reference_block
+from lofarfa.rfi.signatures import by_feed, share_in
+from lofarfa.rfi.subband import Subband
+from lofarfa.sky import catalogue, frames
+
+#: The best calibrator's match, which is about exp(−σ²) for phase errors σ: 55°, 20° and 10°.
+_FAIR, _GOOD, _PRECISE = 0.4, 0.88, 0.97
+_LOWEST_CALIBRATOR_DEG = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """`values` are (input,), in whitened units, and zero where unknown.
+
+    They are `confirmed` if the calibrators stand at their places through them.
+    """
+
+    values: NDArray[np.complex128]
+    confirmed: bool
+
+    @property
+    def phases(self) -> NDArray[np.complex128]:
+        return unit(self.values)
+
+
+def _claimed(subband: Subband, given: NDArray | None) -> NDArray:
+    """The gains if the data are as calibrated as they say; of raw data, only the phases."""
+    if given is None:
+        return (subband.used / subband.scale if subband.block.calibrated else subband.used).astype(complex)
+    return subband.used * np.nan_to_num(given[subband.feeds].ravel()) / subband.scale
+
+
+def _calibrator_match(subband: Subband, reference: Reference, steady: NDArray, gains: NDArray) -> float:
+    """How well, through these gains, the best calibrator matches the worse feed's steady factors."""
+    array = subband.block.array
+    enu = catalogue.directions_enu(array, reference.time_s, catalogue.CALIBRATORS)
+    enu = enu[enu[:, 2] > np.sin(np.radians(_LOWEST_CALIBRATOR_DEG))]
+    if not (len(enu) and steady.size and gains.any()):
+        return 0.0
+    waves = np.tile(frames.steering(array.enu_m, reference.frequency_hz, enu), (subband.n_feeds, 1))
+    matches = share_in(np.linalg.qr(steady)[0], by_feed(unit(gains)[:, None] * waves, subband.n_feeds))
+    match = float(matches.reshape(subband.n_feeds, -1).max(axis=1).min())
+    return match * (match > 3 * steady.shape[1] / subband.used.sum())
+
+
+def find_gains(
+    subband: Subband, reference: Reference, steady: NDArray, given: NDArray | None, *, precise: bool
+) -> Gains:
+    """Solve on the sky, unless the (feed, antenna) gains that were `given`, or none at all, will do.
+
+    An array that tracks has no calibrators to go by.
+    """
+    claimed = _claimed(subband, given)
+    if subband.block.tracks:
+        return Gains(claimed, confirmed=False)
+    match = _calibrator_match(subband, reference, steady, claimed)
+    if match > (_PRECISE if precise else _GOOD):
+        return Gains(claimed, confirmed=True)
+    records = solve(reference_block(subband, reference).parallel_hands()).records
+    solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
+    if not solved.any():
+        return Gains(claimed, confirmed=match > _FAIR)
+    unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & (match > _FAIR)
+    typical = np.abs(claimed).sum() / max(1, np.count_nonzero(claimed))
+    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), confirmed=True)

@@ -1,0 +1,177 @@
+"""The steady reference: what the quietest integrations of a subband hold, and its bright factors."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.low_rank import fit_low_rank
+from lofarfa.factor.stacks import power
+from lofarfa.rfi.excess import exceeds_noise, fit_excess, is_lopsided, noise_edge
+from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.subband import Subband
+from lofarfa.settings.common import FitSettings
+from lofarfa.sky.block import Block
+from lofarfa.sky.block_fit import MatrixFit, fit_block, fit_row
+
+_MOST_ROUNDS = 8
+_MOST_PASSES = 4
+_OUTLYING = 1.9  # times the usual rms of a difference
+_FLICKER_SIGMAS = 8.0  # a source's measured power scatters by 1/√N of itself
+_PARTNER = 0.1  # a source whose second polarisation is weaker than this is one factor
+_MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The mean of the integrations, without what varies.
+
+    Attributes
+    ----------
+    matrix : one matrix, which holds at `time_s` and `frequency_hz`
+    autos : (input,) its autocorrelations; NaN where they are missing or not trusted
+    """
+
+    matrix: Samples
+    autos: NDArray[np.float64]
+    time_s: float
+    frequency_hz: float
+
+
+def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], bool]:
+    """(integration,) those that hold nothing beyond the mean of the chosen, and whether all are alike.
+
+    RFI only ever adds power, so this finds the floor even where most integrations are above it.
+    """
+    quiet, alike = np.ones(len(integrations), bool), True
+    for _ in range(_MOST_ROUNDS):
+        if quiet.sum() < 2:
+            break
+        part = integrations if quiet.all() else integrations[quiet]
+        mean = part.mean()
+        differences, n_samples = part.minus(mean), part.n_samples
+        # A mean that holds an integration shares its noise.
+        apart = replace(differences, n_samples=n_samples / (1 - n_samples / mean.n_samples).clip(1e-3))
+        if not (found := exceeds_noise(subband, apart)).any():
+            break
+        alike, levels = False, differences.rms() * np.sqrt(n_samples)
+        values, vectors, least = leading_eigenpairs(differences.values[found])
+        top, vectors, own = values[:, 0], vectors[..., 0], n_samples[found]
+        flicker = _FLICKER_SIGMAS * np.vecdot(vectors, vectors @ mean.values[0].T).real / np.sqrt(own)
+        edges = noise_edge(subband, own) * np.sqrt(subband.variance(own) * own / (subband.hands >= 0).mean())
+        found[found] = (top > np.maximum(edges, flicker)) & is_lopsided(subband, top, least, own)
+        # What has no low rank is no burst, but must not spoil the mean either.
+        found |= levels > _OUTLYING * max(np.median(levels), 1)
+        if found.all() or not found.any():
+            break
+        quiet[quiet] = ~found
+    return quiet, alike
+
+
+def find_reference(
+    subband: Subband, integrations: Samples, autos: NDArray, times_s: NDArray, known: NDArray
+) -> Reference:
+    """From whitened integrations at these times, with their (integration, input) autocorrelations.
+
+    (integration, input, n) factors that are `known` to vary are no part of it.
+    """
+    integrations, autos = integrations.without(known), autos - power(known).sum(axis=2)
+    quiet, alike = _quiet(subband, integrations)
+    matrix = integrations.mean(quiet)
+    varying = known[..., :0]
+    for _ in range(0 if alike else _MOST_PASSES):
+        differences = integrations.minus(matrix)
+        if not (changed := exceeds_noise(subband, differences)).any():
+            break
+        excess = fit_excess(subband, differences[changed])
+        varying = np.zeros((*autos.shape, excess.loadings.shape[-1]), np.complex64)
+        varying[changed] = excess.loadings
+        none_is_quiet = varying[quiet].any(axis=(1, 2)).all()
+        sound = excess.residual.rms() ** 2 * excess.residual.n_samples < _OUTLYING**2
+        quiet[changed] |= (excess.ranks <= 2) & sound
+        quiet |= ~changed
+        matrix = integrations.without(varying).mean(quiet)
+        if not none_is_quiet:  # else something moves through all integrations, and leaves the mean by degrees
+            break
+    weights = integrations.n_samples * quiet
+    time_s = float(np.average(times_s, weights=weights))
+    autos = autos - power(varying).sum(axis=2)
+    weights = weights[:, None] * (np.isfinite(autos) & subband.has_autos)
+    with np.errstate(invalid="ignore"):
+        autos = (np.nan_to_num(autos) * weights).sum(axis=0) / weights.sum(axis=0)
+    return Reference(matrix, autos, time_s, float(subband.block.frequencies_hz.mean()))
+
+
+def reference_block(subband: Subband, reference: Reference) -> Block:
+    """The reference as the other jobs take it."""
+    block, count = subband.block, len(subband.block.array)
+    whole = np.where(reference.matrix.present[0] > 0, reference.matrix.values[0], np.nan)
+    np.fill_diagonal(whole, reference.autos)
+    rows, columns = np.nonzero(subband.hands >= 0)
+    order = np.argsort(subband.hands[rows, columns])
+    rows, columns = rows[order], columns[order]
+    return replace(
+        block,
+        covariance=whole.reshape(subband.n_feeds, count, subband.n_feeds, count)[rows, :, columns][
+            None, None
+        ],
+        weights=np.ones((1, 1, 1, 1, 1)),
+        n_samples=reference.matrix.n_samples[None],
+        times_s=np.array([reference.time_s]),
+        durations_s=block.durations_s.sum()[None],
+        frequencies_hz=np.array([reference.frequency_hz]),
+        channels_per_subband=1,
+        gains=None,
+        polarisations=tuple(block.polarisations[hand] for hand in subband.hands[rows, columns]),
+    )
+
+
+def _fit_each_feed(block: Block, settings: FitSettings) -> list[MatrixFit]:
+    """Least squares will do, unless it lets a strong factor run away on a few antennas."""
+    if settings.order == "bright":
+        fits = list(fit_block(block, settings, "least-squares"))
+        powers = [power(column) for fit in fits for column in fit.loadings.T]
+        runs_away = any(own.mean() > max(0.025, 2.5 * np.median(own)) for own in powers)
+        if not runs_away or len(block.array) > _MOST_FOR_LIKELIHOOD:
+            return fits
+    return list(fit_block(block, settings))
+
+
+def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArray:
+    """Factors over both feeds, from each feed's own and the cross hands: one if polarised, else two."""
+    count, split, total = len(parts[0]), parts[0].shape[1], sum(part.shape[1] for part in parts)
+    apart = np.zeros((len(parts) * count, total), np.complex64)
+    apart[:count, :split] = parts[0]
+    apart[count:, split:] = parts[-1][: len(apart) - count, : total - split]
+    if not (subband.has_cross_hands and total):
+        return apart
+    (first, second), coherence = parts, np.eye(total, dtype=complex)
+    if 0 < split < total:
+        cross, weights = long.values[0, :count, count:], long.present[0, :count, count:]
+        left, right = (part.conj()[:, :, None] * part[:, None] for part in (first, second.conj()))
+        normal = np.tensordot(left, np.tensordot(weights, right, 1), (0, 0)).swapaxes(1, 2)
+        data = first.conj().T @ cross @ second
+        normal = normal.reshape(data.size, data.size)
+        sizes = np.sqrt(normal.diagonal().real)
+        solved = np.linalg.lstsq(normal / np.outer(sizes, sizes), data.ravel() / sizes, rcond=1e-4)[0]
+        coherence[split:, :split] = (solved / sizes).reshape(data.shape).conj().T
+    values, vectors = np.linalg.eigh(coherence)
+    start = apart @ (vectors * np.sqrt(values.clip(0)))[:, values > _PARTNER]
+    return fit_low_rank(long.values[0], long.present[0], start, tolerance=1e-3, max_steps=10).loadings
+
+
+def steady_factors(
+    subband: Subband, reference: Reference, settings: FitSettings
+) -> tuple[NDArray, list[dict[str, Any]]]:
+    """(input, factor) the reference's bright factors, and their rows of fits.ecsv."""
+    block = reference_block(subband, reference).parallel_hands()
+    fits = _fit_each_feed(block, settings)
+    parts = [np.zeros((len(block.array), 0), complex)] * subband.n_feeds
+    for fit in fits:
+        if fit.good:
+            parts[fit.place[2]] = fit.loadings[:, fit.loadings.any(axis=0)]
+    return _join_feeds(subband, reference.matrix.on(subband.long), parts), [
+        fit_row(block, fit) for fit in fits
+    ]

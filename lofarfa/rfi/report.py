@@ -1,0 +1,116 @@
+"""What is reported of a cleaned subband: its detections, its rows of fits.ecsv, and its worst snapshot."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.stacks import power
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.components import Component, Fit, Part
+from lofarfa.rfi.excess import noise_edge
+from lofarfa.rfi.linking import Detection
+from lofarfa.rfi.subband import Region, Subband
+from lofarfa.sky import frames
+from lofarfa.sky.model_visibilities import Snapshot
+
+BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
+
+
+def _parts_by_time(
+    subband: Subband, component: Component, removed: bool
+) -> dict[int, list[tuple[NDArray, Part]]]:
+    """Each integration's parts, with their channels. The steady part counts where it goes, and is alone."""
+    by_time = defaultdict(list)
+    for part in component.parts:
+        if (region := part.fit.region) is not None:
+            for time in np.unique(region.times).tolist():
+                by_time[time].append((region.channels[region.times == time], part))
+    if component.steady and removed:
+        for time, filled in enumerate(subband.block.n_samples > 0):
+            if filled.any() and time not in by_time:
+                by_time[time].append((np.flatnonzero(filled), component.steady))
+    return by_time
+
+
+def detections(background: Background, component: Component, kind: str, removed: bool) -> Iterator[Detection]:
+    """One for each integration in which a component goes, or in which one that stays is a burst."""
+    subband, block, signature = (
+        background.subband,
+        background.subband.block,
+        component.strongest.columns[:, 0],
+    )
+    calibrated = background.calibrated(signature[:, None]) if component.strongest.wave else None
+    by_time = _parts_by_time(subband, component, removed)
+    for time, parts in by_time.items():
+        channels = np.unique(np.concatenate([own for own, _ in parts]))
+        powers = sum(len(own) * power(part.columns).sum(axis=1) for own, part in parts) / len(channels)
+        part = max((part for _, part in parts), key=lambda part: part.eigenvalue)
+        floor = max(part.fit.leftover, 0.5 * float(noise_edge(subband, part.fit.residual.n_samples)[0]))
+        is_whole = len(channels) == np.count_nonzero(block.n_samples[time])
+        yield Detection(
+            time_s=float(block.times_s[time]),
+            frequency_hz=float((block.frequencies_hz if is_whole else block.frequencies_hz[channels]).mean()),
+            bandwidth_hz=len(channels) * block.channel_width_hz,
+            kind=kind,
+            removed=removed,
+            steady=component.steady is not None or len(by_time) == len(block.times_s),
+            power=float(powers @ subband.scale**2 / subband.used.sum()),
+            over_noise=float(np.sum(powers) / subband.used.sum()),
+            suppression=part.eigenvalue / floor if removed else np.nan,
+            signature=signature,
+            wave=part.wave if part.wave and part.wave.found else None,
+            calibrated=calibrated,
+        )
+
+
+def fit_rows(subband: Subband, fits: Sequence[Fit], flagged: NDArray) -> list[dict[str, Any]]:
+    """A row of fits.ecsv for each integration."""
+    block = subband.block
+    ranks, steps = np.zeros((2, len(block.times_s)), int)
+    for fit in fits:
+        if fit.region is not None:
+            np.maximum.at(ranks, fit.region.times, fit.loadings.shape[1])
+            np.maximum.at(steps, fit.region.times, fit.steps)
+    shared = {
+        "frequency": float(block.frequencies_hz.mean()),
+        "polarisation": " ".join(
+            block.polarisations[hand] for hand in np.sort(subband.hands[subband.hands >= 0])
+        ),
+        "mask": round(subband.mask_wavelengths, 3),
+        "method": "least-squares",
+        "n_antennas": int(subband.used.reshape(subband.n_feeds, -1).any(axis=0).sum()),
+    }
+    return [
+        shared
+        | {
+            "time": frames.iso_time(block.times_s[time]),
+            "n_factors": int(ranks[time]),
+            "iterations": int(steps[time]),
+        }
+        | {"status": BEYOND_REPAIR if flagged[time].any() else "ok"}
+        for time in np.flatnonzero(block.n_samples.any(axis=1))
+    ]
+
+
+def worst_snapshot(background: Background, left: NDArray, right: NDArray, usable: NDArray) -> Snapshot | None:
+    """Of the (time, channel) usable samples, the one that loses the most L Rᴴ. None if the array tracks."""
+    subband, block = background.subband, background.subband.block
+    if block.tracks or not usable.any():
+        return None
+    losses = np.where(usable, np.abs(np.vecdot(right, left).sum(axis=2)), -1)
+    time, channel = np.unravel_index(losses.argmax(), losses.shape)
+    before = subband.samples(Region(np.array([time]), np.array([channel])))
+    both = np.concatenate([before.values, before.without(left[time, channel], right[time, channel]).values])
+    phases = background.gains.phases
+    both = (both * np.outer(phases.conj(), phases)).reshape(2, *(subband.n_feeds, len(block.array)) * 2)
+    return Snapshot(
+        float(losses[time, channel]),
+        block.array,
+        float(block.times_s[time]),
+        float(block.frequencies_hz[channel]),
+        (np.trace(both, axis1=1, axis2=3) / subband.n_feeds).astype(np.complex64),
+        background.gains.confirmed,
+    )
