@@ -76,6 +76,7 @@ def classify(features: Features, conditions: Conditions) -> str:
         return "strong" if polarised and features.power > _BRIGHT else "doubtful"
     compact = conditions.mask_wavelengths < 2
     galactic = features.steady and (compact or not polarised) and features.power < _BRIGHT * (1 + 4 * compact)
+    galactic |= features.steady and features.power < 0.025 * _BRIGHT
     if wave and wave.found:
         if wave.is_near and wave.match > 0.4 and wave.elevation_deg < _LOW_DEG and not galactic:
             return "near-field"
