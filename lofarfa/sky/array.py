@@ -82,8 +82,3 @@ class AntennaArray:
     def icrs_m(self, time_s: ArrayLike) -> NDArray[np.float64]:
         """(..., antenna, 3) offsets from the centre, along the axes of the sky."""
         return self.enu_m @ self.icrs_to_enu(time_s)
-
-
-def dipole_beam(up: NDArray) -> NDArray[np.float64]:
-    """A dipole's rough power response at the sine of the elevation."""
-    return np.clip(up, 0, None) ** 1.5
