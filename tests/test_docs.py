@@ -25,7 +25,8 @@ def test_links_lead_somewhere_and_commands_have_real_options(page):
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for verb, rest in re.findall(r"^lofarfa (\w+)([^#\n]*)", text, re.MULTILINE):
+    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    for verb, rest in re.findall(r"^lofarfa (\w+)([^#\n]*)", commands, re.MULTILINE):
         takers = (verb, *VERBS[verb].passes_on)
         known = {flag(name) for taker in takers for name in load(VERBS[taker].settings).names()}
         assert set(re.findall(r"--[a-z][\w-]*", rest.replace("--no-", "--"))) <= known
