@@ -124,7 +124,7 @@ def test_stored_factors_rebuild_the_data(flare):
 def test_one_bad_subband_is_recorded_and_the_rest_go_on(tmp_path, capsys):
     files = lofarfa.simulate(tmp_path / "in", subbands=3, duration=2, format="xst").files
     files[0].write_bytes(files[0].read_bytes()[:-100])
-    assert main(["image", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--no-calibrate"]) == 0
+    assert main(["image", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--no-calibrate"]) == 3
     assert "truncated" in capsys.readouterr().err
     (failure,) = yaml.safe_load((tmp_path / "out" / "run.yaml").read_text())["record"]["failures"]
     assert files[0].name in failure
