@@ -16,6 +16,7 @@ class Verb:
     function: str
     settings: str
     step: str = ""
+    makes_inputs: str = ""  # function(run, folder, settings) that makes the inputs of later stages
     inputs: str = "Measurement Sets, station files, folders of them, or a manifest"
     writes: bool = True
     has_default_output: bool = False
@@ -70,6 +71,7 @@ VERBS = {
         "write Measurement Sets of a sky with known truth",
         "simulation.simulate:simulate",
         "settings.simulate:SimulateSettings",
+        makes_inputs="simulation.simulate:write_observation",
         inputs="",
     ),
     "demo": Verb(

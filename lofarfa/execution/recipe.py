@@ -15,7 +15,7 @@ from lofarfa.settings.recipe import RecipeSettings
 from lofarfa.verbs import VERBS, load
 
 _KEYS = ["description", "inputs", "output", "settings", "stages", "version", "record", "written"]
-_STAGES = [name for name, verb in VERBS.items() if verb.writes and name not in ("run", "demo")]
+_STAGES = [name for name, verb in VERBS.items() if verb.writes and not verb.passes_on]
 
 
 def _stage_options(listed: Any) -> dict[str, dict[str, Any]]:
@@ -32,7 +32,7 @@ def _stage_options(listed: Any) -> dict[str, dict[str, Any]]:
     unchained = [
         name
         for number, name in enumerate(stages)
-        if not (VERBS[name].step or (name, number) == ("simulate", 0))
+        if not (VERBS[name].step or (VERBS[name].makes_inputs and number == 0))
     ]
     if unchained and len(stages) > 1:
         raise InputError(f"stage {unchained[0]} cannot be chained there: give it a recipe of its own")
@@ -56,7 +56,7 @@ def stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, A
 
     # The data are read once, so what one stage says about reading them holds for all.
     shared: dict[str, Any] = {}
-    readers = [name for name in own if name != "simulate"]
+    readers = [name for name in own if VERBS[name].inputs]
     for name in readers:
         for key in (*InputSettings.names(), *RunSettings.names()):
             if key in own[name] and shared.setdefault(key, own[name][key]) != own[name][key]:
@@ -74,25 +74,26 @@ def stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, A
         except InputError as error:
             raise InputError(f"stage {name}: {error}") from None
         if getattr(stages[name], "watch", False) and len(own) > 1:
-            raise InputError("watch goes with the stage image alone")
+            raise InputError(f"watch goes with the stage {name} alone")
     return stages
 
 
 def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> Outcome:
-    """Run stages, given by verb with their settings. A leading `simulate` makes the inputs of the rest."""
+    """Run stages, given by verb with their settings. The first may make the inputs of the rest."""
     (first, settings), *others = stages.items()
-    if first == "simulate" and inputs:
-        raise InputError("a recipe that starts with simulate takes no inputs")
-    if first != "simulate" and not inputs:
+    maker = VERBS[first].makes_inputs
+    if maker and inputs:
+        raise InputError(f"a recipe that starts with {first} takes no inputs")
+    if not maker and not inputs:
         raise InputError("there are no inputs: list them under 'inputs', or name them after the recipe")
     if not others:
         return load(VERBS[first].function)(*([inputs] if inputs else []), output, **vars(settings))
-    if first != "simulate":
+    if not maker:
         return run_chain(stages, inputs, output)
 
     def work(started: Run) -> None:
         folder = started.folder / "data"
-        load("simulation.simulate:write_observation")(started, folder, settings)
+        load(maker)(started, folder, settings)
         run_steps(started, dict(others), find_inputs([folder], others[0][1]))
 
     return carry_out(work, stages, [], output)

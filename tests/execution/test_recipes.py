@@ -43,8 +43,7 @@ def test_a_chain_reads_its_data_once(tmp_path, monkeypatch):
         Chunk, "read", lambda self, **how: slots.extend(self.slots.tolist()) or read(self, **how)
     )
     lofarfa.run(tmp_path / "chain.yaml", workers=1)
-    assert sorted(slots[:30]) == list(range(30))
-    assert len(slots) == 40  # the calibration report looks at one interval again
+    assert sorted(slots) == list(range(30))
     assert Sky(tmp_path / "out" / "image" / "before.fits").peak_near(CAS_A)[1] < 1
     assert "unidentified" not in table(tmp_path / "out" / "image" / "sources.ecsv")["source"][:2]
     assert set(table(tmp_path / "out" / "fits.ecsv")["stage"]) == {"calibrate", "subtract", "image"}
