@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import Journal
@@ -10,25 +11,27 @@ from lofarfa.execution.output import remove
 from lofarfa.execution.run import Run
 from lofarfa.execution.runner import Failure
 
-Writers = Mapping[Path, Callable[[Path], None]]
+Writers = Mapping[Path, Callable[[Path], Any]]
 
 
-def _write_afresh(write: Callable[[Path], None], path: Path) -> None:
+def _write_afresh(write: Callable[[Path], Any], path: Path) -> Any:
     remove(path)
-    write(path)
+    return write(path)
 
 
 def write_each(
     run: Run, writers: Writers, label: str, sources: Mapping[Path, Sequence[Path]] | None = None
-) -> None:
-    """Let the workers write one file each. A file that fails is recorded and removed.
+) -> dict[Path, Any]:
+    """Let the workers write one file each, and give what each writer returned.
 
-    `sources` are the inputs that each is a copy of. It fails if any of them has changed meanwhile.
+    A file that fails is recorded and removed. `sources` are the inputs that each is a copy of: it fails if
+    any of them has changed meanwhile.
     """
     run.output.claim((path.relative_to(run.folder).as_posix() for path in writers), keep=bool(sources))
     jobs = (partial(_write_afresh, write, path) for path, write in writers.items())
     results = run.runner.map(jobs, len(writers), label, journal=Journal(run.output.work / label))
-    for result, path in zip(results, writers, strict=True):
+    made = dict(zip(writers, results, strict=True))
+    for path, result in made.items():
         if isinstance(result, Failure):
             run.failures.append(f"{path.name}: {result.message}")
             remove(path)
@@ -38,3 +41,4 @@ def write_each(
         run.check_inputs(inputs)
         if run.spoiled.intersection(inputs):
             remove(path)
+    return {path: result for path, result in made.items() if path.exists()}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lofarfa.plots.figures import save_figure
 from lofarfa.plots.sky import Panel, sky_figure, sky_labels
-from lofarfa.sky.bearings import Bearing
 from lofarfa.sky.frames import azimuth_elevation
+from lofarfa.unmixing.bearing import Bearing
 
 
 def _panel(title: str, bearing: Bearing) -> Panel:

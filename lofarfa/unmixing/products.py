@@ -8,8 +8,8 @@ import numpy as np
 from lofarfa import __version__
 from lofarfa.formats.ecsv import Column, append_ecsv
 from lofarfa.formats.signatures import Signatures
-from lofarfa.sky.bearings import Bearing
 from lofarfa.sky.frames import azimuth_elevation
+from lofarfa.unmixing.bearing import Bearing
 
 _COLUMNS = (
     Column("source", "int64", "from 1, in the order of the signatures and images"),

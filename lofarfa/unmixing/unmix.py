@@ -13,7 +13,7 @@ from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.voltage_setup import VoltageSetup, find_voltage_setup
 from lofarfa.formats.voltages import open_voltages
 from lofarfa.settings.unmix import UnmixSettings
-from lofarfa.sky.bearings import AMBIGUOUS, UNMATCHED, Bearing, find_bearing
+from lofarfa.unmixing.bearing import AMBIGUOUS, UNMATCHED, Bearing, find_bearing
 from lofarfa.unmixing.figure import draw_signatures
 from lofarfa.unmixing.products import signal_kind, write_signature_images, write_signature_table
 

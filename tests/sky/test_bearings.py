@@ -3,8 +3,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lofarfa.sky import frames, stations
-from lofarfa.sky.bearings import find_bearing
 from lofarfa.sky.wavefront import best_plane_wave, fit_wavefront
+from lofarfa.unmixing.bearing import find_bearing
 
 POSITIONS = stations.station_array("RS509", "LBA_OUTER").enu_m
 
