@@ -8,6 +8,7 @@ from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
+from lofarfa.execution.output import remove
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
 from lofarfa.execution.survey import files_read, has_data, no_data_message, survey
 from lofarfa.formats.chunk import Chunk
@@ -46,19 +47,31 @@ def _name(first: Chunk) -> str:
     return f"{safe_name(first.array.name)}_{start}_{band}"
 
 
-def _blocks(chunks: Sequence[Chunk]) -> Iterator[Block]:
-    any_data = False
-    for chunk in chunks:
-        for block in ingest_pieces(chunk):
-            any_data = any_data or has_data(block)
-            yield block
-    if not any_data:
-        raise InputError(no_data_message(chunks[0].path))
+def _write(chunks: Sequence[Chunk], ms: Path) -> set[Path]:
+    """Returns the inputs in which it met data."""
+    usable: set[Path] = set()
 
+    def blocks() -> Iterator[Block]:
+        for chunk in chunks:
+            for block in ingest_pieces(chunk):
+                if chunk.path not in usable and has_data(block):
+                    usable.add(chunk.path)
+                yield block
 
-def _write(chunks: Sequence[Chunk], ms: Path) -> None:
     in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
-    write_ms(ms, _blocks(chunks), (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+    write_ms(ms, blocks(), (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+    return usable
+
+
+def _fail_empty_inputs(run: Run, sources: dict[Path, list[Path]], written: dict[Path, set[Path]]) -> None:
+    usable = set().union(*written.values())
+    empty = dict.fromkeys(path for ms in written for path in sources[ms] if path not in usable)
+    run.failures += map(no_data_message, empty)
+    if empty and not usable:
+        raise InputError(run.failures[-1])
+    for ms in written:
+        if usable.isdisjoint(sources[ms]):
+            remove(ms)
 
 
 def _convert_all(inputs: Sequence[Input], run: Run) -> None:
@@ -72,7 +85,8 @@ def _convert_all(inputs: Sequence[Input], run: Run) -> None:
     )
     run.output.require_space(sum(sizes), "convert fewer files")
     sources = {path: list(dict.fromkeys(chunk.path for chunk in group)) for path, group in groups.items()}
-    write_each(run, {path: partial(_write, group) for path, group in groups.items()}, "Converting", sources)
+    writers = {path: partial(_write, group) for path, group in groups.items()}
+    _fail_empty_inputs(run, sources, write_each(run, writers, "Converting", sources))
 
 
 def convert(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
