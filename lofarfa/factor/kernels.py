@@ -55,16 +55,6 @@ def kernels(dtype: np.dtype) -> Kernels:
     return Kernels(dtype)
 
 
-def power(values: NDArray) -> NDArray:
-    """|values|²."""
-    return (values * values.conj()).real
-
-
-def middle(values: NDArray) -> float:
-    """The upper median of a vector without NaN."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
-
-
 def exceeds(matrix: NDArray, least: float) -> bool:
     """Whether all eigenvalues of a Hermitian matrix are above `least`."""
     return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]

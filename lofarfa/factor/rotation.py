@@ -12,9 +12,6 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import adjoint, orthogonal, power
 
-_COMPARABLE = 0.1  # of a signature's own power: weaker factors would only follow its errors
-_LEAST_FOR_SLOPES = 24  # antennas
-
 
 class Rotation(NamedTuple):
     """Factors F, rotated against k known signatures s."""
@@ -61,56 +58,3 @@ def _overlaps(loadings: NDArray, signatures: NDArray) -> tuple[NDArray, NDArray,
     strengths = np.where(strengths > rounding, strengths, np.inf)
     overlaps, norms = adjoint(loadings) @ signatures, power(signatures).sum(axis=-2, keepdims=True)
     return loadings, strengths, overlaps, power(overlaps / np.sqrt(strengths)) / np.where(norms > 0, norms, 1)
-
-
-def by_feed(columns: NDArray, n_feeds: int) -> NDArray:
-    """(input, feed × column): each feed's part of each column on its own."""
-    feed = np.arange(len(columns)) * n_feeds // len(columns)
-    return np.hstack([columns * (feed == number)[:, None] for number in range(n_feeds)])
-
-
-def span(columns: NDArray) -> NDArray:
-    """An orthonormal basis, without the directions that hold next to nothing."""
-    left, values, _ = np.linalg.svd(columns, full_matrices=False)
-    return left[:, values > 0.1 * values.max(initial=0)]
-
-
-def family(columns: NDArray, n_feeds: int, positions_m: NDArray | None = None) -> NDArray:
-    """A basis of these signatures in any polarisation and, given positions, from up to half a beam away."""
-    columns = columns / np.linalg.norm(columns, axis=0)
-    if positions_m is not None and len(positions_m) >= _LEAST_FOR_SLOPES:
-        slopes = np.tile(positions_m[:, :2] / positions_m[:, :2].std(), (n_feeds, 1))
-        columns = np.hstack([columns, columns * slopes[:, :1], columns * slopes[:, 1:]])
-    return span(by_feed(columns, n_feeds))
-
-
-def share_in(basis: NDArray, columns: NDArray) -> NDArray[np.float64]:
-    """The part of each column's power that lies in an orthonormal basis."""
-    return (np.abs(adjoint(basis) @ columns) ** 2).sum(axis=0) / (np.abs(columns) ** 2).sum(axis=0)
-
-
-def projected(basis: NDArray, columns: NDArray) -> NDArray:
-    """Their part that lies in an orthonormal basis."""
-    return basis @ (adjoint(basis) @ columns)
-
-
-def common(loadings: NDArray, basis: NDArray, least: float) -> NDArray:
-    """(input, n) the directions of a basis that have more than `least` of their power in the factors."""
-    if not (loadings.size and basis.size):
-        return basis[:, :0]
-    _, cosines, right = np.linalg.svd(adjoint(np.linalg.qr(loadings)[0]) @ basis, full_matrices=False)
-    return basis @ adjoint(right[cosines**2 > least])
-
-
-def take_out(loadings: NDArray, signatures: NDArray) -> tuple[NDArray, NDArray]:
-    """`taken` and `rest` of `rotate_out`, for signatures that are only roughly known."""
-    rotation = rotate_out(loadings, signatures, ignore_below=_COMPARABLE)
-    return rotation.taken, rotation.rest
-
-
-def evenness(signature: NDArray, n_feeds: int, used: NDArray) -> float:
-    """The share of the used inputs that a signature fills: 1 for a distant point, 0.5 for noise."""
-    shares = np.abs(signature.reshape(n_feeds, -1)) ** 2
-    feed = shares.sum(axis=1).argmax()
-    shares = shares[feed, used.reshape(n_feeds, -1)[feed]]
-    return float(shares.mean() ** 2 / (shares**2).mean())
