@@ -8,7 +8,7 @@ from typing import Any
 from lofarfa.errors import InputError
 from lofarfa.verbs import VERBS, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PUBLIC = {name: verb.function for name, verb in VERBS.items()} | {
     "baseline_mask": "sky.mask:baseline_mask",

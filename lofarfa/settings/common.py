@@ -85,6 +85,13 @@ class FitSettings(Settings):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class SkyModelSettings(Settings):
+    """Which diffuse sky the measurement model holds."""
+
+    sky_model: Path | None = option(None, "a HEALPix map in K, in place of the built-in Galaxy", "FILE")
+
+
 def usable_cores() -> int:
     """The default number of workers."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
