@@ -12,7 +12,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.catalogue import CALIBRATORS
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.mask import baseline_wavelengths
-from lofarfa.sky.predict import predict_diffuse, predict_sources
+from lofarfa.sky.predict import POLARISATIONS, predict_diffuse, predict_sources
 
 #: The Galaxy is modelled on baselines up to this length.
 DIFFUSE_WAVELENGTHS = 4.0
@@ -25,6 +25,8 @@ _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux sca
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
 _MOST_EXCESS = np.exp(2 * _LOW_ERROR, dtype=np.float32)
 _CONFUSION_WIDTH = 0.35  # the r.m.s. direction cosine of the squared element beam
+#: Coupling between antennas spoils the Galaxy's XY on shorter baselines, and near the low band's resonance.
+_COUPLED_WAVELENGTHS, _COUPLED_HZ = 2.0, (50e6, 100e6)
 _N_BLANK = 40  # so many give an r.m.s. to 10%
 
 
@@ -45,7 +47,9 @@ class SkyModel(Stack):
     ----------
     wavefronts : (matrix, antenna, calibrator), zero for those that are down
     fluxes_jy, flux_errors : (matrix, calibrator) apparent, and their standard errors as fractions
+    cross_jy : (matrix, calibrator) their XY, which the beam gives them
     diffuse_jy : (matrix, antenna, antenna), zero on the diagonal and beyond `DIFFUSE_WAVELENGTHS`
+    diffuse_cross_jy : the Galaxy's XY, if it was asked for, wherever the model holds it; else zero or empty
     redundancy : (matrix, calibrator) how many neighbouring antennas see the same confusion around it
     blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
     """
@@ -53,7 +57,9 @@ class SkyModel(Stack):
     wavefronts: NDArray[np.complex64]
     fluxes_jy: NDArray[np.float32]
     flux_errors: NDArray[np.float64]
+    cross_jy: NDArray[np.complex128]
     diffuse_jy: NDArray[np.complex64]
+    diffuse_cross_jy: NDArray[np.complex64]
     redundancy: NDArray[np.float32]
     blank: NDArray[np.complex64]
 
@@ -68,11 +74,10 @@ class SkyModel(Stack):
         return np.where(VARIABLE, powers, np.minimum(powers, _MOST_EXCESS * per_jy * steady_jy))
 
 
-def _redundancy(array: AntennaArray, frequency_hz: float, wavefronts: NDArray) -> NDArray[np.float32]:
+def _redundancy(lengths: NDArray, wavefronts: NDArray) -> NDArray[np.float32]:
     """Confusion fills the element beam, so it is alike on baselines that differ by under a wavelength."""
-    lengths = baseline_wavelengths(array.enu_m, frequency_hz).astype(np.float32)
-    correlation = np.exp(-2 * (np.pi * _CONFUSION_WIDTH * np.minimum(lengths, 3)) ** 2)
-    return np.maximum(np.vecdot(wavefronts.T, wavefronts.T @ correlation).real / len(array), 1)
+    correlation = np.exp(-2 * (np.pi * _CONFUSION_WIDTH * np.minimum(lengths, 3, dtype=np.float32)) ** 2)
+    return np.maximum(np.vecdot(wavefronts.T, wavefronts.T @ correlation).real / len(lengths), 1)
 
 
 def sky_model(
@@ -81,6 +86,8 @@ def sky_model(
     frequencies_hz: NDArray,
     feeds: NDArray,
     diffuse: DiffuseSky = GALAXY,
+    *,
+    cross_hands: bool = False,
 ) -> SkyModel:
     """For matrices at these (matrix,) times, frequencies and feeds."""
     moments_s, moments = np.unique(times_s, return_inverse=True)
@@ -90,22 +97,38 @@ def sky_model(
     wavefronts, blank = np.split(
         frames.turns_to_phasors(array.enu_m @ (per_metre * directions).mT), [len(CALIBRATORS)], axis=-1
     )
-    fluxes_jy = np.empty(enu.shape[:2], np.float32)
+    fluxes_jy, redundancy = np.empty((2, *enu.shape[:2]), np.float32)
+    cross_jy = np.empty(enu.shape[:2], complex)
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
-    redundancy = np.empty_like(fluxes_jy)
+    polarised = cross_hands & ~((_COUPLED_HZ[0] < frequencies_hz) & (frequencies_hz < _COUPLED_HZ[1]))
+    diffuse_cross_jy = np.zeros(diffuse_jy.shape if polarised.any() else (len(enu), 0, 0), np.complex64)
     spans = (times_s - moments_s[0]) // _REFRESH_S
     for span, hz in set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True)):
         own = (spans == span) & (frequencies_hz == hz)
-        redundancy[own] = _redundancy(array, hz, wavefronts[own.argmax()])
-        middle_s = float(times_s[own].mean())
-        fluxes_jy[own] = predict_sources(array, middle_s, hz, CALIBRATORS).apparent_jy.T[feeds[own]]
-        diffuse_jy[own] = predict_diffuse(
-            array, middle_s, hz, diffuse, polarisations=("XX", "YY"), wavelengths=DIFFUSE_WAVELENGTHS
-        )[feeds[own]]
+        middle_s, lengths = float(times_s[own].mean()), baseline_wavelengths(array.enu_m, hz)
+        sources = predict_sources(array, middle_s, hz, CALIBRATORS)
+        fluxes_jy[own], cross_jy[own] = sources.apparent_jy.T[feeds[own]], sources.coherencies[:, 0, 1]
+        redundancy[own] = _redundancy(lengths, wavefronts[own.argmax()])
+        hands = POLARISATIONS[: 2 + polarised[own].any()]
+        galaxy = predict_diffuse(
+            array, middle_s, hz, diffuse, polarisations=hands, wavelengths=DIFFUSE_WAVELENGTHS
+        )
+        diffuse_jy[own] = galaxy[feeds[own]]
+        if len(hands) > 2:
+            diffuse_cross_jy[own] = galaxy[2] * (lengths > _COUPLED_WAVELENGTHS)
     diagonal(diffuse_jy)[...] = 0
     up = enu[..., 2] > _LOWEST
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
-    return SkyModel(wavefronts * up[:, None], fluxes_jy * up, errors, diffuse_jy, redundancy, blank)
+    return SkyModel(
+        wavefronts * up[:, None],
+        fluxes_jy * up,
+        errors,
+        cross_jy * up,
+        diffuse_jy,
+        diffuse_cross_jy,
+        redundancy,
+        blank,
+    )
 
 
 def calibrators_up(array: AntennaArray, times_s: NDArray) -> list[str]:

@@ -29,7 +29,7 @@ _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above whic
 _ROUGH, _FINE = np.radians([1.5, 0.4])  # the r.m.s. of the gains' last step
 _QUICKER = 4  # with the calibrators alone, each round's step is at most a quarter of the one before
 _MOST_ROUNDS = 20
-_MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
+MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
 _RIDGE = 0.1  # keeps a factor from growing on an antenna whose partners hardly hold it
 
@@ -95,7 +95,7 @@ def beam_sums(matrices: NDArray, signatures: NDArray) -> NDArray[np.float32]:
 
 def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
     """Inverse variances of the fitted baselines."""
-    n_samples = np.where(matrices.trusted, matrices.n_samples, _MOST_SAMPLES)
+    n_samples = np.where(matrices.trusted, matrices.n_samples, MOST_SAMPLES)
     return fit_noise(residual, matrices.fitted, positions_m, n_samples).weights(matrices.fitted)
 
 

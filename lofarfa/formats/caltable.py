@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,8 @@ from lofarfa.sky.stations import N_SUBBANDS
 _MAX_BYTES = 2**23
 _MOST_CORRECTION = 1e9
 _PREFIX = "CalTableHeader."
+#: In the header's comment, before the numbers of RCUs that have no correction.
+UNSOLVED = "unsolved RCUs:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,16 @@ class CalTable:
 
     corrections: NDArray[np.complex128]
     header: dict[str, str]
+
+    @cached_property
+    def usable_corrections(self) -> NDArray[np.complex128]:
+        """Zero too for the RCUs that the header lists as unsolved. A station wants 1 for those."""
+        listed = re.search(rf"{UNSOLVED}([\d ]+)", self.header.get("Comment", ""))
+        rcus = np.arange(self.corrections.shape[1])
+        unsolved = np.isin(rcus.astype(str), listed[1].split() if listed else []) & (
+            self.corrections == 1
+        ).all(axis=0)
+        return np.where(unsolved, 0, self.corrections)
 
 
 def is_caltable(path: Path) -> bool:

@@ -1,0 +1,125 @@
+"""The phase between the X and the Y inputs, from the polarisation that the beam gives the sky.
+
+Gains that are solved for each feed alone leave that phase φ open: XY = exp(iφ) × the model's XY. Near the
+zenith the beam hardly polarises, and the error says so.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.calibrators import VARIABLE, SkyModel, sky_model
+from lofarfa.calibration.fit import MOST_SAMPLES, damped_inverse, normal_matrix
+from lofarfa.calibration.matrices import whitened, without
+from lofarfa.factor.stacks import adjoint, diagonal, power
+from lofarfa.sky.averaging import average
+from lofarfa.sky.block import Block
+from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.noise import fit_noise
+from lofarfa.sky.predict import products_to_matrix
+
+#: With a greater error the phase counts as undetermined: it would turn a quarter of U into V.
+MOST_ERROR = np.radians(15)
+#: The beam's error in XY, as a share of Stokes I, for each unit of its error in flux: 3% high in the sky.
+_LEAKAGE = 0.12
+#: On station data, the Galaxy's phase repeats to this, and three baselines share each error of its model.
+_GALAXY_ERROR, _GALAXY_REDUNDANCY = np.radians(7), 3
+_MOST_SNAPSHOTS = 4  # of each subband of a block: more would share the same errors
+
+
+@dataclass(frozen=True, eq=False)
+class XYPhase:
+    """Phases φ and their standard deviations, in radians. The error is infinite where nothing is known."""
+
+    phase: NDArray[np.float64]
+    error: NDArray[np.float64]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        return self.error < MOST_ERROR
+
+    def mean(self, axis: int = 0) -> "XYPhase":
+        """The weighted mean. Its error is no less than the scatter shows, nor than the best single one's.
+
+        The beam's and the sky's share of the errors changes only over hours, so averaging does not lower it.
+        """
+        weights = self.error**-2.0
+        phase = np.angle((weights * np.exp(1j * self.phase)).sum(axis=axis, keepdims=True))
+        squares = weights * power(np.exp(1j * self.phase) - np.exp(1j * phase))
+        with np.errstate(invalid="ignore"):
+            scatter = np.sqrt(squares.sum(axis=axis) / weights.sum(axis=axis) / (weights > 0).sum(axis=axis))
+        return XYPhase(phase.squeeze(axis), np.fmax(scatter, self.error.min(axis=axis)))
+
+
+def _phase_of(total: NDArray, variance: NDArray) -> tuple[NDArray, NDArray]:
+    """And its error, given the variance of that complex number."""
+    error = np.sqrt(variance / 2) / np.abs(total)
+    return np.nan_to_num(np.angle(total)), np.where(error > 0, error, np.inf)
+
+
+def _from_galaxy(residual: NDArray, weights: NDArray, model: NDArray) -> tuple[NDArray, NDArray]:
+    weighted = (weights * model).reshape(len(model), -1)
+    total, size = (np.vecdot(weighted, values.reshape(weighted.shape)) for values in (residual, model))
+    variance = _GALAXY_REDUNDANCY * size.real + 2 * _GALAXY_ERROR**2 * power(total)
+    return _phase_of(total, variance)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def measure_xy_phase(xy: NDArray, masks: NDArray, sky: SkyModel, positions_m: NDArray) -> XYPhase:
+    """(matrix,) from calibrated (matrix, antenna, antenna) XY in any units, which is NaN where missing."""
+    present, wavefronts = np.isfinite(xy), sky.wavefronts
+    diagonal(present)[...] = False
+    size = np.fmax.reduce(np.abs(xy[:, ::3]), axis=(1, 2), keepdims=True)
+    xy = np.nan_to_num((xy * (1 / size)).astype(np.complex64), copy=False, posinf=0, neginf=0)
+    noise = fit_noise(xy, present, positions_m, MOST_SAMPLES)
+    every = noise.weights(present & ~noise.outliers(xy))
+    weights = every * ~masks
+    sums = np.vecdot(wavefronts.mT, ((weights * xy) @ wavefronts).mT)
+    seen = np.matvec(damped_inverse(normal_matrix(wavefronts, weights)), sums)
+    residual = xy - (wavefronts * seen[:, None]) @ adjoint(wavefronts)
+    blank = np.vecdot(sky.blank.mT, ((weights * residual) @ sky.blank).mT) / weights.sum(axis=(1, 2))[:, None]
+
+    model = sky.cross_jy * ~VARIABLE  # the Sun's bursts have a polarisation of their own
+    total = np.vecdot(model, seen)
+    leakage = _LEAKAGE * sky.flux_errors * sky.fluxes_jy * (np.abs(total) / power(model).sum(axis=1))[:, None]
+    variance = np.vecdot(power(model), leakage**2 + power(blank).mean(axis=1, keepdims=True))
+    found = [_phase_of(total, variance)]
+    if sky.diffuse_cross_jy.any():
+        found.append(_from_galaxy(residual, every, sky.diffuse_cross_jy))
+    return XYPhase(*np.swapaxes(found, 0, 1)).mean()
+
+
+def solve_xy_phase(block: Block) -> XYPhase:
+    """(subband,) of a block that is calibrated, or has its gains beside it.
+
+    Nothing is known without the cross hands of linear feeds, or for an array that tracks a field.
+    """
+    n_subbands, count = len(block.frequencies_hz) // block.channels_per_subband, len(block.array)
+    if block.tracks or block.polarisations != ("XX", "YY", "XY", "YX"):
+        return XYPhase(np.zeros(n_subbands), np.full(n_subbands, np.inf))
+    picks = np.unique(np.linspace(0, len(block.times_s) - 1, _MOST_SNAPSHOTS).round().astype(int))
+    block = average(block.at(picks), None)
+    found = []
+    for channel, hz in enumerate(block.frequencies_hz):
+        matrix, size = products_to_matrix(block.covariance[:, channel]), len(picks)
+        mask = choose_mask(block.array.enu_m, hz)[0]
+        sky = sky_model(block.array, block.times_s, np.full(size, hz), np.zeros(size, int), cross_hands=True)
+        white = whitened(
+            matrix, np.isfinite(matrix) & ~np.tile(mask, (2, 2)), block.n_samples[:, channel], sky
+        )
+        # Interferers are polarised. Without autocorrelations they cannot be told from the calibrators.
+        quiet = without(white.data, white.strong * white.trusted[:, None, None])[:, :count, count:]
+        xy = quiet * white.scale[:, :count, None] * white.scale[:, None, count:]
+        xy[np.isnan(matrix[:, :count, count:])] = np.nan
+        found.append(measure_xy_phase(xy, mask, sky, block.array.enu_m).mean())
+    return XYPhase(np.array([one.phase for one in found]), np.array([one.error for one in found]))
+
+
+def without_xy_phase(block: Block, found: XYPhase) -> Block:
+    """The block with a (subband,) phase taken out wherever it is known: into its gains, if it has any."""
+    turns = np.exp(-1j * np.where(found.known, found.phase, 0)).repeat(block.channels_per_subband)
+    gains = np.stack([np.ones_like(turns), turns], axis=-1)[..., None]
+    if block.gains is not None:
+        return block.with_gains(block.gains * gains)
+    return replace(block.with_gains(gains).apply_gains(), calibrated=block.calibrated)
