@@ -113,6 +113,31 @@ datasets:
     files:
       - {name: 20181118_002302_sb101_xst.dat, sha256: 1f0a67477b9061e0e2bd2c648f7e591bc1081efc43c5ea3bcae821fa5c58ae46}
 
+  ie613_hba_day:
+    description: six more epochs of that day and setting, with the station's table
+    credit: David McKenna, David-McKenna/allSkyImaging
+    licence: none stated
+    folder: ie613_hba
+    url: https://raw.githubusercontent.com/David-McKenna/allSkyImaging/e20a4bb48cca7814c32326177c121e149664764c/sampleDataMode5
+    station: IE613
+    antenna_set: HBA
+    dipoles: Generic_Int_201512
+    mode: 5
+    subband: 101
+    caltable:
+      name: CalTable_613_mode5.dat
+      url: https://raw.githubusercontent.com/2baOrNot2ba/iLiSA/2f7131851ad21791e616d3d04989cb7875c36ca4/ilisa/antennameta/share/CalTables/IE613/data/CalTable_613_mode5.dat
+      sha256: 6a3b8c1b65455e2df02f6959a270632da3a5d37d8334c600203dcc6e7707c3f0
+      credit: 2baOrNot2ba/iLiSA
+      licence: ISC
+    files:
+      - {name: 20181118_050117_sb101_xst.dat, sha256: b4ec8afe8510ab9cc0b47c34ad73b4e1361ffec47a73d20074582e8ebe22c32d}
+      - {name: 20181118_083556_sb101_xst.dat, sha256: 40c0f41d153664c2e43add3449d64bc01f7c5c1b16497443709d7e290e55a484}
+      - {name: 20181118_112253_sb101_xst.dat, sha256: 9d55500c73cac36649b1cb11e04cac42df7ea8adbfc422daccc17416ad72a6fb}
+      - {name: 20181118_144138_sb101_xst.dat, sha256: d9a26376f32d22f6dfcc8b3e350d5324f7e63f2170cc0f21ef9faf8f35327b7e}
+      - {name: 20181118_180023_sb101_xst.dat, sha256: cd8b675f2734483e409202ebce9976566747aaef94bc2af8f1ad39a9fc514db5}
+      - {name: 20181118_223838_sb101_xst.dat, sha256: 598d9a4eb62db3d8af43d7ca719e7ae41c62bf47a1986135bcc1b4153cdeb82c}
+
   lv614:
     description: 1 s at 23.4 MHz, where interference from the south-east horizon hides the sky
     credit: JanFPV/lofar-RFI-detection

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,9 @@ class BaselineChunk(Chunk):
     correlations: tuple[str, ...]
     channels: range
     uvw_sign: int
+
+    def cut_channels(self, start: int, stop: int, per_subband: int) -> Self:
+        return replace(super().cut_channels(start, stop, per_subband), channels=self.channels[start:stop])
 
     @abstractmethod
     def _samples(self) -> Iterator[tuple[Baselines, Samples]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.block import Block, parallel
+from lofarfa.sky.block import Block, feeds, parallel
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
@@ -33,6 +33,7 @@ class Chunk(ABC):
     mode : the RCU mode, if the input is a station file
     in_jansky : whether the input declares that scale
     caltable, conjugate : what ingest is to apply; `read` gives the data as they are stored
+    excluded : (feed, antenna) the inputs that the user leaves out
     """
 
     #: Whether the format has `changed_copy`.
@@ -53,6 +54,7 @@ class Chunk(ABC):
     in_jansky: bool = False
     caltable: Path | None = None
     conjugate: bool = False
+    excluded: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.times_s)
@@ -83,6 +85,10 @@ class Chunk(ABC):
         """Some of the integrations."""
         return replace(self, slots=self.slots[start:stop], times_s=self.times_s[start:stop])
 
+    def cut_channels(self, start: int, stop: int, per_subband: int) -> Self:
+        """Some of the channels."""
+        return replace(self, frequencies_hz=self.frequencies_hz[start:stop], channels_per_subband=per_subband)
+
     def held_open(self) -> AbstractContextManager:
         """A context in which reading many cuts of this chunk is cheaper."""
         return nullcontext()
@@ -104,6 +110,9 @@ class Chunk(ABC):
         polarisations = self.polarisations if cross_hands else parallel(self.polarisations)
         merged = 1 if channels else self.channels_per_subband
         covariance, weights, filled = self._read(polarisations, merged)
+        if self.excluded is not None:
+            row, column = feeds(polarisations).T
+            covariance[:, :, self.excluded[row, :, None] | self.excluded[column, None, :]] = np.nan
         n_samples = filled * (self.integration_s * self.channel_width_hz * merged)
         return Block(
             covariance=covariance,

@@ -143,19 +143,28 @@ def refuse_foreign_caltable(path: Path, array: AntennaArray, mode: int) -> None:
         )
 
 
-def _time_s(path: Path, start: str | None, integration_s: float) -> float:
-    """When the first slot began. An ACC file is named for the end of its sweep."""
+def named_time_s(path: Path) -> float | None:
+    """The YYYYMMDD_HHMMSS in a file's name."""
     stamp = re.search(r"(?<!\d)(20\d{6})[_T-](\d{6})(?!\d)", path.name)
     try:
-        named_s = frames.parse_time(f"{stamp[1]}T{stamp[2]}" if stamp else "")
+        return frames.parse_time(f"{stamp[1]}T{stamp[2]}" if stamp else "")
     except InputError:
+        return None
+
+
+def start_time_s(start: str) -> float:
+    """What --start says."""
+    if not re.search(r"\d:\d|\d[T_ ]\d{4}", start) or not 3e9 < frames.parse_time(start) < 9e9:
+        raise InputError(f"--start takes a date and a time, as 2020-11-11T13:07:07, not {start!r}")
+    return frames.parse_time(start)
+
+
+def _time_s(path: Path, start: str | None, integration_s: float) -> float:
+    """When the first slot began. An ACC file is named for the end of its sweep."""
+    if (named_s := named_time_s(path)) is None:
         if not start:
-            raise InputError(f"{path.name}: its name has no YYYYMMDD_HHMMSS time: give --start") from None
-        if not re.search(r"\d:\d|\d[T_ ]\d{4}", start) or not 3e9 < frames.parse_time(start) < 9e9:
-            raise InputError(
-                f"--start takes a date and a time, as 2020-11-11T13:07:07, not {start!r}"
-            ) from None
-        return frames.parse_time(start)
+            raise InputError(f"{path.name}: its name has no YYYYMMDD_HHMMSS time: give --start")
+        return start_time_s(start)
     named_s -= is_sweep(path) * stations.N_SUBBANDS * integration_s
     if start and abs(frames.parse_time(start) - named_s) >= 1:
         raise InputError(
