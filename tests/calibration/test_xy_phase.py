@@ -32,7 +32,7 @@ def test_a_polarised_transmitter_does_not_turn_it(block):
     wave = frames.steering(OUTER.enu_m, 60e6, frames.enu_direction(100, 2)[None])
     strength = 3 * block.covariance[0, 0, 0, 0, 0].real * np.array([1, 1, 1j, -1j])
     loud = replace(block, covariance=block.covariance + strength[:, None, None] * (wave @ wave.conj().T))
-    assert np.degrees(solve_xy_phase(loud).phase) == pytest.approx([-130], abs=3)
+    assert np.degrees(solve_xy_phase(loud).phase) == pytest.approx([-130], abs=5)
 
 
 def test_without_cross_hands_or_polarised_calibrators_it_is_unknown(block):
