@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lofarfa.settings.base import option
-from lofarfa.settings.common import RunSettings
+from lofarfa.settings.common import RunSettings, SkyModelSettings
 from lofarfa.settings.unmix import VoltageSimulationSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulateSettings(VoltageSimulationSettings, RunSettings):
+class SimulateSettings(VoltageSimulationSettings, SkyModelSettings, RunSettings):
     """What is simulated. The defaults are the factor-analysis paper's experiment."""
 
     station: str = option(

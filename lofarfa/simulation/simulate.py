@@ -14,6 +14,7 @@ from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
 from lofarfa.execution.run import Outcome, PathLike, Run, carry_out
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
+from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.formats.xst import write_station_file
 from lofarfa.settings.simulate import SimulateSettings
 from lofarfa.simulation.voltages import write_simulated_voltages
@@ -152,6 +153,9 @@ def write_observation(run: Run, folder: Path, settings: SimulateSettings) -> Non
     _refuse_too_large(run, len(array), settings)
     scene = Scene(
         array=array,
+        # Sgr A and Cen A are extended, and a map holds them.
+        sources=catalogue.CALIBRATORS if settings.sky_model else catalogue.SOURCES,
+        sky_model=diffuse_sky(settings.sky_model),
         emitters=emitters,
         gain_spread=settings.gain_errors,
         seed=settings.seed,
@@ -164,13 +168,14 @@ def write_observation(run: Run, folder: Path, settings: SimulateSettings) -> Non
         "Simulating",
     )
     fluxes = {
-        source.name: round(scene.apparent_jy(source, start_s, settings.low * 1e6))
-        for source in catalogue.SOURCES
+        source.name: round(scene.apparent_jy(source, start_s, settings.low * 1e6)) for source in scene.sources
     }
     run.facts["apparent_jy_at_start_and_low"] = {name: flux for name, flux in fluxes.items() if flux}
 
 
 def _write(settings: SimulateSettings, run: Run) -> None:
+    if settings.voltages and settings.sky_model:
+        raise InputError("--sky-model is for visibilities: drop it or --voltages")
     if settings.voltages:
         array = simulated_array(settings)
         write_simulated_voltages(run, array, _tuned(settings, array))

@@ -1,5 +1,6 @@
 """An array of antennas on the Earth."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,8 @@ class AntennaArray:
     diameter_m : of one element; 0 for a dipole
     feed_azimuths_deg : where the X and Y dipoles point, from north through east. A LOFAR antenna field has
         its own orientation, and does not use this
+    beamformer : of an element that is itself a steered array, as in NenuFAR: its voltage array factor for
+        (direction, 3) east-north-up vectors and a frequency
     """
 
     name: str
@@ -34,6 +37,7 @@ class AntennaArray:
     rcus: NDArray[np.intp] | None = None
     diameter_m: float = 0.0
     feed_azimuths_deg: tuple[float, float] = (90.0, 0.0)
+    beamformer: Callable[[NDArray, float], NDArray] | None = None
 
     def __post_init__(self) -> None:
         if not 2 <= len(self) <= MAX_ANTENNAS:

@@ -36,13 +36,15 @@ def element_beam(array: AntennaArray, directions_enu: ArrayLike, frequency_hz: f
     """
     directions = np.asarray(directions_enu, float)
     flat = directions.reshape(-1, 3)
-    band = "LBA" if frequency_hz < _HIGH_BAND_HZ else "HBA"
+    band = _band(frequency_hz)
     to_pqr = _enu_to_pqr(array, band)
     sky_axes = _north_and_east(flat, pole=array.itrf_to_enu[:, 2])
     if to_pqr is None:
         jones = _plain_dipoles(array.feed_azimuths_deg, flat[:, 2], sky_axes)
     else:
         jones = _hamaker(_polynomials(band, float(frequency_hz)), flat @ to_pqr.T, sky_axes @ to_pqr.T)
+    if array.beamformer:
+        jones *= array.beamformer(flat, frequency_hz)[:, None, None]
     jones[flat[:, 2] <= 0] = 0
     return jones.reshape(*directions.shape[:-1], 2, 2)
 
@@ -55,9 +57,23 @@ def power_beam(array: AntennaArray, directions_enu: ArrayLike, frequency_hz: flo
 
 def beam_name(array: AntennaArray, frequency_hz: float) -> str:
     """Which beam `element_beam` takes, for a header or a report."""
-    if field := stations.antenna_field(array, "LBA" if frequency_hz < _HIGH_BAND_HZ else "HBA"):
+    if field := stations.antenna_field(array, _band(frequency_hz)):
         return f"Hamaker, {field}"
     return "plain dipoles, X at azimuth {:g} and Y at {:g} degrees".format(*array.feed_azimuths_deg)
+
+
+def feed_azimuths_deg(array: AntennaArray, frequency_hz: float) -> tuple[float, float]:
+    """Where the X and Y dipoles point: as in the LOFAR field that the array stands in, or as it states."""
+    if (to_pqr := _enu_to_pqr(array, _band(frequency_hz))) is None:
+        return array.feed_azimuths_deg
+    x, y = frames.azimuth_elevation(
+        frames.direction(np.degrees(_X_DIPOLE_FROM_P) + np.array([0, 90]), 0) @ to_pqr
+    )[0]
+    return float(x), float(y)
+
+
+def _band(frequency_hz: float) -> str:
+    return "LBA" if frequency_hz < _HIGH_BAND_HZ else "HBA"
 
 
 def _enu_to_pqr(array: AntennaArray, band: str) -> NDArray[np.float64] | None:

@@ -13,7 +13,7 @@ SPECTRAL_INDEX = -2.55  # of the brightness temperature
 
 
 class DiffuseSky(Protocol):
-    """Unpolarised emission over the whole sphere, without the catalogue's `SOURCES`."""
+    """Unpolarised emission over the whole sphere, without the catalogue's `CALIBRATORS`."""
 
     @property
     def longest_wavelengths(self) -> float:

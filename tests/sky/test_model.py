@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import lofarfa
 from lofarfa.sky import catalogue, frames, galaxy, predict, stations
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.beam import beam_name, element_beam, power_beam
+from lofarfa.sky.beam import beam_name, element_beam, feed_azimuths_deg, power_beam
 from lofarfa.sky.spectrum import power_law
 from tests import independent_sky
 from tests.independent_sky import IndependentSky, Point
@@ -59,6 +59,7 @@ def test_a_station_is_known_by_its_place(real_ms):
     assert beam_name(unnamed, 60e6) == "Hamaker, IE613LBA"
     assert beam_name(from_ms, 60e6) == "Hamaker, SE607LBA"
     assert beam_name(stations.superterp_array(12), 60e6).startswith("Hamaker, CS0")
+    assert feed_azimuths_deg(unnamed, 60e6) == pytest.approx((225 - 11.9, 135 - 11.9), abs=0.1)
     next_door = replace(unnamed, itrf_m=unnamed.itrf_m + 400 * IE613.itrf_to_enu[0])
     assert beam_name(next_door, 60e6).startswith("plain")
     assert beam_name(replace(next_door, name="IE613"), 60e6) == "Hamaker, IE613LBA"
