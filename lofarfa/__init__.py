@@ -11,6 +11,7 @@ from lofarfa.verbs import VERBS, load
 __version__ = "0.2.0"
 
 _PUBLIC = {name: verb.function for name, verb in VERBS.items()} | {
+    "Observation": "formats.observation:Observation",
     "baseline_mask": "sky.mask:baseline_mask",
     "element_beam": "sky.beam:element_beam",
     "fit_factors": "factor:fit_factors",

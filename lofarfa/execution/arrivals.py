@@ -14,6 +14,7 @@ from lofarfa.execution.survey import about, open_checked
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.inputs import data_in
 from lofarfa.formats.ms.tables import is_ms
+from lofarfa.formats.selection import Selection
 from lofarfa.formats.station_setup import sidecar_path
 from lofarfa.settings.common import InputSettings
 
@@ -59,6 +60,7 @@ class Arrivals:
         self.paths, self.settings, self.average_s = paths, settings, average_s
         self.unreadable: dict[Path, str] = {}
         self.looks = 0
+        self._selection = Selection.of(settings)
         self._states: dict[Path, tuple[str, float]] = {}
         self._opened: dict[Path, str] = {}
         self._marks: dict[Path, dict[tuple, tuple[int, float, int]]] = {}
@@ -82,9 +84,11 @@ class Arrivals:
 
     def _new_in(self, path: Path) -> list[Arrival]:
         found, marks = [], {}
-        for chunk in open_checked(path, self.settings, growing=True):
+        chunks = open_checked(path, self.settings, growing=True)
+        self._selection.refuse_unknown_inputs(chunks)
+        for chunk in chunks:
             centre = None if chunk.phase_centre is None else chunk.phase_centre.tobytes()
-            key, first = (float(chunk.frequencies_hz[0]), centre), 0
+            key, first = (float(chunk.frequencies_hz[0]), int(chunk.slots[0]), centre), 0
             mark = self._marks.get(path, {}).get(key)
             if mark and mark[0] <= len(chunk) and mark == _mark(chunk, mark[0]):
                 marks[key], first = mark, mark[0]

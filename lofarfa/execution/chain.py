@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from lofarfa.errors import InputError, printable
+from lofarfa.execution.inputs import Found, as_inputs, gather
 from lofarfa.execution.journal import Journal
 from lofarfa.execution.plan import Neighbours, Reading, plan_units, work
-from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
+from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
 from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Done, Step, Taking, Task
 from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, no_data_message, survey
 from lofarfa.execution.tables import FITS
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.inputs import Input, find_inputs
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block
 from lofarfa.verbs import VERBS, load
@@ -23,8 +23,8 @@ from lofarfa.verbs import VERBS, load
 
 def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Outcome:
     """A whole run of stages, given by verb with their settings."""
-    paths = as_paths(inputs)
-    found = find_inputs(paths, next(iter(stages.values())))
+    paths = as_inputs(inputs)
+    found = gather(paths, next(iter(stages.values())))
     files = files_read(found)
     for name, settings in stages.items():
         if column := load(VERBS[name].step).new_column(settings):
@@ -32,9 +32,9 @@ def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Out
     return carry_out(partial(run_steps, stages=stages, inputs=found), stages, paths, output, files)
 
 
-def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Input]) -> None:
+def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> None:
     """Within a run, pass inputs through stages. Several stages each write into a subfolder."""
-    chunks = survey(inputs, run.runner, run.failures, meanwhile=["scipy.linalg", "finufft"])
+    chunks = survey(inputs, run.runner, run.failures, meanwhile=["scipy.linalg", "finufft"], notes=run.notes)
     tally = _Tally(run)
     steps: dict[str, Step] = {}
     for name, settings in stages.items():

@@ -1,12 +1,14 @@
 """`lofarfa run`: a recipe, or the run.yaml of an earlier run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain, run_steps
+from lofarfa.execution.inputs import Source, as_inputs, gather
 from lofarfa.execution.run import AlreadyDone, Outcome, PathLike, Paths, Run, as_paths, carry_out
-from lofarfa.formats.inputs import find_inputs, matching
+from lofarfa.formats.inputs import matching
 from lofarfa.formats.record import RECORD, read_record
 from lofarfa.formats.yaml_file import as_list, mapping, parse_yaml, read_yaml
 from lofarfa.settings.base import refuse_unknown, setting_name
@@ -78,7 +80,7 @@ def stage_settings(content: dict[str, Any], folder: Path, overrides: dict[str, A
     return stages
 
 
-def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> Outcome:
+def run_stages(stages: dict[str, Any], inputs: Sequence[Source], output: PathLike) -> Outcome:
     """Run stages, given by verb with their settings. The first may make the inputs of the rest."""
     (first, settings), *others = stages.items()
     maker = VERBS[first].makes_inputs
@@ -94,7 +96,7 @@ def run_stages(stages: dict[str, Any], inputs: list[Path], output: PathLike) -> 
     def work(started: Run) -> None:
         folder = started.folder / "data"
         load(maker)(started, folder, settings)
-        run_steps(started, dict(others), find_inputs([folder], others[0][1]))
+        run_steps(started, dict(others), gather([folder], others[0][1]))
 
     return carry_out(work, stages, [], output)
 
@@ -106,9 +108,10 @@ def run(inputs: Paths, output: PathLike | None = None, **options: Any) -> Outcom
     """
     import yaml
 
-    if not (named := as_paths(inputs)):
+    if not (named := as_inputs(inputs)):
         raise InputError("there is no recipe: name one, or the run.yaml of an earlier run")
-    overrides, (recipe, *paths) = {setting_name(k): v for k, v in options.items()}, named
+    (recipe,), paths = as_paths(named[:1]), named[1:]
+    overrides = {setting_name(k): v for k, v in options.items()}
     given = RecipeSettings.parse({k: overrides.pop(k) for k in RecipeSettings.names() if k in overrides})
     usual = vars(RecipeSettings())
     overrides |= {key: value for key, value in vars(given).items() if value != usual[key] and key != "set"}

@@ -1,35 +1,44 @@
 """What every verb that writes a folder shares: its output, its workers and its record, run.yaml."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from lofarfa import __version__
 from lofarfa.errors import InputError, Resumable
+from lofarfa.execution.inputs import PathLike, Paths, Source, as_paths
 from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.output import Output
 from lofarfa.execution.runner import Runner
 from lofarfa.formats.ecsv import Column, append_ecsv
+from lofarfa.formats.observation import Observation
 from lofarfa.formats.record import RECORD
 from lofarfa.formats.yaml_file import as_list
 from lofarfa.settings.common import RunSettings
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
+__all__ = ["AlreadyDone", "Outcome", "PathLike", "Paths", "Report", "Run", "as_paths", "carry_out"]
+
+#: Under this key of its facts, a run lists the file into which it has cleaned each observation in memory.
+COPIES_OF_ARRAYS = "copies_of_arrays"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a run wrote into `output`, what it wants known, and which inputs and units failed."""
+    """What a run wrote into `output`, what it wants known, and which inputs and units failed.
+
+    `cleaned` has the cleaned form of each `Observation` that `subtract` was given, unless that failed.
+    """
 
     output: Path
     files: tuple[Path, ...]
     notes: tuple[str, ...]
     failures: tuple[str, ...]
+    cleaned: tuple[Observation, ...] = ()
 
 
 class Report(str):
@@ -41,13 +50,6 @@ class Report(str):
         report = super().__new__(cls, text)
         report.failures = tuple(failures)
         return report
-
-
-def as_paths(given: Paths) -> list[Path]:
-    """Absolute paths, each ending in a name, since results are named after them."""
-    listed = [given] if isinstance(given, str | os.PathLike) else given
-    paths = (Path(path).expanduser().absolute() for path in listed)
-    return [path.resolve() if path.name == ".." else path for path in paths]
 
 
 class InputState:
@@ -106,7 +108,7 @@ class AlreadyDone(InputError):
         self.outcome = outcome
 
 
-def describe_run(stages: Mapping[str, RunSettings], inputs: Sequence[Path]) -> dict[str, Any]:
+def describe_run(stages: Mapping[str, RunSettings], inputs: Sequence[Source]) -> dict[str, Any]:
     """The recipe that repeats a run."""
     return {
         "version": __version__,
@@ -147,7 +149,7 @@ def _finished_already(target: Output, identity: str, *, overwrite: bool) -> Outc
 def carry_out(
     work: Callable[[Run], None],
     stages: Mapping[str, RunSettings],
-    inputs: Sequence[Path],
+    inputs: Sequence[Source],
     output: PathLike,
     files: Mapping[Path, Sequence[Path]] | None = None,
 ) -> Outcome:
@@ -158,23 +160,30 @@ def carry_out(
     command to resume from. That command may also replace its own results if anything in them failed.
     """
     settings, recipe, (folder,) = next(iter(stages.values())), describe_run(stages, inputs), as_paths(output)
-    states = _input_states(stages, {path: [path] for path in inputs} if files is None else files)
+    held = [source for source in inputs if isinstance(source, Observation)]
+    named = {path: [path] for path in inputs if isinstance(path, Path)}
+    states = _input_states(stages, named if files is None else files)
+    digests = [*(state.digest for state in states.values()), *(one.checksum() for one in held)]
     command = fingerprint(recipe, [])
-    identity = fingerprint([command, *(state.digest for state in states.values())], [])
+    identity = fingerprint([command, *digests], [])
     target = Output(folder, "+".join(stages), [*states, *(f for s in states.values() for f in s.files)])
     with closing(target):
         target.recover()
+        record = target.earlier.facts
         if not (outcome := _finished_already(target, identity, overwrite=settings.overwrite)):
-            earlier = target.earlier.facts
-            is_retry = earlier.get("command") == command and (
-                earlier.get("failures") or target.was_interrupted
-            )
+            is_retry = record.get("command") == command and (record.get("failures") or target.was_interrupted)
             target.begin(identity, may_replace=bool(settings.overwrite or is_retry))
             record = _fill(work, target, settings, states) | {"command": command, "identity": identity}
             target.publish(recipe | {"record": record})
             outcome = outcome_of(folder, record)
         target.discard()
-    return outcome
+    copies = record.get(COPIES_OF_ARRAYS, {})
+    cleaned = (
+        one.replaced(covariance=np.load(folder / copies[one.path.name]))
+        for one in held
+        if one.path.name in copies
+    )
+    return replace(outcome, cleaned=tuple(cleaned))
 
 
 def _fill(

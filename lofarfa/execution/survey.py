@@ -9,29 +9,43 @@ from pathlib import Path
 import numpy as np
 
 from lofarfa.errors import InputError
-from lofarfa.execution.runner import Failure, Runner
+from lofarfa.execution.inputs import Found, Source, path_of
+from lofarfa.execution.runner import Failure, Runner, attempt
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import table_corrections
-from lofarfa.formats.inputs import Input, open_input
-from lofarfa.formats.ms.tables import is_ms
+from lofarfa.formats.inputs import open_input
+from lofarfa.formats.ms.tables import is_ms, open_table
 from lofarfa.formats.ms.update import before_new_column
+from lofarfa.formats.selection import Selection
 from lofarfa.formats.station_setup import sidecar_path
+from lofarfa.settings.base import flag
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.block import Block
+from lofarfa.sky.frames import iso_time
 
 
-def files_read(inputs: Sequence[Input]) -> dict[Path, list[Path]]:
-    """Each input with its sidecar, and each table that goes with one."""
+def _parts(path: Path) -> list[Path]:
+    """A selection from other MSs, or a concatenation of them, stores no columns of its own."""
+    if not is_ms(path):
+        return [path, sidecar_path(path)]
+    if not any(path.glob("table.f*")):
+        with suppress(InputError), open_table(path) as table:  # opening it again will report the damage
+            return [path, *map(Path, table.partnames())]
+    return [path]
+
+
+def files_read(inputs: Sequence[Found]) -> dict[Path, list[Path]]:
+    """Each input with the files that it is read from, and each table that goes with one."""
     tables = {table: [table] for _, own in inputs for table in (own.caltable, own.positions) if table}
-    return {path: [path, sidecar_path(path)] for path, _ in inputs} | tables
+    return {path: _parts(path) for path, _ in inputs if isinstance(path, Path)} | tables
 
 
-def apart_from_column(inputs: Sequence[Input], column: str) -> tuple[list[Input], dict[Path, list[Path]]]:
+def apart_from_column(inputs: Sequence[Found], column: str) -> tuple[list[Found], dict[Path, list[Path]]]:
     """The inputs and their `files_read`, as if a run that writes this column into them had not begun."""
     found, files = [], files_read(inputs)
     for path, own in inputs:
         ours = False
-        if is_ms(path):
+        if isinstance(path, Path) and is_ms(path):
             with suppress(InputError):  # opening it will report the damage
                 files[path], ours = before_new_column(path, column)
         by_default = column == "CORRECTED_DATA" and not own.data_column
@@ -48,9 +62,17 @@ def no_data_message(path: Path) -> str:
     return f"{path.name} holds no usable data: they are all flagged, zero or NaN, or have weight 0"
 
 
-def open_checked(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
-    """The input's chunks, once its table is known to go with them."""
-    chunks = open_input(path, settings, growing=growing)
+def _open(source: Source, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
+    if isinstance(source, Path):
+        return open_input(source, settings, growing=growing)
+    if settings.positions:
+        raise InputError("an Observation holds its own antenna positions: drop --positions")
+    return [replace(c, caltable=settings.caltable, conjugate=settings.conjugate) for c in source.chunks()]
+
+
+def open_checked(source: Source, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
+    """The selected chunks of an input, once its table is known to go with them."""
+    chunks = Selection.of(settings).apply(_open(source, settings, growing=growing))
     for chunk in chunks[:1]:
         table_corrections(chunk, chunk.times_s[:1], chunk.frequencies_hz)
     return chunks
@@ -61,18 +83,57 @@ def about(path: Path, message: str) -> str:
     return message if path.name in message else f"{path.name}: {message}"
 
 
+def _nothing_selected(source: Source, settings: InputSettings) -> InputError:
+    given = [flag(name) for name in ("times", "frequencies", "subband") if getattr(settings, name)]
+    if not (chunks := _open(source, replace(settings, subband=None) if given == ["--subband"] else settings)):
+        return InputError(f"the inputs hold no data{' for ' * bool(given)}{' and '.join(given)}")
+    first_s, last_s = (pick(time_s for c in chunks for time_s in c.times_s[[0, -1]]) for pick in (min, max))
+    mhz = np.concatenate([chunk.frequencies_hz for chunk in chunks]) / 1e6
+    return InputError(
+        f"no data lie within {' and '.join(given)}: {path_of(source).name} holds {iso_time(first_s)} to "
+        f"{iso_time(last_s)} UTC, and {mhz.min():.3f} to {mhz.max():.3f} MHz"
+    )
+
+
+def _checked(inputs: Sequence[Found], opened: Sequence[list[Chunk]]) -> list[Chunk]:
+    """All the chunks, unless the selection leaves none, or names an antenna that none has."""
+    by_exclusion: dict[tuple[str, ...], tuple[InputSettings, list[Chunk]]] = {}
+    for (_, settings), chunks in zip(inputs, opened, strict=True):
+        by_exclusion.setdefault(settings.exclude, (settings, []))[1].extend(chunks)
+    for settings, chunks in by_exclusion.values():
+        Selection.of(settings).refuse_unknown_inputs(chunks)
+    if not any(opened):
+        raise _nothing_selected(*inputs[0])
+    return [chunk for chunks in opened for chunk in chunks]
+
+
+def open_all(inputs: Sequence[Found]) -> list[Chunk]:
+    """The selected chunks, in this process. An input that does not open is an error."""
+    return _checked(inputs, [open_checked(*item) for item in inputs])
+
+
 def survey(
-    inputs: Sequence[Input], runner: Runner, failures: list[str], meanwhile: Sequence[str] = ()
+    inputs: Sequence[Found],
+    runner: Runner,
+    failures: list[str],
+    meanwhile: Sequence[str] = (),
+    notes: list[str] | None = None,
 ) -> list[Chunk]:
-    """The chunks of all inputs that open. The others are added to `failures`, unless none opens."""
-    chunks: list[Chunk] = []
-    jobs = (partial(open_checked, *item) for item in inputs)
-    results = runner.map(jobs, len(inputs), "Opening", meanwhile=meanwhile)
-    for result, (path, _) in zip(results, inputs, strict=True):
+    """The selected chunks of all inputs that open. The others are added to `failures`, unless none opens."""
+    files = [item for item in inputs if isinstance(item[0], Path)]
+    held = [item for item in inputs if not isinstance(item[0], Path)]  # too large to send to a worker
+    jobs = (partial(open_checked, *item) for item in files)
+    results = [*runner.map(jobs, len(files), "Opening", meanwhile=meanwhile)]
+    results += [attempt(partial(open_checked, *item)) for item in held]
+    sound, opened = [], []
+    for result, item in zip(results, files + held, strict=True):
         if isinstance(result, Failure):
-            failures.append(about(path, result.message))
+            failures.append(about(path_of(item[0]), result.message))
         else:
-            chunks += result
-    if not chunks:
-        raise InputError(failures[0] if failures else "the inputs hold no data")
-    return chunks
+            sound.append(item)
+            opened.append(result)
+    if len(sound) < len(inputs) and not any(opened):
+        raise InputError(failures[0])
+    if notes is not None and (passed := opened.count([])):
+        notes.append(f"{passed} of {len(inputs)} inputs hold nothing that was selected, and are passed over")
+    return _checked(sound, opened)

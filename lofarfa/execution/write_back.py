@@ -16,12 +16,13 @@ from pathlib import Path
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import fingerprint, size_on_disk
 from lofarfa.execution.output import remove
-from lofarfa.execution.run import InputState
+from lofarfa.execution.run import COPIES_OF_ARRAYS, InputState
 from lofarfa.execution.runner import Failure, Job, attempt
 from lofarfa.execution.step import Step
 from lofarfa.execution.survey import about
 from lofarfa.formats.chunk import Chunk, Subtract
 from lofarfa.formats.ms.update import before_new_column
+from lofarfa.formats.plain_array import ArrayChunk
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
 
@@ -75,6 +76,7 @@ class WriteBack:
 
     def __init__(self, step: Step, column: str | None) -> None:
         self.run, self.folder, self.column = step.run, step.folder, column
+        self.is_partial = any(getattr(step.settings, name) for name in ("exclude", "times", "frequencies"))
         self.inputs = {chunk.path: chunk for chunk in step.chunks}
         self.names = copy_names(list(self.inputs))
         self.job = fingerprint((step.settings.plain(), str(self.run.output.folder)), [])
@@ -82,8 +84,8 @@ class WriteBack:
             if column:
                 chunk.check_new_column(column, self.job, overwrite=step.settings.overwrite)
             elif not chunk.can_copy:
-                cure = f"run `lofarfa convert` on {path.name} first"
-                raise InputError(f"only MS, XST and ACC files can be written: {cure}")
+                cure = "run `lofarfa convert` on it first"
+                raise InputError(f"{path.name} is in a format that cannot be written: {cure}")
         if not column:
             files = (file for path in self.inputs for file in self._files(path))
             self.run.output.claim((file.relative_to(self.run.folder).as_posix() for file in files), keep=True)
@@ -95,8 +97,11 @@ class WriteBack:
         for spool in work.glob("*.changes"):
             spool.unlink()
         self._scratch = {path: work / str(number) for number, path in enumerate(self.inputs)}
-        # With fewer inputs than workers, writing at the end would leave cores idle.
-        self._writes_here = len(self.inputs) < self.run.runner.workers and not column
+        # With fewer inputs than workers, writing at the end would leave cores idle. Workers never see
+        # the whole of an array in memory.
+        self._held = {p for p, c in self.inputs.items() if isinstance(c, ArrayChunk) and c.held is not None}
+        is_few = len(self.inputs) < self.run.runner.workers and not column
+        self._written_here = set(self.inputs) if is_few else self._held
         self._open: dict[Path, tuple[ExitStack, Subtract]] = {}
 
     def _files(self, path: Path) -> list[Path]:
@@ -110,7 +115,7 @@ class WriteBack:
             return
         if change and unit.conjugate:
             change = change.conjugated()
-        if self._writes_here:
+        if unit.path in self._written_here:
             self._record(unit.path, attempt(partial(self._write_here, unit, change)))
         elif change:
             with self._scratch[unit.path].with_suffix(".changes").open("ab") as file:
@@ -123,7 +128,7 @@ class WriteBack:
             stack = self.run.enter_context(ExitStack())
             self._open[unit.path] = (
                 stack,
-                stack.enter_context(_new_copy(unit, target, self._scratch[unit.path])),
+                stack.enter_context(_new_copy(self.inputs[unit.path], target, self._scratch[unit.path])),
             )
         if change:
             self._open[unit.path][1](unit, change)
@@ -168,3 +173,8 @@ class WriteBack:
                     (self.folder / folder).rmdir()
         what = "new column" if self.column else "copy"
         run.notes += [f"{self.names[path]} gets no {what}" for path in withheld]
+        if self.is_partial:
+            run.notes.append(f"what was not selected is in each {what} as it was, and is not cleaned")
+        for path in self._held - run.spoiled:
+            name = self._files(path)[0].relative_to(run.folder).as_posix()
+            run.facts.setdefault(COPIES_OF_ARRAYS, {})[path.name] = name

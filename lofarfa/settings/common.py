@@ -27,7 +27,7 @@ class RunSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class StationSettings(Settings):
-    """Which array recorded the data, where they do not say."""
+    """Which antennas recorded the data, where they do not say, and which to leave out."""
 
     station: str | None = option(None, "such as CS501, where the input does not say", "NAME")
     antenna_set: str | None = option(
@@ -40,17 +40,46 @@ class StationSettings(Settings):
     )
     positions: Path | None = option(None, "an AntennaField.conf, or a table of antenna positions", "FILE")
     site: str | None = option(None, "origin of east, north, up in --positions, as 52.91N,6.87E", "PLACE")
+    exclude: tuple[str, ...] = option(
+        (), "leave out these antennas or inputs, as CS002LBA007,12,20-23,31X,RCU92; may be repeated", "WHICH"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputSettings(StationSettings):
+class ArrayFileSettings(Settings):
+    """What a .npy file of matrices cannot say."""
+
+    frequency: tuple[str, ...] = option((), "of each channel, or of the first with --channel-width", "MHZ")
+    channel_width: float | None = option(None, "default: 195, a LOFAR subband", "KHZ", within=(1e-6, 1e7))
+    polarisations: str | None = option(
+        None, "the products, as YY or XX,XY,YX,YY (default: XX, then YY)", "LIST"
+    )
+    feed_azimuths: str | None = option(
+        None, "of the X and Y dipoles, from north to east (default 90,0)", "X,Y"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSettings(StationSettings, ArrayFileSettings):
     """How inputs are read."""
 
-    subband: int | None = option(None, "of a station file whose name does not say", "N", within=(1, 511))
+    times: tuple[str, ...] = option(
+        (), "use only this span of UTC, as 13:07..13:30, with or without dates; may be repeated", "FROM..TO"
+    )
+    frequencies: tuple[str, ...] = option(
+        (), "use only this span of MHz, as 45..60; may be repeated", "FROM..TO"
+    )
+    subband: int | None = option(
+        None, "use only this one; also that of a station file whose name does not say", "N", within=(1, 511)
+    )
     mode: int | None = option(None, "RCU mode (default 3; HBA data need 5, 6 or 7)", "N", within=(1, 7))
-    start: str | None = option(None, "UTC start of a station file whose name does not say", "TIME")
+    clock: int | None = option(None, "the station clock: 200 (default) or 160", "MHZ", within=(160, 200))
+    start: str | None = option(None, "UTC start of a station or .npy file whose name does not say", "TIME")
     integration: float | None = option(
-        None, "length of a station file's slots (default 1)", "SECONDS", within=(1e-3, 86400)
+        None,
+        "length of an integration, where the file does not say (default 1)",
+        "SECONDS",
+        within=(1e-3, 86400),
     )
     caltable: Path | None = option(None, "apply this CalTable or H5parm", "FILE")
     data_column: str | None = option(

@@ -1,17 +1,20 @@
 """`lofarfa unmix`: each interferer's signature and direction, from voltage samples."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lofarfa.cumulant import Separation, foobi, foobi2
 from lofarfa.errors import InputError
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
+from lofarfa.formats.selection import excluded_inputs, refuse_unmatched
 from lofarfa.formats.signatures import Signatures, write_signatures
 from lofarfa.formats.voltage_setup import VoltageSetup, find_voltage_setup
-from lofarfa.formats.voltages import open_voltages
+from lofarfa.formats.voltages import VoltageFile, open_voltages
 from lofarfa.settings.unmix import UnmixSettings
 from lofarfa.unmixing.bearing import AMBIGUOUS, UNMATCHED, Bearing, find_bearing
 from lofarfa.unmixing.figure import draw_signatures
@@ -43,20 +46,50 @@ def unmix(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
         if len(paths) > 1:
             raise InputError(f"unmix takes one file of voltages, not {len(paths)}; run it on each")
         setup = find_voltage_setup(voltages, settings)
+    left_out = _excluded_rows(setup, settings.exclude)
 
     def work(run: Run) -> None:
         has_directions = setup.enu_m is not None and setup.frequency_hz is not None
         pictures = ["signatures.fits", *["summary.png"] * settings.plot] * has_directions
         run.output.claim(["signatures.h5", "signatures.ecsv", *pictures])
-        _write(run, run.runner.call(partial(_separate, paths[0], settings)), setup, settings)
+        _write(run, run.runner.call(partial(_separate, paths[0], settings, left_out)), setup, settings)
 
     return carry_out(work, {"unmix": settings}, paths, output)
 
 
-def _separate(path: Path, settings: UnmixSettings) -> Separation:
+def _excluded_rows(setup: VoltageSetup, exclude: tuple[str, ...]) -> NDArray[np.intp]:
+    count, n_feeds = setup.rows.shape
+    names = setup.array.antenna_names if setup.array else [f"antenna{number}" for number in range(count)]
+    found = excluded_inputs(exclude, names, setup.array.rcus if setup.array else None)
+    refuse_unmatched([word for word, chosen in found.items() if not chosen.any()], names)
+    return setup.rows[sum(found.values(), np.zeros((2, count), bool))[:n_feeds].T]
+
+
+@dataclass(frozen=True)
+class _Without:
+    """Samples in which some rows are as those of dead inputs are: zero."""
+
+    voltages: VoltageFile
+    rows: NDArray[np.intp]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.voltages.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.voltages.dtype
+
+    def __getitem__(self, index: tuple[slice, slice]) -> NDArray:
+        block = self.voltages[:, index[1]]
+        block[self.rows] = 0
+        return block[index[0]]
+
+
+def _separate(path: Path, settings: UnmixSettings, left_out: NDArray[np.intp]) -> Separation:
     method = foobi if settings.method == "foobi" else foobi2
     with open_voltages(path, settings.dataset) as voltages:
-        return method(voltages, settings.sources, n_components=settings.components)
+        return method(_Without(voltages, left_out), settings.sources, n_components=settings.components)
 
 
 def _write(run: Run, separation: Separation, setup: VoltageSetup, settings: UnmixSettings) -> None:
