@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -35,8 +35,19 @@ class Arrival:
     look: int
     is_first: bool
 
-    def newest(self) -> Chunk:
-        return self.chunk.cut(self.starts[-1], self.starts[-1] + self.starts.step)
+    def split(self, *, oldest: bool) -> "tuple[Arrival, Arrival]":
+        """Its newest or oldest interval, and the others."""
+        one, others = (self.starts[:1], self.starts[1:]) if oldest else (self.starts[-1:], self.starts[:-1])
+        return replace(self, starts=one), replace(self, starts=others)
+
+    @property
+    def unit(self) -> Chunk:
+        """The first interval."""
+        return self.chunk.cut(self.starts[0], self.starts[0] + self.starts.step)
+
+    @property
+    def start_s(self) -> float:
+        return float(self.chunk.times_s[self.starts[0]])
 
     def rank(self) -> tuple[int, bool, float]:
         """What came later is newer, whatever its date. In one look, a date in the future is a wrong one."""
@@ -53,11 +64,20 @@ def _mark(chunk: Chunk, count: int) -> tuple[int, float, int]:
 class Arrivals:
     """The whole intervals that have come since the last look. A file that was written anew starts again.
 
-    `unreadable` says why, for each input that did not open when it last changed.
+    `unreadable` says why, for each input that did not open when it last changed. With `takes_ends`,
+    a shorter interval at the end of a file also comes, once the file has stopped growing.
     """
 
-    def __init__(self, paths: Sequence[Path], settings: InputSettings, average_s: float | None) -> None:
-        self.paths, self.settings, self.average_s = paths, settings, average_s
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        settings: InputSettings,
+        interval_s: float | None,
+        *,
+        takes_ends: bool = False,
+    ) -> None:
+        self.paths, self.settings, self.interval_s, self.takes_ends = paths, settings, interval_s, takes_ends
+        self._ends: dict[Path, list[tuple[tuple, Arrival]]] = {}
         self.unreadable: dict[Path, str] = {}
         self.looks = 0
         self._selection = Selection.of(settings)
@@ -83,7 +103,8 @@ class Arrivals:
                         yield path
 
     def _new_in(self, path: Path) -> list[Arrival]:
-        found, marks = [], {}
+        found, marks, is_first = [], {}, path not in self._marks
+        self._ends.pop(path, None)
         chunks = open_checked(path, self.settings, growing=True)
         self._selection.refuse_unknown_inputs(chunks)
         for chunk in chunks:
@@ -92,10 +113,13 @@ class Arrivals:
             mark = self._marks.get(path, {}).get(key)
             if mark and mark[0] <= len(chunk) and mark == _mark(chunk, mark[0]):
                 marks[key], first = mark, mark[0]
-            count = max(1, round((self.average_s or 0) / chunk.integration_s))
+            count = max(1, round((self.interval_s or 0) / chunk.integration_s))
             if starts := range(first, len(chunk) - count + 1, count):
                 marks[key] = _mark(chunk, starts[-1] + count)
-                found.append(Arrival(chunk, starts, self.looks, path not in self._marks))
+                found.append(Arrival(chunk, starts, self.looks, is_first))
+            if self.takes_ends and (rest := (len(chunk) - first) % count):
+                end = Arrival(chunk, range(len(chunk) - rest, len(chunk), rest), self.looks, is_first)
+                self._ends.setdefault(path, []).append((key, end))
         self._marks[path] = marks
         return found
 
@@ -108,4 +132,16 @@ class Arrivals:
             elif path.exists():
                 self.unreadable[path] = about(path, new.message)
         self.looks += 1
+        return found + self.ends()
+
+    def ends(self, *, at_once: bool = False) -> list[Arrival]:
+        """Of the files that have missed an integration, and so are finished; or of all."""
+        found = []
+        for path, ends in list(self._ends.items()):
+            still_s = time.monotonic() - self._states[path][1]
+            if at_once or still_s > 2 * ends[0][1].chunk.integration_s:
+                for key, end in self._ends.pop(path):
+                    if not isinstance(mark := attempt(partial(_mark, end.chunk, len(end.chunk))), Failure):
+                        self._marks[path][key] = mark
+                    found.append(end)
         return found

@@ -1,5 +1,6 @@
 """Running one or more stages over an observation, which is read once, unit by unit."""
 
+import csv
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from lofarfa.execution.journal import Journal
 from lofarfa.execution.plan import Neighbours, Reading, plan_units, work
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
 from lofarfa.execution.runner import Failure
-from lofarfa.execution.step import Done, Step, Taking, Task
+from lofarfa.execution.step import Done, FitKey, Step, Taking, Task
 from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, no_data_message, survey
 from lofarfa.execution.tables import FITS
 from lofarfa.formats.chunk import Chunk
@@ -58,8 +59,10 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
             tally.add_fits(unit, name, fits)
             step.collect(unit, product)
     tally.conclude()
-    for step in steps.values():
+    for name, step in steps.items():
         step.finish()
+        tally.reject(name, step.rejected)
+    tally.note_fits()
 
 
 def _preview(run: Run, step: Step) -> None:
@@ -138,7 +141,7 @@ class _Tally:
 
     def conclude(self) -> None:
         """An input without usable data has failed, and a run without any is an error."""
-        run, statuses, left_out = self.run, self.statuses, sorted(self.left_out)
+        run, left_out = self.run, sorted(self.left_out)
         empty = [path for path, filled in self.is_filled.items() if not (filled or path in run.spoiled)]
         if not any(self.is_filled.values()):
             raise InputError(self.reasons[0] if self.reasons else no_data_message(empty[0]))
@@ -148,6 +151,26 @@ class _Tally:
             run.facts["left_out"] = left_out
             more = f" and {len(left_out) - 6} more (see run.yaml)" if len(left_out) > 6 else ""
             run.notes.append(f"left out, dead or without data: {', '.join(left_out[:6])}{more}")
+
+    def reject(self, stage: str, statuses: Mapping[FitKey, str]) -> None:
+        """Rewrite fits.ecsv, row by row."""
+        if not statuses:
+            return
+        path = self.run.folder / "fits.ecsv"
+        with path.replace(self.run.output.work / "fits.ecsv").open(encoding="utf-8", newline="") as file:
+            rows = csv.DictReader(line for line in file if not line.startswith("#"))
+            self.run.table(path, FITS)(self._rejected(row, stage, statuses) for row in rows)
+
+    def _rejected(self, row: dict[str, Any], stage: str, statuses: Mapping[FitKey, str]) -> dict[str, Any]:
+        key = row["time"], float(row["frequency"]), row["polarisation"]
+        if row["stage"] == stage and key in statuses:
+            self.statuses.subtract([row["status"]])
+            self.statuses.update([statuses[key]])
+            row["status"] = statuses[key]
+        return row
+
+    def note_fits(self) -> None:
+        run, statuses = self.run, self.statuses
         if self.outliers:
             run.notes.append(f"{self.outliers} corrupt samples were left out: see fits.ecsv")
         if bad := statuses.total() - statuses["ok"]:

@@ -31,6 +31,8 @@ class Done:
 #: The part of a step that runs on a worker: `task(block)`, with a keyword for each of `Step.takes`.
 #: It must be picklable, as must its result, and it may be run twice.
 Task = Callable[..., Done]
+#: The time, frequency and polarisation of a row of fits.ecsv.
+FitKey = tuple[str, float, str]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Step(ABC):
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: Any) -> None:
         self.run, self.folder, self.chunks, self.settings = run, folder, chunks, settings
+        self.rejected: dict[FitKey, str] = {}
 
     @classmethod
     def new_column(cls, settings: Any) -> str | None:
@@ -102,6 +105,10 @@ class Step(ABC):
         """
         inside = self.folder.relative_to(self.run.folder)
         self.run.output.claim((inside / name).as_posix() for name in names)
+
+    def reject_fits(self, statuses: Mapping[FitKey, str]) -> None:
+        """From `finish`: give some of this stage's rows of fits.ecsv another status."""
+        self.rejected.update(statuses)
 
     def preview(self) -> list[tuple[Chunk, Task]]:
         """A sample of the data to look at before the units, each piece with its task."""

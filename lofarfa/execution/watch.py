@@ -19,7 +19,7 @@ from lofarfa.errors import InputError, printable
 from lofarfa.execution.arrivals import Arrival, Arrivals
 from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.output import Output, remove
-from lofarfa.execution.plan import Reading, work
+from lofarfa.execution.plan import Neighbours, Reading, work
 from lofarfa.execution.run import Outcome, PathLike, Paths, as_paths, describe_run, outcome_of
 from lofarfa.execution.runner import Failure, Job, Runner, attempt
 from lofarfa.execution.step import Task
@@ -32,6 +32,7 @@ from lofarfa.sky import frames
 
 _STATUS_S = 2.0  # between reports of the status, when no data come
 _MOST_FAILURES = 20
+_MOST_RECENT = 4096  # chunks that may lend integrations to a unit
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -55,6 +56,8 @@ class LiveStep(ABC):
     settings : they include `idle`, the time without data that ends the run
     reading : the form in which tasks want the data
     catches_up : whether older units are done afterwards, or passed over for newer ones
+    in_order : whether every integration is wanted, the oldest first. The last unit of a file may be short.
+    unit_s : the length of a unit, if it is not the time per fit of `reading`
     current : the files that `show` and `show_status` replace
     tables : the columns of each table that `collect` has rows for
     patterns : of the files that tasks write, which lie in subfolders and stay
@@ -65,6 +68,8 @@ class LiveStep(ABC):
     settings: Any
     reading: Reading
     catches_up: bool
+    in_order: bool = False
+    unit_s: float | None = None
     current: Sequence[str]
     tables: Mapping[str, Sequence[Column]]
     patterns: Sequence[str] = ()
@@ -84,6 +89,10 @@ class LiveStep(ABC):
 
     @abstractmethod
     def show_status(self, folder: Path, status: Status) -> None: ...
+
+    def finish(self) -> Mapping[str, Rows]:
+        """The last rows for each table, when the watch stops."""
+        return {}
 
 
 def _name(unit: Chunk) -> str:
@@ -118,13 +127,17 @@ class _Watch:
 
     def __init__(self, step: LiveStep, paths: Sequence[Path], output: Output) -> None:
         self.step, self.output = step, output
-        self.arrivals = Arrivals(paths, step.settings, step.reading.average_s)
+        self.arrivals = Arrivals(
+            paths, step.settings, step.unit_s or step.reading.average_s, takes_ends=step.in_order
+        )
+        self.recent: dict[tuple, Chunk] = {}
+        self.stopping = threading.Event()
         self.earlier = _Done(output.folder / "fits.ecsv")
         self.status = Status()
         self.failed: deque[str] = deque(maxlen=_MOST_FAILURES)
         self.under_way: deque[tuple[Chunk, tuple, Path, bool]] = deque()
         self.shown_rank: tuple = ()
-        self.status_time = 0.0
+        self.status_time = self.next_look = 0.0
 
     def report(self) -> None:
         self.status.failures = [*self.arrivals.unreadable.values(), *self.failed][-_MOST_FAILURES:]
@@ -133,37 +146,70 @@ class _Watch:
         self.status_time = time.monotonic()
 
     def _worth_doing(self, backlog: list[Arrival], new: list[Arrival], *, at_start: bool) -> list[Arrival]:
-        """In rising order of newness. Without catching up, that is the newest interval of each input."""
+        """The next to do comes last. Without catching up, it is only the newest interval of each input."""
         waiting = backlog + new
-        if not self.step.catches_up:
+        if self.step.in_order:
+            return sorted(waiting, key=lambda arrival: -arrival.start_s)
+        if not self.step.catches_up and new:
             kept = [max(new, key=Arrival.rank)] if at_start else new
             self.status.skipped += sum(len(arrival.starts) for arrival in waiting) - len(kept)
-            waiting = [replace(arrival, starts=arrival.starts[-1:]) for arrival in kept]
+            waiting = [arrival.split(oldest=False)[0] for arrival in kept]
         return sorted(waiting, key=Arrival.rank)
 
-    def jobs(self) -> Iterator[Job | None]:
-        """The newest data always go first."""
-        backlog = self.arrivals.look()
-        backlog = backlog and self._worth_doing([], backlog, at_start=True)
-        idle_s, last_data, number = self.step.settings.idle, time.monotonic(), 0
-        while backlog or idle_s is None or time.monotonic() - last_data < idle_s:
+    def _look(self) -> list[Arrival]:
+        """Not more often than is worth while: a folder of thousands of files is slow to look through."""
+        if (started := time.monotonic()) < self.next_look:
+            return []
+        new = self.arrivals.look()
+        self.next_look = 2 * time.monotonic() - started
+        return new
+
+    def _arrivals(self) -> Iterator[Arrival | None]:
+        """One interval at a time, or None while there is none, until the watch is stopped or idle."""
+        in_order, idle_s = self.step.in_order, self.step.settings.idle
+        backlog, last_data = self._worth_doing([], self._look(), at_start=True), time.monotonic()
+        while not self.stopping.is_set() and (
+            backlog or idle_s is None or time.monotonic() - last_data < idle_s
+        ):
             if backlog:
-                arrival = backlog.pop()
-                backlog += [replace(arrival, starts=arrival.starts[:-1])] if len(arrival.starts) > 1 else []
-                unit, folder = arrival.newest(), self.output.work / f"unit{number}"
-                is_repeat = arrival.is_first and unit in self.earlier
-                if is_repeat and number:  # only the newest is done again, to have something to show
-                    continue
-                folder.mkdir()
-                self.under_way.append((unit, arrival.rank(), folder, is_repeat))
-                yield partial(work, unit, self.step.reading, [self.step.task(unit, folder)])
-                last_data, number = time.monotonic(), number + 1
+                one, others = backlog.pop().split(oldest=in_order)
+                if others.starts:
+                    backlog = self._worth_doing([*backlog, others], [], at_start=False)
+                yield one
+                last_data = time.monotonic()
             else:
+                yield None
+            if new := self._look():
+                backlog = self._worth_doing(backlog, new, at_start=False)
+        if not backlog:
+            yield from sorted(self.arrivals.ends(at_once=True), key=lambda arrival: arrival.start_s)
+
+    def _neighbours(self, chunk: Chunk, unit: Chunk) -> list[Chunk]:
+        """As the plan lends them, from what has been seen so far."""
+        if self.step.reading.least_times == 1:
+            return []
+        self.recent[chunk.path, chunk.frequencies_hz[0], chunk.slots[0]] = chunk
+        if len(self.recent) > _MOST_RECENT:
+            del self.recent[next(iter(self.recent))]
+        alike = [other for other in self.recent.values() if other.frequencies_hz[0] == unit.frequencies_hz[0]]
+        return Neighbours(alike, self.step.reading).of(unit)
+
+    def jobs(self) -> Iterator[Job | None]:
+        number = 0
+        for arrival in self._arrivals():
+            if arrival is None:
                 if time.monotonic() - self.status_time > _STATUS_S:
                     self.report()
                 yield None
-            if new := self.arrivals.look():
-                backlog = self._worth_doing(backlog, new, at_start=False)
+                continue
+            unit, folder = arrival.unit, self.output.work / f"unit{number}"
+            is_repeat = arrival.is_first and unit in self.earlier
+            if is_repeat and (number or self.step.in_order):  # the newest is done again, to be shown
+                continue
+            folder.mkdir()
+            self.under_way.append((unit, arrival.rank(), folder, is_repeat))
+            tasks, number = [self.step.task(unit, folder)], number + 1
+            yield partial(work, unit, self.step.reading, tasks, self._neighbours(arrival.chunk, unit))
 
     def _accept(self, unit: Chunk, rank: tuple, folder: Path, is_repeat: bool, made: Any) -> None:
         left_out, ((fits, result),) = made
@@ -177,7 +223,7 @@ class _Watch:
         finally:
             append("fits.ecsv", FITS, [row | where for row in fits])
         self.status.done += 1
-        if rank >= self.shown_rank:
+        if self.step.in_order or rank >= self.shown_rank:
             self.shown_rank = rank
             self.step.show(self.output.staged, result, left_out)
 
@@ -195,18 +241,28 @@ class _Watch:
         remove(folder)
         self.report()
 
+    def finish(self) -> None:
+        for name, rows in self.step.finish().items():
+            self._append(name, self.step.tables[name], rows, is_repeat=False)
+
 
 @contextmanager
-def _until_stopped() -> Iterator[None]:
-    """Ctrl-C and SIGTERM are how a watch is meant to end."""
+def _until_stopped(stopping: threading.Event) -> Iterator[None]:
+    """Ctrl-C and SIGTERM are how a watch is meant to end. The first lets the units under way finish."""
+
+    def stop(*_: object) -> None:
+        if stopping.is_set():
+            raise KeyboardInterrupt
+        stopping.set()
+
     is_main = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
     try:
         with suppress(KeyboardInterrupt):
             yield
     finally:
-        if is_main:
-            signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def follow(step: LiveStep, inputs: Paths, output: PathLike) -> Outcome:
@@ -233,10 +289,11 @@ def follow(step: LiveStep, inputs: Paths, output: PathLike) -> Outcome:
             target.publish(recipe | {"record": record}, clear=not is_restart, changing=changing)
             watch = _Watch(step, paths, target)
             try:
-                with _until_stopped():
+                with _until_stopped(watch.stopping):
                     watch.report()
                     for made in runner.stream(watch.jobs()):
                         watch.collect(made)
+                    watch.finish()
             finally:
                 runner.close()
                 status = _stop(watch, recipe, record)

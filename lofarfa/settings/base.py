@@ -78,7 +78,7 @@ class Settings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
-            if isinstance(value, range | set) or getattr(value, "ndim", 0):  # such as a NumPy array
+            if isinstance(value, range | set) or getattr(value, "shape", None):  # such as a NumPy array
                 value = list(value)
             if isinstance(value, list) and len(value) == 1:  # an option that another verb may repeat
                 (value,) = value

@@ -5,6 +5,11 @@ import pytest
 from astropy.io import fits
 
 import lofarfa
+from lofarfa.execution.plan import Reading
+from lofarfa.execution.step import Done
+from lofarfa.execution.watch import LiveStep, follow
+from lofarfa.formats.ecsv import Column
+from lofarfa.settings.image import ImageSettings
 from tests.images import CAS_A, Sky, table
 
 
@@ -129,3 +134,27 @@ def test_a_watch_does_not_add_to_the_tables_of_another_run(xst, command, tmp_pat
     assert command("image", xst[0], "-o", tmp_path / "out", *QUICK, "--idle", 0, "--overwrite") == 0
     assert set(table(tmp_path / "out/fits.ecsv")["stage"]) == {"image"}
     assert (tmp_path / "out/gains.h5").exists()
+
+
+def test_a_stage_can_have_every_integration_in_order(xst, tmp_path):
+    class Listing(LiveStep):
+        name, settings = "image", ImageSettings(watch=True, idle=0, workers=1)
+        reading, in_order, catches_up, unit_s = Reading(None, False, False, least_times=4), True, True, 3
+        current, tables, seen = (), {"last.ecsv": [Column("count", "int64", "of the units")]}, []
+        show = show_status = lambda *_: None
+
+        def task(self, unit, folder):
+            return lambda block: Done(
+                block, [], ((block.times_s % 60).astype(int).tolist(), bool(block.nearby))
+            )
+
+        def collect(self, unit, fits, result):
+            self.seen.append(result)
+            return {}
+
+        def finish(self):
+            return {"last.ecsv": [{"count": len(self.seen)}]}
+
+    outcome = follow(Listing(), xst[:2], tmp_path / "out")
+    assert Listing.seen == [([0, 1, 2], False)] * 2 + [([3], True)] * 2
+    assert list(outcome.tables["last"]["count"]) == [4]
