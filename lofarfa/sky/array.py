@@ -28,6 +28,7 @@ class AntennaArray:
         its own orientation, and does not use this
     beamformer : of an element that is itself a steered array, as in NenuFAR: its voltage array factor for
         (direction, 3) east-north-up vectors and a frequency
+    unknown_beam : whether its elements are steered in a way that is not modelled, as whole HBA tiles are
     """
 
     name: str
@@ -38,6 +39,7 @@ class AntennaArray:
     diameter_m: float = 0.0
     feed_azimuths_deg: tuple[float, float] = (90.0, 0.0)
     beamformer: Callable[[NDArray, float], NDArray] | None = None
+    unknown_beam: bool = False
 
     def __post_init__(self) -> None:
         if not 2 <= len(self) <= MAX_ANTENNAS:

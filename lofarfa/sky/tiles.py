@@ -49,7 +49,7 @@ def with_dipoles(array: AntennaArray, dipoles: str, field: str = "HBA") -> Anten
     """The array of a field's tile centres, moved to the dipoles that were on."""
     numbers = dipole_numbers(dipoles, array.name, len(array))
     if numbers is None:
-        return array
+        return replace(array, unknown_beam=True)
     offsets_m = stations.dipole_offsets_m(array.name, field)
     if offsets_m is None or len(offsets_m) != len(array):
         raise InputError(
