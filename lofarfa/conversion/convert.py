@@ -8,16 +8,15 @@ from typing import Any
 
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
+from lofarfa.execution.inputs import Found, as_inputs, gather
 from lofarfa.execution.output import remove
-from lofarfa.execution.run import Outcome, PathLike, Paths, Run, as_paths, carry_out
+from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
 from lofarfa.execution.survey import files_read, has_data, no_data_message, survey
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest_pieces
-from lofarfa.formats.inputs import Input, find_inputs
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
 from lofarfa.settings.image import ConvertSettings
-from lofarfa.sky import stations
 from lofarfa.sky.block import Block
 
 _LONGEST_GAP_S = 1200  # files further apart are separate observations
@@ -39,11 +38,7 @@ def _observations(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
 def _name(first: Chunk) -> str:
     start = file_stamp(first.times_s[0] - first.integration_s / 2).split(".")[0]
     frequency_hz = first.frequencies_hz.mean()
-    band = (
-        f"SB{stations.subband_number(frequency_hz, first.mode):03d}"
-        if first.mode
-        else f"{frequency_hz / 1e3:.0f}kHz"
-    )
+    band = f"SB{first.band.subband(frequency_hz):03d}" if first.mode else f"{frequency_hz / 1e3:.0f}kHz"
     return f"{safe_name(first.array.name)}_{start}_{band}"
 
 
@@ -59,7 +54,8 @@ def _write(chunks: Sequence[Chunk], ms: Path) -> set[Path]:
                 yield block
 
     in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
-    write_ms(ms, blocks(), (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2, in_jansky=in_jansky)
+    middle_s = (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2
+    write_ms(ms, blocks(), middle_s, in_jansky=in_jansky, metadata=chunks[0].metadata)
     return usable
 
 
@@ -74,9 +70,9 @@ def _fail_empty_inputs(run: Run, sources: dict[Path, list[Path]], written: dict[
             remove(ms)
 
 
-def _convert_all(inputs: Sequence[Input], run: Run) -> None:
+def _convert_all(inputs: Sequence[Found], run: Run) -> None:
     groups: dict[Path, list[Chunk]] = {}
-    for number, group in enumerate(_observations(survey(inputs, run.runner, run.failures))):
+    for number, group in enumerate(_observations(survey(inputs, run.runner, run.failures, notes=run.notes))):
         path = run.folder / f"{_name(group[0])}.ms"
         groups[path.with_stem(f"{path.stem}_{number}") if path in groups else path] = group
     sizes = (
@@ -91,6 +87,6 @@ def _convert_all(inputs: Sequence[Input], run: Run) -> None:
 
 def convert(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     """Write station files as Measurement Sets, one per subband. Options: `ConvertSettings`."""
-    settings, paths = ConvertSettings.parse(options), as_paths(inputs)
-    found = find_inputs(paths, settings)
+    settings, paths = ConvertSettings.parse(options), as_inputs(inputs)
+    found = gather(paths, settings)
     return carry_out(partial(_convert_all, found), {"convert": settings}, paths, output, files_read(found))

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lofarfa.execution.run import Paths, Report, as_paths
+from lofarfa.execution.inputs import Paths, as_inputs, gather
+from lofarfa.execution.run import Report
 from lofarfa.execution.runner import Runner
-from lofarfa.execution.survey import survey
+from lofarfa.execution.survey import open_all, survey
+from lofarfa.formats.census import describe_census
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest
-from lofarfa.formats.inputs import find_inputs, open_input
+from lofarfa.formats.positions import site_text
 from lofarfa.settings.common import InputSettings, RunSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
@@ -34,6 +36,7 @@ def _describe(chunks: Sequence[Chunk]) -> str:
     lines = {
         "array": f"{array.label}, {len(array)} antennas, baselines of "
         + "{:.1f}–{:.1f} m".format(*array.baseline_range_m),
+        "site": site_text(array),
         "time": f"{start} UTC, {len(times_s)} × {first.integration_s:.4g} s",
         "frequency": f"{band} MHz, {len(frequencies_hz)} × {first.channel_width_hz / 1e3:.4g} kHz",
         "subbands": n_subbands,
@@ -43,6 +46,7 @@ def _describe(chunks: Sequence[Chunk]) -> str:
             f"{source.name} {elevation:.0f}°" for source, elevation in elevations if elevation > 0
         )
         or "no bright source",
+        "flagged": describe_census(chunks),
         "left out": ", ".join(ingest(first.cut(0, 1)).left_out) or "nothing, in the first integration",
     }
     return "\n".join([str(first.path), *(f"  {key:<10}{value}" for key, value in lines.items())])
@@ -50,7 +54,7 @@ def _describe(chunks: Sequence[Chunk]) -> str:
 
 def info(inputs: Paths, **options: Any) -> str:
     """Say what inputs hold. Options: `InputSettings`."""
-    found = find_inputs(as_paths(inputs), InputSettings.parse(options))
+    found = gather(as_inputs(inputs), InputSettings.parse(options))
     failures: list[str] = []
     with Runner(RunSettings(workers=1)) as runner:
         chunks = survey(found, runner, failures)
@@ -62,6 +66,5 @@ def read(
     inputs: Paths, *, average: float | None = None, cross_hands: bool = False, **options: Any
 ) -> Iterator[Block]:
     """The covariances, one whole block for each file and group of subbands. Options: `InputSettings`."""
-    for item in find_inputs(as_paths(inputs), InputSettings.parse(options)):
-        for chunk in open_input(*item):
-            yield ingest(chunk, average, cross_hands=cross_hands).apply_gains()
+    for chunk in open_all(gather(as_inputs(inputs), InputSettings.parse(options))):
+        yield ingest(chunk, average, cross_hands=cross_hands).apply_gains()

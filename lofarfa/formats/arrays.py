@@ -4,6 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lofarfa.errors import InputError
 from lofarfa.formats.antenna_field import field_positions, is_antenna_field
 from lofarfa.formats.positions import read_position_table
@@ -63,3 +66,11 @@ def find_array(settings: StationSettings) -> AntennaArray:
     else:
         raise InputError("nothing says which station recorded the data: give --station, or --positions")
     return with_dipoles(array, settings.dipoles) if settings.dipoles and array.antenna_set == "HBA" else array
+
+
+def antennas_in_use(positions: Path | None, array: AntennaArray) -> NDArray[np.bool_] | None:
+    """(antenna,) False where the table of the array's positions says `flagged`; None if it flags none."""
+    if positions is None or _field_text(positions):
+        return None
+    flagged = read_position_table(positions).flagged
+    return ~np.array(flagged) if any(flagged) and len(flagged) == len(array) else None

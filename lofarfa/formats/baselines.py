@@ -1,20 +1,25 @@
 """Formats with a row per baseline and time: rows to covariance matrices, and back."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import erfa
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.chunk import EMPTY, FLAGGED, NO_WEIGHT, USABLE, Chunk
+from lofarfa.formats.scatter import Matrices, MeanMatrices
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import parallel
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
 
 BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
+_AHEAD_OF_TAI_S = {"TAI": 0, "IAT": 0, "GPS": -19} | dict.fromkeys(("TT", "TDT", "ET", "TDB"), 32.184)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,10 @@ class Baselines:
     first: NDArray[np.intp]
     second: NDArray[np.intp]
     w_m: NDArray[np.float64]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        return (self.first >= 0) & (self.second >= 0)
 
 
 class Samples(NamedTuple):
@@ -47,11 +56,13 @@ class BaselineChunk(Chunk):
     correlations : the products in the order in which they are stored
     channels : which of the stored channels these are
     uvw_sign : +1 for position 1 − position 2. With −1, the rows hold the conjugate of the covariance
+    scale : 2 where the file takes Stokes I as XX + YY, since we take it as their mean
     """
 
     correlations: tuple[str, ...]
     channels: range
     uvw_sign: int
+    scale: float = 1.0
 
     def cut_channels(self, start: int, stop: int, per_subband: int) -> Self:
         return replace(super().cut_channels(start, stop, per_subband), channels=self.channels[start:stop])
@@ -79,62 +90,54 @@ class BaselineChunk(Chunk):
             np.conjugate(values, out=values)
         if (unphasing := self.unphasing(rows, self.frequencies_hz)) is not None:
             values *= unphasing.conj()[..., None]
-        return values
+        return values if self.scale == 1 else values / np.float32(self.scale)
+
+    def census(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        products = [self.correlations.index(name) for name in parallel(self.polarisations)]
+        for rows, (data, flags, weights) in self._samples():
+            left = np.zeros(data.shape, bool)
+            left[..., products] = ((rows.first != rows.second) & rows.known)[:, None, None]
+            causes = {FLAGGED: flags, NO_WEIGHT: ~(weights > 0), EMPTY: (data == 0) | ~np.isfinite(data)}
+            for cause, bad in causes.items():
+                counts[cause] += int(np.count_nonzero(left & bad))
+                left &= ~bad
+            counts[USABLE] += int(np.count_nonzero(left))
+        return counts
+
+    def _refuse_unlike_repeats(self) -> None:
+        """Refuse rows that share a time and a baseline, if the format shows that they differ in kind."""
 
     def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
-        n_antennas, n_channels = len(self.array), len(frequencies_hz)
-        shape = (len(self), n_channels, len(polarisations), n_antennas, n_antennas)
-        size = int(np.prod(shape))
-        covariance = np.full(size, np.nan, np.complex64)
-        weights: NDArray | None = None  # made only once the weights turn out to differ
-        common = None
-        filled, present = np.zeros((2, len(self), n_channels))
-        products = [self.correlations.index(name) for name in polarisations]
+        n_channels = len(self.frequencies_hz) // merged
+        shape = (len(self), n_channels, len(polarisations), len(self.array), len(self.array))
         # Element [j, i] of XY is the conjugate of element [i, j] of YX.
-        planes = np.arange(n_channels * len(products)).reshape(shape[1:3]) * n_antennas**2
-        mirrored = planes[:, [polarisations.index(name[::-1]) for name in polarisations]]
+        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
+        matrices = Matrices(shape, mirrored)
+        if not all(matrices.add(*rows) for rows in self._averaged_rows(polarisations, merged)):
+            self._refuse_unlike_repeats()
+            matrices = MeanMatrices(shape, mirrored)
+            for rows in self._averaged_rows(polarisations, merged):
+                matrices.add(*rows)
+        return matrices.result()
 
+    def _averaged_rows(self, polarisations: tuple[str, ...], merged: int) -> Iterator[tuple[NDArray, ...]]:
+        """What `Matrices.add` takes: the rows of known antennas, in our sign, phasing and scale."""
+        frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
+        products = [self.correlations.index(name) for name in polarisations]
         for rows, samples in self._samples():
-            values, totals, good = _average_channels(samples, products, merged)
+            values, weights, good = _average_channels(samples, products, merged)
             if (unphasing := self.unphasing(rows, frequencies_hz)) is not None:
                 values *= unphasing[..., None]
-            known = (rows.first >= 0) & (rows.second >= 0)
-            keep = slice(None) if known.all() else known
-            if not known.any():
-                continue
-            time, first, second = rows.time[keep], rows.first[keep], rows.second[keep]
-            origin = time * (size // len(self))
-            there = planes.reshape(-1, 1) + (origin + first * n_antennas + second)
-            back = mirrored.reshape(-1, 1) + (origin + second * n_antennas + first)
             if self.uvw_sign < 0:
                 np.conjugate(values, out=values)
-            values = values[keep].transpose(1, 2, 0).reshape(planes.size, -1)
-            covariance[back] = values.conj()
-            covariance[there] = values
-
-            if weights is None and totals.ndim == 0 and common in (None, totals):
-                common = totals
-            else:
-                weights = np.full(size, common or 0, np.float32) if weights is None else weights
-                weights[there] = weights[back] = (
-                    totals[keep].reshape(-1, planes.size).T if totals.ndim else totals
-                )
-            # Rows of one time mostly come together, so they are summed run by run.
-            starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
-            for total, share in ((filled, good), (present, good > 0)):
-                if good.ndim:
-                    sums = np.add.reduceat(share[keep].max(axis=-1), starts, dtype=float)
-                else:
-                    sums = np.diff(starts, append=len(time))[:, None]
-                np.add.at(total, time[starts], sums)
-        if weights is None:
-            return (
-                covariance.reshape(shape),
-                np.full((*shape[:2], 1, 1, 1), common or 1),
-                filled / present.clip(1),
-            )
-        return covariance.reshape(shape), weights.reshape(shape), filled / present.clip(1)
+            if self.scale != 1:
+                values *= np.float32(self.scale)
+            columns = rows.time, rows.first, rows.second, values, weights, good
+            if (known := rows.known).all():
+                yield columns
+            elif known.any():
+                yield tuple(column[known] if column.ndim else column for column in columns)
 
 
 def _average_channels(samples: Samples, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
@@ -184,6 +187,23 @@ def ordered_polarisations(path: Path, correlations: tuple[str, ...]) -> tuple[st
     raise InputError(f"{path.name} has no parallel-hand correlations: it needs XX, YY, RR, LL or I")
 
 
+def stokes_scale(convention: object, polarisations: tuple[str, ...]) -> float:
+    """`BaselineChunk.scale`, from pyuvdata's `pol_convention`."""
+    return 2.0 if str(convention).lower() == "sum" and polarisations != ("I",) else 1.0
+
+
+def utc_s(path: Path, times_s: NDArray, scale: str) -> NDArray[np.float64]:
+    """MJD seconds in UTC, of those in a time scale that casacore or AIPS names. UT1 is within a second."""
+    scale = scale.strip().upper()
+    if scale in ("", "UTC", "UT", "UT1", "UT2"):
+        return times_s
+    if scale not in _AHEAD_OF_TAI_S:
+        raise InputError(f"{path.name} has its times in {scale}: convert them to UTC")
+    tai_days = (times_s - _AHEAD_OF_TAI_S[scale]) / erfa.DAYSEC
+    whole, fraction, _ = erfa.ufunc.taiutc(erfa.DJM0, tai_days)
+    return times_s - _AHEAD_OF_TAI_S[scale] - np.rint((erfa.DJM0 - whole + tai_days - fraction) * erfa.DAYSEC)
+
+
 def refuse_overlaps(path: Path, times_s: NDArray, intervals_s: NDArray, cure: str) -> None:
     """Integrations of several lengths that overlap in time come from baseline-dependent averaging."""
     longest_s = intervals_s.max()
@@ -203,8 +223,6 @@ def with_feed_angles(array: AntennaArray, angles_rad: NDArray) -> AntennaArray:
 
     Angles that differ between antennas, or are not square to each other, are a writer's placeholders.
     """
-    if angles_rad.shape[1:] != (2,) or not len(angles_rad):
-        return array
     x_rad, y_rad = np.median(angles_rad, axis=0)
     if np.abs(np.append(angles_rad - [x_rad, y_rad], np.cos(x_rad - y_rad))).max() < np.radians(1):
         return replace(array, feed_azimuths_deg=(float(np.degrees(x_rad)), float(np.degrees(y_rad))))

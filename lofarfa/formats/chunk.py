@@ -1,9 +1,10 @@
 """What every reader offers: a description of data that can be cut up, sent to a worker and read there."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,12 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.caltable import is_caltable
+from lofarfa.formats.h5parm import holds_xy_phase
+from lofarfa.formats.metadata import Metadata
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds, parallel
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
+#: What `Chunk.census` counts.
+USABLE, FLAGGED, NO_WEIGHT, EMPTY = "are usable", "are flagged", "have weight 0", "are zero or not finite"
 #: Takes model visibilities out of one chunk of a copy.
 Subtract = Callable[[Any, ModelVisibilities], None]
 
@@ -30,7 +36,7 @@ class Chunk(ABC):
     Attributes
     ----------
     slots : (time,) where each integration is in the file, in the reader's own numbering
-    mode : the RCU mode, if the input is a station file
+    mode : the RCU mode, if the input or the user says
     in_jansky : whether the input declares that scale
     caltable, conjugate : what ingest is to apply; `read` gives the data as they are stored
     excluded : (feed, antenna) the inputs that the user leaves out
@@ -54,6 +60,7 @@ class Chunk(ABC):
     in_jansky: bool = False
     caltable: Path | None = None
     conjugate: bool = False
+    metadata: Metadata = field(default_factory=Metadata)
     excluded: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
@@ -67,9 +74,20 @@ class Chunk(ABC):
         return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
 
     @property
+    def band(self) -> stations.Band:
+        """The one in which a LOFAR station would have observed this."""
+        if self.mode:
+            return stations.Band(self.mode, self.metadata.clock_hz == stations.SLOW_CLOCK_HZ)
+        return stations.band_of(self.frequencies_hz, self.channel_width_hz, self.metadata.clock_hz)
+
+    @property
     def band_mode(self) -> int:
-        """The RCU mode: the input's own, or else the one in which a station observes these frequencies."""
-        return self.mode or stations.usual_mode(float(self.frequencies_hz.mean()))
+        return self.band.mode
+
+    @property
+    def table_holds_xy_phase(self) -> bool:
+        """Whether its table is an H5parm of ours that says so."""
+        return self.caltable is not None and not is_caltable(self.caltable) and holds_xy_phase(self.caltable)
 
     @property
     def sidecars(self) -> list[Path]:
@@ -128,6 +146,12 @@ class Chunk(ABC):
             phase_centre=self.phase_centre,
             calibrated=self.calibrated,
         )
+
+    def census(self) -> Counter[str]:
+        """How many stored cross-correlations of the parallel hands are usable, and why the others are not."""
+        first, second = np.triu_indices(len(self.array), 1)
+        usable = np.isfinite(self._read(parallel(self.polarisations), 1)[0][..., first, second])
+        return Counter({USABLE: int(usable.sum()), EMPTY: int((~usable).sum())})
 
     @abstractmethod
     def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:

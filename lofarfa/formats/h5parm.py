@@ -4,7 +4,8 @@ It holds gains, not corrections, and they are those of a Measurement Set's DATA:
 Where DATA is the conjugate of our covariance, as in LOFAR's MSs, the file holds the conjugates of our gains.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,12 +22,23 @@ from lofarfa.sky.block import feeds
 
 _AXES = ("time", "freq", "ant", "pol")
 _CONJUGATED = "lofarfa_conjugated"  # an attribute of the solution set
+_XY_PHASE_ERROR = "lofarfa_xy_phase_error_deg"  # another, where the gains hold the X–Y phase
+#: For each kind of table that is a phase, DP3's radians of its values at frequencies in Hz.
+_PHASES: dict[str, Callable[[NDArray, NDArray], NDArray]] = {
+    "phase": lambda radians, _: radians,
+    "clock": lambda seconds, hz: 2 * np.pi * seconds * hz,
+    "tec": lambda tec_units, hz: -8.44797245e9 * tec_units / hz,
+}
 _CHUNK_VALUES = 2**12
 _NEAR = 0.02  # of the frequency: gains from further away than this, and than their own spacing, are refused
 
 
 class H5parmWriter(NewHDF5):
-    """Writes amplitude000, phase000 and error000 piece by piece. What is never written is flagged."""
+    """Writes amplitude000, phase000 and error000 piece by piece. What is never written is flagged.
+
+    `listed` are the positions, by name, of antennas to include even if they are not in the array: DP3 wants
+    every row of an MS's ANTENNA table.
+    """
 
     def __init__(
         self,
@@ -37,6 +49,8 @@ class H5parmWriter(NewHDF5):
         frequencies_hz: NDArray,
         *,
         conjugated: bool,
+        listed: Mapping[str, NDArray] | None = None,
+        xy_phase_error_deg: float | None = None,
     ) -> None:
         super().__init__(path, rdcc_nbytes=2**17)
         self.feeds, self.conjugated = feeds(polarisations)[:, 0], conjugated
@@ -45,9 +59,14 @@ class H5parmWriter(NewHDF5):
             np.bytes_("1.0"),
             np.int8(conjugated),
         )
-        names = np.array([name.encode() + b"\0" for name in array.antenna_names])
+        if xy_phase_error_deg is not None:
+            solutions.attrs[_XY_PHASE_ERROR] = xy_phase_error_deg
+        antennas = {**(listed or {}), **dict(zip(array.antenna_names, array.itrf_m, strict=True))}
+        numbers = {name: number for number, name in enumerate(antennas)}
+        self.places, self.n_listed = [numbers[name] for name in array.antenna_names], len(antennas)
+        names = np.array([name.encode() + b"\0" for name in antennas])
         solutions["antenna"] = np.array(
-            list(zip(names, array.itrf_m, strict=True)),
+            list(zip(names, antennas.values(), strict=True)),
             [("name", f"S{max(16, names.itemsize)}"), ("position", "f4", 3)],
         )
         zenith = array.icrs_to_enu(times_s.mean())[2]
@@ -68,9 +87,14 @@ class H5parmWriter(NewHDF5):
                 )
                 self.datasets[kind, name].attrs["AXES"] = np.bytes_(",".join(_AXES))
 
+    def _as_listed(self, values: NDArray) -> NDArray:
+        listed = np.full((*values.shape[:-2], self.n_listed, len(self.feeds)), np.nan, values.dtype)
+        listed[..., self.places, :] = values[..., self.feeds, :].swapaxes(-1, -2)
+        return listed
+
     def write(self, place: tuple[Any, Any], gains: NDArray, errors: NDArray) -> None:
         """(..., feed, antenna) gains, NaN where flagged, at a time and frequency: an index and a slice."""
-        gains, errors = (values[..., self.feeds, :].swapaxes(-1, -2) for values in (gains, errors))
+        gains, errors = (self._as_listed(values) for values in (gains, errors))
         solved = np.isfinite(gains)
         phases = np.angle(gains.conj() if self.conjugated else gains)
         for kind, values in (("amplitude", np.abs(gains)), ("phase", phases), ("error", errors)):
@@ -104,23 +128,53 @@ def _text(value: Any) -> str:
     return np.asarray(value, "S").item().decode()
 
 
+def _solution_set(path: Path, file: Any) -> Any:
+    if len(file) != 1:
+        raise InputError(
+            f"{path.name} must hold one solution set, not {', '.join(file) or 'none'}: "
+            "give an H5parm, and take one set out with LoSoTo's H5parm_collector"
+        )
+    return file[next(iter(file))]
+
+
+def holds_xy_phase(path: Path) -> bool:
+    """Whether `calibrate` found or kept the phase between X and Y in these gains."""
+    with _opened(path) as file:
+        return _XY_PHASE_ERROR in _solution_set(path, file).attrs
+
+
 @lru_cache(maxsize=4)
 def _tables(path: Path, _modified: int) -> tuple[_Table, ...]:
-    tables = []
+    """The gains are the product of all the tables, so none may be passed over."""
+    tables: list[_Table] = []
     with _opened(path) as file:
-        solutions = file[next(iter(file)) if len(file) == 1 else "sol000"]
+        solutions = _solution_set(path, file)
         conjugated = bool(solutions.attrs[_CONJUGATED]) if _CONJUGATED in solutions.attrs else None
-        for kind in ("amplitude", "phase"):
-            if (group := solutions.get(f"{kind}000")) is not None:
-                axes = {name: group[name][()] for name in _text(group["val"].attrs["AXES"]).split(",")}
-                tables.append(_Table(group.name, kind, axes, conjugated))
+        for name, group in solutions.items() if hasattr(solutions, "items") else ():
+            if not (hasattr(group, "items") and "val" in group):
+                continue
+            kind = re.sub(r"^(common)?scalar|\d+$", "", _text(group.attrs.get("TITLE", name)).lower())
+            if kind == "error":
+                continue
+            if kind != "amplitude" and kind not in _PHASES:
+                raise InputError(
+                    f"{path.name} has the table {name}, but only amplitude, phase, clock and tec apply: "
+                    "apply the file with DP3, or remove that table"
+                )
+            if twin := next((table.name for table in tables if table.kind == kind), None):
+                raise InputError(
+                    f"{path.name} has two {kind} tables, {Path(twin).name} and {name}: remove one"
+                )
+            axes = {axis: group[axis][()] for axis in _text(group["val"].attrs["AXES"]).split(",")}
+            tables.append(_Table(group.name, kind, axes, conjugated))
     if not tables:
-        raise InputError(f"{path.name} holds neither amplitude000 nor phase000: give an H5parm of gains")
+        raise InputError(f"{path.name} holds no amplitude, phase, clock or tec: give an H5parm of gains")
     for table in tables:
         extra = [name for name, axis in table.axes.items() if name not in _AXES and len(axis) != 1]
         if extra or "ant" not in table.axes or len(table.axes.get("pol", ())) > 2:
             raise InputError(
-                f"{path.name} must hold one scalar or diagonal gain per antenna, in one direction"
+                f"{path.name}: {Path(table.name).name} must hold one scalar or diagonal gain per antenna, "
+                "in one direction"
             )
     return tuple(tables)
 
@@ -151,7 +205,7 @@ def _places(
     far = np.abs(axes["freq"][places["freq"]] - frequencies_hz) > np.maximum(
         spacing_hz, _NEAR * frequencies_hz
     )
-    if "freq" in table.axes and far.any():
+    if "freq" in table.axes and table.kind in ("amplitude", "phase") and far.any():
         raise InputError(
             f"{path.name} has no gains near {frequencies_hz[far][0] / 1e6:.2f} MHz: "
             "calibrate that subband too, or give a CalTable"
@@ -190,10 +244,9 @@ def read_gains(
             values, weights = (
                 _pick(file[table.name][name], list(table.axes), places) for name in ("val", "weight")
             )
-            if table.kind == "phase":
-                values = np.exp(
-                    (-1j if (conjugated if table.conjugated is None else table.conjugated) else 1j) * values
-                )
+            if table.kind in _PHASES:
+                sign = -1 if (conjugated if table.conjugated is None else table.conjugated) else 1
+                values = np.exp(1j * sign * _PHASES[table.kind](values, frequencies_hz[:, None, None]))
             gains *= np.where(
                 (weights > 0) & (places["ant"][:, None] >= 0) & (places["pol"] >= 0), values, np.nan
             )

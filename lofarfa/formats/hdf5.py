@@ -61,11 +61,13 @@ class _Patient(io.FileIO):
 class NewHDF5:
     """`file` is an open `h5py.File`. A failed write is raised by `check` or `close`."""
 
+    _modes = "w+", "w"
+
     def __init__(self, path: Path, **options: Any) -> None:
         import h5py
 
-        self._raw = _Patient(path, "w+")
-        self.file = h5py.File(self._raw, "w", **options)
+        self._raw = _Patient(path, self._modes[0])
+        self.file = h5py.File(self._raw, self._modes[1], **options)
 
     def check(self) -> None:
         if error := self._raw.error:
@@ -83,3 +85,9 @@ class NewHDF5:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class ChangedHDF5(NewHDF5):
+    """The same, of a file that exists."""
+
+    _modes = "r+", "r+"

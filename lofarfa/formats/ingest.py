@@ -12,7 +12,7 @@ from lofarfa.factor.robust import median
 from lofarfa.formats.caltable import is_caltable, read_caltable
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.h5parm import read_gains
-from lofarfa.formats.station_setup import refuse_foreign_caltable
+from lofarfa.formats.station_setup import caltable_setup, refuse_foreign_caltable
 from lofarfa.sky import stations
 from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
@@ -41,10 +41,11 @@ def table_corrections(chunk: Chunk, times_s: NDArray, frequencies_hz: NDArray) -
         raise InputError(
             f"{chunk.path.name} is not from one LOFAR station, so no CalTable fits it: use an H5parm"
         )
-    mode = chunk.band_mode
-    refuse_foreign_caltable(chunk.caltable, array, mode)
-    subbands = stations.subband_number(frequencies_hz, mode).clip(0, stations.N_SUBBANDS - 1)
-    return read_caltable(chunk.caltable).corrections[subbands][None, :, array.rcus.T]
+    refuse_foreign_caltable(chunk.caltable, array, chunk.band.mode)
+    # A low-band table goes by frequency, so that it serves on either clock.
+    band = stations.Band(chunk.band.mode, caltable_setup(chunk.caltable).get("clock") == "160")
+    subbands = band.subband(frequencies_hz).clip(0, stations.N_SUBBANDS - 1)
+    return read_caltable(chunk.caltable).usable_corrections[subbands][None, :, array.rcus.T]
 
 
 def table_gains(chunk: Chunk, times_s: NDArray, frequencies_hz: NDArray) -> NDArray | None:

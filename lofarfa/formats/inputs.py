@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.manifest import read_manifest
 from lofarfa.formats.ms.tables import is_ms
 from lofarfa.formats.record import RECORD, read_record, results_in
 from lofarfa.formats.registry import FORMAT_NAMES, find_format, format_of
+from lofarfa.formats.selection import Selection
+from lofarfa.formats.station_setup import checked_band
 from lofarfa.formats.yaml_file import as_list, is_yaml
 from lofarfa.settings.common import InputSettings
-from lofarfa.sky.stations import with_rcus
+from lofarfa.sky import stations
 
 Input = tuple[Path, InputSettings]
 
@@ -78,15 +82,43 @@ def find_inputs(paths: Iterable[Path], settings: InputSettings) -> list[Input]:
     return list(inputs.values())
 
 
+def _in_band(chunk: Chunk, settings: InputSettings) -> Chunk:
+    if settings.clock:
+        chunk = replace(chunk, metadata=replace(chunk.metadata, clock_hz=settings.clock * 1e6))
+    if not settings.mode:
+        return chunk
+    checked_band(chunk.path, settings.mode, settings.clock)
+    chunk = replace(chunk, mode=settings.mode, metadata=replace(chunk.metadata, clock_hz=chunk.band.clock_hz))
+    if not 0 <= chunk.band.subband(middle_hz := chunk.frequencies_hz.mean()) < stations.N_SUBBANDS:
+        raise InputError(
+            f"{chunk.path.name} is at {middle_hz / 1e6:.1f} MHz, outside mode {chunk.mode}: drop --mode"
+        )
+    return chunk
+
+
+def _in_subband(chunk: Chunk, subband: int | None) -> list[Chunk]:
+    """A channel at the very edge belongs to the subband above, as in LOFAR's own files."""
+    if subband is None:
+        return [chunk]
+    low_hz, high_hz = chunk.band.frequency_hz(subband + np.array([-0.5, 0.5])) - chunk.channel_width_hz / 4
+    return Selection((), [], [], [(low_hz, high_hz)]).apply([chunk])
+
+
+def _at_station(chunks: list[Chunk], settings: InputSettings) -> list[Chunk]:
+    """With what the options say of the LOFAR station that recorded an input which has its own positions."""
+    array = chunks[0].array
+    if settings.station and settings.caltable:  # a CalTable goes by RCU, which the layout reveals
+        array = stations.with_rcus(array, settings.station)
+    chunks = [_in_band(c if array is chunks[0].array else replace(c, array=array), settings) for c in chunks]
+    return [part for chunk in chunks for part in _in_subband(chunk, settings.subband)]
+
+
 def open_input(path: Path, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
     """Describe one input file, without reading its visibilities."""
     reader = format_of(path)
     if reader.has_positions and settings.positions:
         raise InputError(f"{path.name} holds its own antenna positions: drop --positions")
     chunks = ((growing and reader.open_growing) or reader.open)(path, settings)
-    if reader.has_positions and settings.station and settings.caltable:
-        array = with_rcus(
-            chunks[0].array, settings.station
-        )  # a CalTable goes by RCU, which the layout reveals
-        chunks = [replace(chunk, array=array) for chunk in chunks]
+    if reader.has_positions and chunks:
+        chunks = _at_station(chunks, settings)
     return [replace(s, caltable=settings.caltable, conjugate=settings.conjugate) for s in chunks]

@@ -5,6 +5,7 @@ The sign is that of XST files. Only the blocks on and below the diagonal are fil
 
 import re
 from collections import defaultdict
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,16 +16,17 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.formats.arrays import find_array
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
-from lofarfa.formats.xst import pick_products
+from lofarfa.formats.hdf5 import ChangedHDF5, hdf5_names, open_hdf5
+from lofarfa.formats.metadata import Metadata
+from lofarfa.formats.square import SquareChunk
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames, stations
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.block import feeds
 from lofarfa.sky.tiles import with_dipoles
 
 _DATASET = re.compile(r"XST_(\d{4}-[\d-]+T[\d:.]+)(?:[+Z][\d:]*)?_SB(\d+)")
 _ANTENNAS_PER_FPGA = 6
+NO_CALTABLE = "LOFAR2 stations take another kind of table, and may have applied one already: use gains.h5"
 
 
 def is_lofar2(path: Path) -> bool:
@@ -34,32 +36,25 @@ def is_lofar2(path: Path) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lofar2Chunk(Chunk):
-    """One subband.
-
-    Attributes
-    ----------
-    datasets : (time,) the name of each matrix
-    inputs : (antenna, 2) the rows of X and Y in a matrix
-    used : (antenna,) False for those that the station had taken out of use
-    """
+class Lofar2Chunk(SquareChunk):
+    """`datasets` are (time,) the name of each matrix."""
 
     datasets: tuple[str, ...]
-    inputs: NDArray[np.intp]
-    used: NDArray[np.bool_]
 
     def cut(self, start: int, stop: int) -> Self:
         return replace(super().cut(start, stop), datasets=self.datasets[start:stop])
 
-    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+    def read_stored(self) -> NDArray:
         with open_hdf5(self.path) as file:
             stored = np.array([file[name][()] for name in self.datasets], np.complex128)
-        stored = np.where(stored == 0, stored.conj().swapaxes(1, 2), stored)
-        row, column = self.inputs.T[feeds(polarisations).T]
-        index = row[:, :, None] * stored.shape[1] + column[:, None, :]
-        covariance, weights, filled = pick_products(stored, index, self.integration_s)
-        covariance[..., ~np.outer(self.used, self.used)] = np.nan
-        return covariance, weights, filled
+        return np.where(stored == 0, stored.conj().swapaxes(1, 2), stored)
+
+    def _open_copy(self, target: Path) -> AbstractContextManager:
+        return ChangedHDF5(target)
+
+    def _store(self, file: Any, time: int, matrix: NDArray) -> None:
+        dataset = file.file[self.datasets[time]]
+        dataset[()] = np.where(dataset[()] == 0, 0, matrix).astype(dataset.dtype)
 
 
 def _texts(value: Any) -> list[str]:
@@ -128,20 +123,26 @@ def _wiring(path: Path, header: Any, n_antennas: int, n_inputs: int) -> tuple[ND
     return 2 * (slots * used)[:, None] + np.arange(2), used
 
 
-def _band(path: Path, attributes: Any, subband: int, field: str, mode: int | None) -> tuple[float, int]:
-    """The frequency and the mode. The file's frequency is 0 where its writer lacked the settings."""
+def _band(
+    path: Path, attributes: Any, subband: int, field: str, settings: InputSettings
+) -> tuple[float, int, bool]:
+    """The frequency, the mode, and whether the clock is slow. Without settings, the writer gave 0 Hz."""
     frequency_hz = float(attributes.get("frequency", 0))
     if frequency_hz > 0:
-        slow_clock = abs(frequency_hz - stations.subband_frequency_hz(subband, 6)) < 1
-        return frequency_hz, 6 if slow_clock else stations.usual_mode(frequency_hz)
-    if field == "LBA":
-        return stations.subband_frequency_hz(subband, 3), 3
+        slow = [stations.Band(mode, slow_clock=True) for mode in (3, 6)]
+        same = (band for band in slow if abs(frequency_hz - band.frequency_hz(subband)) < 1)
+        band = next(same, stations.Band(stations.usual_mode(frequency_hz)))
+        return frequency_hz, band.mode, band.slow_clock
     bands = set(_texts(attributes.get("frequency_band", [])))
-    named = [number for number in (5, 6, 7) if f"HBA_{stations.MODES[number][0]}" in bands]
-    mode = named[0] if len(named) == 1 else mode
-    if mode is None or mode < 5:
-        raise InputError(f"{path.name} gives no frequency and no band: give --mode 5, 6 or 7")
-    return stations.subband_frequency_hz(subband, mode), mode
+    if field == "LBA":
+        band = stations.Band(3, settings.clock == 160 or any(name.endswith("_70") for name in bands))
+    else:
+        named = [number for number in (5, 6, 7) if f"HBA_{stations.MODES[number][0]}" in bands]
+        mode = named[0] if len(named) == 1 else settings.mode
+        if mode is None or mode < 5:
+            raise InputError(f"{path.name} gives no frequency and no band: give --mode 5, 6 or 7")
+        band = stations.Band(mode)
+    return band.frequency_hz(subband), band.mode, band.slow_clock
 
 
 def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
@@ -159,7 +160,7 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
                 raise InputError(f"{path.name}: {name} is not a square complex matrix: extract it again")
             if n_inputs not in wirings:
                 wirings[n_inputs] = _wiring(path, file.attrs, len(tiles), n_inputs)
-            band = _band(path, attributes, int(found[2]), field, settings.mode)
+            band = _band(path, attributes, int(found[2]), field, settings)
             integration_s = float(attributes.get("integration_time", 0)) or settings.integration or 1.0
             if not 0 < integration_s <= 86400:
                 raise InputError(f"{path.name}: {name} has an impossible integration time: extract it again")
@@ -171,11 +172,12 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
                 key = (*band, round(integration_s, 3), n_inputs, dipoles)
                 groups[key].append((frames.parse_time(found[1]), name))
         calibrated = any(_texts(file.attrs.get("calibration_table_filename", [])))
-    if not groups:
-        raise InputError(f"{path.name} holds no XST of subband {settings.subband or '1 to 511'}")
+    if not (groups or settings.subband):
+        raise InputError(f"{path.name} holds no XST of subband 1 to 511")
     arrays = {key: with_dipoles(tiles, key, field) if key else tiles for key in {key[-1] for key in groups}}
     chunks: list[Chunk] = []
-    for (frequency_hz, mode, integration_s, n_inputs, dipoles), members in sorted(groups.items()):
+    for (frequency_hz, mode, slow, integration_s, n_inputs, dipoles), members in sorted(groups.items()):
+        own = stations.Band(mode, slow)
         starts_s, names = zip(*sorted(members), strict=True)
         chunks.append(
             Lofar2Chunk(
@@ -185,7 +187,8 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
                 times_s=np.array(starts_s) + integration_s / 2,
                 integration_s=integration_s,
                 frequencies_hz=np.array([frequency_hz]),
-                channel_width_hz=stations.subband_width_hz(mode),
+                channel_width_hz=own.width_hz,
+                metadata=Metadata(clock_hz=own.clock_hz, no_caltable=NO_CALTABLE),
                 mode=mode,
                 calibrated=calibrated,
                 datasets=names,

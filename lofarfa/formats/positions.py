@@ -30,6 +30,7 @@ _FRAMES = {
 }
 _METRES = {"": 1, "m": 1, "metre": 1, "meter": 1, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft": 0.3048}
 _DEGREES = {"": 1, "deg": 1, "degree": 1, "°": 1, "rad": 180 / np.pi}
+_TRUE = ("true", "t", "yes", "y", "1", "1.0")
 _LABEL = "name|antenna(name|id)?|ant|id|label"
 
 
@@ -40,6 +41,7 @@ class PositionTable:
     xyz_m: NDArray[np.float64]
     names: tuple[str, ...] = ()
     site: str = ""
+    flagged: tuple[bool, ...] = ()
 
     @property
     def is_geocentric(self) -> bool:
@@ -66,6 +68,12 @@ def parse_site(text: str) -> tuple[float, float, float]:
         if abs(latitude) <= 90 and abs(longitude) <= 360:
             return longitude, latitude, float(found[5] or 0)
     raise InputError(f"{text!r} is not a site: give degrees with letters, and any height, as 52.91N,6.87E,50")
+
+
+def site_text(array: AntennaArray) -> str:
+    """The array's centre, as `parse_site` takes it."""
+    east, north, height = map(float, frames.geodetic(array.centre_itrf_m))
+    return f"{abs(north):.6f}{'NS'[north < 0]},{abs(east):.6f}{'EW'[east < 0]},{height:.0f}"
 
 
 def _geocentric(geodetic: NDArray) -> NDArray[np.float64]:
@@ -101,20 +109,26 @@ def read_positions(path: Path) -> NDArray[np.float64]:
 def read_position_table(path: Path) -> PositionTable:
     """From .npy, or from text, CSV or ECSV. Rows are in the order of the inputs."""
     names: list[str]
+    flags: list[str]
     is_binary = path.suffix.lower() == ".npy"
     text = "" if is_binary else read_text(path, _WHAT)
     try:
         if is_binary:
             values = np.lib.format.open_memmap(path, mode="r")[: MAX_ANTENNAS + 1]
-            frame, values, names = "xyz", np.asarray(values).astype(float, casting="same_kind"), []
+            frame, values, names, flags = "xyz", np.asarray(values).astype(float, casting="same_kind"), [], []
         else:
-            frame, values, names = _parse(text)
+            frame, values, names, flags = _parse(text)
         xyz_m = _checked(frame, _three_columns(values))
     except (ValueError, TypeError, IndexError, OSError) as error:
         raise InputError(f"{path.name} is not {_WHAT}: {one_line(error, 300)}") from None
     site = re.search(r"^[# -]*(?:meta: )?[{\"]?site *[:=] *'?([^\n}'\"]*[^\n}'\",;\t ])", text, re.I | re.M)
     is_named = len(set(names)) == len(xyz_m) and all(names)
-    return PositionTable(xyz_m, tuple(names) if is_named else (), site[1] if site else "")
+    return PositionTable(
+        xyz_m,
+        tuple(names) if is_named else (),
+        site[1] if site else "",
+        tuple(flag.lower() in _TRUE for flag in flags),
+    )
 
 
 def _checked(frame: str, values: NDArray) -> NDArray[np.float64]:
@@ -169,8 +183,8 @@ def _without_footer(table: Any) -> Any:
     return table
 
 
-def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
-    """The frame, the coordinates and the names."""
+def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str], list[str]]:
+    """The frame, the coordinates, and any names and flags."""
     if text.startswith("# %ECSV"):
         from astropy.table import Table
 
@@ -187,13 +201,16 @@ def _parse(text: str) -> tuple[str, NDArray[np.float64], list[str]]:
     if not (found := _columns(header)):
         raise ValueError(_NO_HEADER)
     values = np.column_stack([numbers(table, column) * scale for column, scale in found[1]])
-    inputs, label = _find(header, "input", {"": 1}), _find(header, _LABEL, {"": 1})
+    inputs = _find(header, "input|idx", {"": 1})
     order = np.argsort(numbers(table, inputs[0]), kind="stable") if inputs else np.arange(len(table))
-    names = table.columns[label[0]][order].tolist() if label and label[0] < len(table.columns) else []
-    return found[0], values[order], list(map(str, names))
+    names, flags = (
+        [str(cell) for cell in table.columns[own[0]][order]] if own and own[0] < len(table.columns) else []
+        for own in (_find(header, _LABEL, {"": 1}), _find(header, "flag(ged)?", {"": 1}))
+    )
+    return found[0], values[order], names, flags
 
 
-def _parse_bare(table: Any) -> tuple[str, NDArray[np.float64], list[str]]:
+def _parse_bare(table: Any) -> tuple[str, NDArray[np.float64], list[str], list[str]]:
     """With no header, each row is two or three numbers, perhaps after a name."""
     cells = [column.tolist() for column in table.itercols() if any(column)]
     values = np.array([[number(cell, table.meta["decimal_comma"]) for cell in column] for column in cells]).T
@@ -204,4 +221,4 @@ def _parse_bare(table: Any) -> tuple[str, NDArray[np.float64], list[str]]:
     is_numbered = not is_named and len(xyz) > 2 and (np.diff(xyz[:, 0]) == 1).all()
     if is_numbered or np.ptp(xyz[:, :2], axis=0).max() < _SMALLEST_ARRAY_M:  # those may be degrees
         raise ValueError(_NO_HEADER)
-    return "xyz", xyz, cells[0] if is_named else []
+    return "xyz", xyz, cells[0] if is_named else [], []

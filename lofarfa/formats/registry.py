@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from lofarfa.errors import InputError
-from lofarfa.formats import lofar2, uv, xst
+from lofarfa.formats import lofar2, nenufar, npy, ska_low, uv, xst
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import open_hdf5
 from lofarfa.formats.ms.reader import open_ms
@@ -49,8 +49,11 @@ FORMATS = [
         open_growing=partial(xst.open_station_file, growing=True),
     ),
     Format("LOFAR2 XST", lofar2.is_lofar2, lofar2.open_lofar2),
+    Format("SKA-Low correlation", ska_low.is_ska_low, ska_low.open_ska_low),
+    Format("NenuFAR XST", nenufar.is_nenufar, nenufar.open_nenufar, has_positions=True),
     Format("UVFITS", uv.is_uvfits, uv.open_uv, has_positions=True),
     Format("uvh5", uv.is_uvh5, uv.open_uv, has_positions=True),
+    Format(".npy", npy.is_dated_matrices, npy.open_npy, accepts=npy.is_npy),
 ]
 FORMAT_NAMES = " or ".join(", ".join(entry.name for entry in FORMATS).rsplit(", ", 1))
 
@@ -66,11 +69,14 @@ def format_of(path: Path) -> Format:
         return found
     if {".gz", ".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes}:
         raise InputError(f"{path.name} is an archive: unpack it")
-    is_hdf5 = path.suffix.lower() in (".h5", ".hdf5")
-    if is_hdf5:
-        with open_hdf5(path):  # says so if it is damaged
-            pass
-    raise InputError(
-        f"{path.name} is not in a format that lofarfa reads: give {FORMAT_NAMES} data"
-        + " (voltages go to `lofarfa unmix`)" * (is_hdf5 or path.suffix.lower() == ".npy")
-    )
+    suffix = path.suffix.lower()
+    if suffix in (".h5", ".hdf5") and path.is_file():
+        with path.open("rb") as file:
+            if file.read(4) == b"\x89HDF":
+                with open_hdf5(path):  # says so if it is damaged
+                    pass
+    hint = {
+        ".h5": " (voltages go to `lofarfa unmix`)",
+        ".mat": ", or load its matrices into lofarfa.Observation",
+    }.get(suffix.replace("hdf5", "h5"), "")
+    raise InputError(f"{path.name} is not in a format that lofarfa reads: give {FORMAT_NAMES} data{hint}")

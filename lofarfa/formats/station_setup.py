@@ -23,7 +23,8 @@ _IN_NAMES = {
     "station": _STATION,
     "antenna_set": _SET,
     "dipoles": r"(?<![A-Z])(tiles)(?![A-Z])",
-    "band": r"(?<!\d)(110_190|170_230|210_250)(?!\d)",
+    "band": r"(?<!\d)([13]0_[79]0|110_190|170_230|210_250)(?!\d)",
+    "clock": r"(?<![A-Z])cl(?:oc)?k[_-]?(160|200)(?!\d)",
     "subband": r"(?<![A-Z])(?:sb|subband)[_-]?(\d{1,4})(?!\d)",
     "mode": r"(?<![A-Z])(?:rcumode|mode|rcu|spw)[_-]?([1-7]|357)(?!\d)",
     "integration": r"(?<![A-Z])int(\d{1,5}(?:\.\d{1,6})?)(?!\d)",
@@ -33,6 +34,7 @@ _IN_SIDECARS = {
     "antenna_set": r"--antennaset[=\s]+" + _SET,
     "dipoles": r"septonconf\W+([0-9a-f]{48,96})\b",
     "band": r"--band[=\s]+0?(\d{2,3}_\d{2,3})",
+    "clock": r"--clock[=\s]+(160|200)(?!\d)",
     "mode": r"--(?:rcu)?mode[=\s]+([1-7])(?!\d)",
     "subband": r"--xcsubband[=\s]+(\d{1,4})(?!\d)",
     "integration": r"--integration[=\s]+(\d{1,5}(?:\.\d{1,6})?)(?!\d)",
@@ -43,6 +45,7 @@ _PROPER: dict[str, Any] = {
     "dipoles": str.lower,
     "subband": int,
     "mode": int,
+    "clock": int,
     "integration": float,
 }
 _BANDS = {band: mode for mode, (band, _, _) in stations.MODES.items() if mode >= 5}
@@ -53,7 +56,7 @@ class Setup:
     """`time_s` is when the first slot began; `subband` is None where nothing gives it."""
 
     array: AntennaArray
-    mode: int
+    band: stations.Band
     subband: int | None
     integration_s: float
     time_s: float
@@ -65,11 +68,13 @@ def is_sweep(path: Path) -> bool:
 
 
 def _search(patterns: dict[str, str], text: str) -> dict[str, str]:
-    """The last value of each pattern. A high band is given as its mode."""
+    """The last value of each pattern. A high band is given as its mode, and a low one as its clock."""
     found = {key: re.findall(pattern, text, re.IGNORECASE) for key, pattern in patterns.items()}
     said = {key: values[-1] for key, values in found.items() if values}
     if (band := said.pop("band", None)) in _BANDS:
         said.setdefault("mode", str(_BANDS[band]))
+    elif band and band.endswith(("_70", "_90")):
+        said.setdefault("clock", "160" if band.endswith("_70") else "200")
     if len({_BANDS.get(band) for band in found.get("band", [])}) > 1:
         said["mode"] = "357"
     return said
@@ -86,8 +91,27 @@ def _sidecar(path: Path) -> dict[str, str]:
     return _search(_IN_SIDECARS, re.sub(r"(?m)^[ \t]*#.*", "", read_text(sidecar, "a sidecar")))
 
 
+def is_other_subband(path: Path, subband: int | None) -> bool:
+    """Whether an XST file's name or sidecar says that it holds another subband than the one asked for."""
+    if subband is None or is_sweep(path):
+        return False
+    said = {
+        int(own["subband"]) for own in (_search(_IN_NAMES, path.name), _sidecar(path)) if "subband" in own
+    }
+    return bool(said) and subband not in said
+
+
+def checked_band(path: Path, mode: int, clock_mhz: int | None) -> stations.Band:
+    band = stations.Band(mode, clock_mhz == stations.SLOW_CLOCK_HZ / 1e6)
+    if clock_mhz not in (None, band.clock_hz / 1e6):
+        raise InputError(
+            f"{path.name}: mode {mode} has no clock of {clock_mhz} MHz: check --mode and --clock"
+        )
+    return band
+
+
 def caltable_setup(path: Path | None) -> dict[str, str]:
-    """The station, antenna set and mode that a CalTable's header or name says it is for."""
+    """The station, antenna set, mode and clock that a CalTable's header or name says it is for."""
     if path is None or not is_caltable(path):
         return {}
     header = read_caltable(path).header
@@ -97,12 +121,12 @@ def caltable_setup(path: Path | None) -> dict[str, str]:
             "station": r"Station=([A-Z]{2}\d{3}|\d{3});",
             "antenna_set": "AntennaSet=" + _SET,
             "mode": r"Mode=([1-7]);",
-            "band": r"Band=(\d{3}_\d{3});",
+            "band": r"Band=(\d{2,3}_\d{2,3});",
         },
         "".join(f"{key.removeprefix('Observation.')}={value};" for key, value in header.items()),
     )
     said = _search(_IN_NAMES, path.name) | named | stated
-    return {key: value for key, value in said.items() if key in ("station", "antenna_set", "mode")}
+    return {key: value for key, value in said.items() if key in ("station", "antenna_set", "mode", "clock")}
 
 
 def _antenna_set(station: str, said: dict[str, Any]) -> str | None:
@@ -160,17 +184,19 @@ def start_time_s(start: str) -> float:
 
 
 def _time_s(path: Path, start: str | None, integration_s: float) -> float:
-    """When the first slot began. An ACC file is named for the end of its sweep."""
+    """When the first slot began. A station names an XST file when that slot ends, and a sweep at its end."""
     if (named_s := named_time_s(path)) is None:
         if not start:
             raise InputError(f"{path.name}: its name has no YYYYMMDD_HHMMSS time: give --start")
         return start_time_s(start)
-    named_s -= is_sweep(path) * stations.N_SUBBANDS * integration_s
-    if start and abs(frames.parse_time(start) - named_s) >= 1:
+    began_s = named_s - integration_s * (stations.N_SUBBANDS if is_sweep(path) else 1)
+    # Other programs may name an XST file for its start, which --start can confirm.
+    possible_s = [began_s] if is_sweep(path) else [began_s, named_s]
+    if start and min(abs(frames.parse_time(start) - time_s) for time_s in possible_s) >= 1:
         raise InputError(
-            f"{path.name} began at {frames.iso_time(named_s)} by its name: drop --start, or rename the file"
+            f"{path.name} began at {frames.iso_time(began_s)} by its name: drop --start, or rename the file"
         )
-    return frames.parse_time(start) if start else named_s
+    return frames.parse_time(start) if start else began_s
 
 
 def _agreed(path: Path, settings: InputSettings) -> dict[str, Any]:
@@ -226,4 +252,5 @@ def find_setup(path: Path, settings: InputSettings) -> Setup:
         raise InputError(
             f"{path.name}: its name or sidecar gives an impossible subband or integration time: mend that"
         )
-    return Setup(array, mode, subband, integration_s, _time_s(path, settings.start, integration_s))
+    band = checked_band(path, mode, said.get("clock"))
+    return Setup(array, band, subband, integration_s, _time_s(path, settings.start, integration_s))

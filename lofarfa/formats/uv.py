@@ -21,17 +21,22 @@ from lofarfa.formats.baselines import (
     group_times,
     ordered_polarisations,
     refuse_overlaps,
+    stokes_scale,
+    utc_s,
     with_feed_angles,
 )
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
+from lofarfa.formats.metadata import Metadata
 from lofarfa.formats.uvw import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
+from lofarfa.sky.block import feeds
 
 _PRODUCTS = {1: "I", -1: "RR", -2: "LL", -3: "RL", -4: "LR", -5: "XX", -6: "YY", -7: "XY", -8: "YX"}
+_MOUNTS = {"alt-az": "ALT-AZ", "equatorial": "EQUATORIAL"}
 _ROW = np.dtype([("slot", "i4"), ("number", "i8"), ("first", "i2"), ("second", "i2"), ("w_m", "f8")])
 _MAX_UVFITS_BYTES = 2**33  # pyuvdata loads all of a UVFITS file to get at its metadata
 _CHUNK_VALUES = 2**19
@@ -49,16 +54,17 @@ def is_uvfits(path: Path) -> bool:
         return b"GROUPS  =                    T" in file.read(2880)
 
 
-def _uvfits_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray]:
+def _uvfits_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray, NDArray]:
     from astropy.io import fits
 
     with fits.open(path, memmap=True) as file:
         stored = file[0].data.data
         stored = stored.reshape(len(stored), -1, *stored.shape[-2:])[rows, channels].astype(np.float32)
-    return stored[..., 0] - 1j * stored[..., 1], stored[..., 2]  # pyuvdata's sign is not that of AIPS
+    # pyuvdata's sign is not that of AIPS, and a flag is the sign of the weight.
+    return stored[..., 0] - 1j * stored[..., 1], np.signbit(stored[..., 2]), stored[..., 2]
 
 
-def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray]:
+def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, NDArray, NDArray]:
     index = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
     with open_hdf5(path) as file:
         # Older files have an axis of length one for the window.
@@ -66,7 +72,7 @@ def _uvh5_samples(path: Path, rows: NDArray, channels: slice) -> tuple[NDArray, 
             stored[(index, 0, channels) if stored.ndim == 4 else (index, channels)]
             for stored in (file[f"Data/{name}"] for name in ("visdata", "flags", "nsamples"))
         )
-    return data["r"] + 1j * data["i"] if data.dtype.names else data, np.where(flags, 0, weights)
+    return data["r"] + 1j * data["i"] if data.dtype.names else data, flags, weights
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,12 +97,12 @@ class UVChunk(BaselineChunk):
         in_file = self.rows[np.argsort(self.rows["number"])]
         step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
         for rows in np.split(in_file, range(step, len(in_file), step)):
-            data, weights = read(self.path, rows["number"], slice(self.channels.start, self.channels.stop))
+            data, flags, weights = read(
+                self.path, rows["number"], slice(self.channels.start, self.channels.stop)
+            )
             places = (rows["slot"] - self.slots[0], rows["first"], rows["second"])
             time, first, second = (place.astype(np.intp) for place in places)
-            samples = Samples(
-                data.astype(np.complex64), np.zeros(data.shape, bool), weights.astype(np.float32)
-            )
+            samples = Samples(data.astype(np.complex64), flags.astype(bool), weights.astype(np.float32))
             yield Baselines(time, first, second, rows["w_m"]), samples
 
 
@@ -113,6 +119,14 @@ def offline() -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
     ):
         yield
+
+
+def _is_truncated(path: Path) -> bool:
+    from astropy.io import fits
+
+    with fits.open(path) as file:
+        last = file[-1].fileinfo()
+    return last["datLoc"] + last["datSpan"] > path.stat().st_size
 
 
 def _metadata(path: Path, is_fits: bool) -> Any:
@@ -134,10 +148,12 @@ def _metadata(path: Path, is_fits: bool) -> Any:
             raise
         except Exception as error:  # pyuvdata passes on whatever a damaged file causes
             reason = one_line(error)
-            raise InputError(f"{path.name} is damaged, or pyuvdata cannot read it: {reason}") from None
+            if isinstance(error, OSError | EOFError) or (is_fits and _is_truncated(path)):
+                raise InputError(f"{path.name} is incomplete or damaged: copy it again ({reason})") from None
+            raise InputError(f"pyuvdata cannot read {path.name}: {reason}") from None
 
 
-def _array(path: Path, uv: Any) -> tuple[AntennaArray, NDArray, NDArray]:
+def _array(path: Path, uv: Any) -> tuple[AntennaArray, NDArray, NDArray, Metadata]:
     """The antennas that have rows, and each row's two places among them."""
     telescope = uv.telescope
     numbers = np.union1d(uv.ant_1_array, uv.ant_2_array)
@@ -153,9 +169,21 @@ def _array(path: Path, uv: Any) -> tuple[AntennaArray, NDArray, NDArray]:
         centre_m + telescope.antenna_positions[rows],
         diameter_m=0.0 if diameters_m is None else float(np.nan_to_num(diameters_m[rows]).min()),
     )
-    if telescope.feed_array is not None and telescope.feed_array[0].tolist() in (["x", "y"], ["y", "x"]):
-        array = with_feed_angles(array, telescope.feed_angle[rows][:, telescope.feed_array[0].argsort()])
-    return array, np.searchsorted(numbers, uv.ant_1_array), np.searchsorted(numbers, uv.ant_2_array)
+    angles_rad = np.full((len(known), 2), np.nan)
+    if telescope.feed_array is not None:
+        order = feeds([feed.upper() for feed in telescope.feed_array.flat])[:, 0].reshape(len(known), -1)
+        np.put_along_axis(angles_rad, order, telescope.feed_angle, axis=1)
+    metadata = Metadata(
+        telescope=array.name,
+        names=tuple(map(str, telescope.antenna_names)),
+        itrf_m=centre_m + telescope.antenna_positions,
+        mounts=()
+        if telescope.mount_type is None
+        else tuple(_MOUNTS.get(m, "") for m in telescope.mount_type),
+        feed_angles_rad=angles_rad,
+    )
+    first, second = (np.searchsorted(numbers, own) for own in (uv.ant_1_array, uv.ant_2_array))
+    return with_feed_angles(array, angles_rad[rows]), first, second, metadata
 
 
 def _uvw_sign(
@@ -174,10 +202,30 @@ def _uvw_sign(
 
 
 def _fixed_centre(path: Path, field: dict[str, Any]) -> NDArray[np.float64]:
-    is_j2000 = field["cat_frame"] == "icrs" or (field["cat_frame"] == "fk5" and field["cat_epoch"] == 2000)
-    if field["cat_type"] != "sidereal" or not is_j2000:
-        raise InputError(f"{path.name} does not track a J2000 position: phase it to one with UVData.phase")
-    return frames.direction(np.degrees(field["cat_lon"]), np.degrees(field["cat_lat"]))
+    from astropy.coordinates import SkyCoord
+
+    if field["cat_type"] != "sidereal":
+        raise InputError(f"{path.name} does not track a fixed position: phase it to one with UVData.phase")
+    frame, epoch = field["cat_frame"], field["cat_epoch"]
+    equinox = {"equinox": f"{'J' if frame == 'fk5' else 'B'}{epoch}"} if frame[:2] == "fk" and epoch else {}
+    with offline():
+        centre = SkyCoord(field["cat_lon"], field["cat_lat"], unit="rad", frame=frame, **equinox).icrs
+    return frames.direction(centre.ra.deg, centre.dec.deg)
+
+
+def _intervals_s(path: Path, uv: Any, given_s: float | None) -> NDArray[np.float64]:
+    """Each row's integration time. For a UVFITS file with no INTTIM, pyuvdata takes the step in time."""
+    is_stated = uv.integration_time is not None and (uv.integration_time > 0).any()
+    if given_s and is_stated and is_uvfits(path):
+        from astropy.io import fits
+
+        is_stated = "INTTIM" in fits.getheader(path)["PTYPE*"].values()
+    if is_stated:
+        stated = uv.integration_time > 0
+        return np.where(stated, uv.integration_time, np.median(uv.integration_time[stated]))
+    if not given_s:
+        raise InputError(f"{path.name} does not give its integration time: give --integration")
+    return np.full(uv.Nblts, given_s)
 
 
 def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
@@ -188,11 +236,10 @@ def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
         raise InputError(f"{path.name} has a polarisation per window: undo that with UVData.remove_flex_pol")
     correlations = tuple(_PRODUCTS.get(int(code), "?") for code in uv.polarization_array)
     polarisations = ordered_polarisations(path, correlations)
-    if uv.integration_time is None or not (uv.integration_time > 0).all() or not (uv.freq_array > 0).all():
-        raise InputError(
-            f"{path.name} lacks a positive integration time or frequency: set them with pyuvdata"
-        )
-    array, first, second = _array(path, uv)
+    if not (uv.freq_array > 0).all():
+        raise InputError(f"{path.name} has frequencies that are not positive: set them with pyuvdata")
+    row_intervals_s = _intervals_s(path, uv, settings.integration)
+    array, first, second, metadata = _array(path, uv)
     row_times_s = (uv.time_array - _JD_OF_MJD_ZERO) * 86400
     sign = _uvw_sign(path, uv, array, row_times_s, (first, second))
     fields = uv.phase_center_catalog
@@ -203,7 +250,7 @@ def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
     chunks: list[Chunk] = []
     for field in [None] if whole_sky else np.unique(uv.phase_center_id_array).tolist():
         numbers = np.flatnonzero((uv.phase_center_id_array == field) | whole_sky)
-        intervals_s = uv.integration_time[numbers]
+        intervals_s = row_intervals_s[numbers]
         integration_s = float(np.median(intervals_s))
         times_s, slot = group_times(row_times_s[numbers], integration_s)
         refuse_overlaps(path, times_s, intervals_s, "UVData.upsample_in_time")
@@ -221,7 +268,7 @@ def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
                         path=path,
                         array=array,
                         slots=np.arange(len(times_s)),
-                        times_s=times_s,
+                        times_s=utc_s(path, times_s, uv.timesys or ""),
                         integration_s=integration_s,
                         frequencies_hz=uv.freq_array[channels].astype(float),
                         channel_width_hz=width_hz,
@@ -233,6 +280,8 @@ def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
                         correlations=correlations,
                         channels=channels,
                         uvw_sign=sign,
+                        scale=stokes_scale(uv.pol_convention, polarisations),
+                        metadata=metadata,
                         is_fits=is_fits,
                     )
                 )

@@ -66,7 +66,9 @@ def find_voltage_setup(voltages: VoltageFile, settings: VoltageInputSettings) ->
                 f"{frequency_hz / 1e6:g} MHz is not in mode {mode}; check --frequency and --mode"
             )
         rcus = array.rcus if rows.shape[1] == 2 else array.rcus[:, ["xy".index(settings.polarisation)]]
-        corrections = np.nan_to_num(read_caltable(settings.caltable).corrections[subband, rcus], posinf=0)
+        corrections = np.nan_to_num(
+            read_caltable(settings.caltable).usable_corrections[subband, rcus], posinf=0
+        )
     return VoltageSetup(rows, corrections, enu_m, frequency_hz, array)
 
 

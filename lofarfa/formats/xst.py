@@ -4,20 +4,26 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from math import isqrt
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.chunk import Chunk, Subtract
-from lofarfa.formats.station_setup import Setup, find_setup, is_sweep, sidecar_path
+from lofarfa.formats.arrays import antennas_in_use
+from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.metadata import Metadata
+from lofarfa.formats.square import SquareChunk, flat_index
+from lofarfa.formats.station_setup import Setup, find_setup, is_other_subband, is_sweep, sidecar_path
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.block import Block
 
 DTYPE = np.dtype("<c16")
+_MOST_SIDE = 576  # of the matrices in a file that only its content shows to be a station's
 
 
 def stored_rcus(array: AntennaArray) -> int:
@@ -25,36 +31,31 @@ def stored_rcus(array: AntennaArray) -> int:
     return 192 if (array.name, array.antenna_set) == ("PL611", "HBA") else 2 * len(array)
 
 
-def rcu_index(array: AntennaArray, polarisations: tuple[str, ...]) -> NDArray[np.intp]:
-    """(polarisation, antenna, antenna) where each element is in a flattened [rcu, rcu] matrix."""
-    assert array.rcus is not None
-    row, column = array.rcus.T[feeds(polarisations).T]
-    return row[:, :, None] * stored_rcus(array) + column[:, None, :]
-
-
 def write_station_file(path: Path, blocks: Iterable[Block]) -> None:
     """Write the times of blocks that have one channel and all four products. What is missing becomes zero."""
     with path.open("wb") as file:
         for block in blocks:
+            assert block.array.rcus is not None
+            index = flat_index(block.array.rcus, stored_rcus(block.array), block.polarisations)
             stored = np.zeros((len(block.times_s), stored_rcus(block.array) ** 2), DTYPE)
-            stored[:, rcu_index(block.array, block.polarisations)] = np.nan_to_num(block.covariance[:, 0])
+            stored[:, index] = np.nan_to_num(block.covariance[:, 0])
             file.write(stored.data)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StationChunk(Chunk):
+class StationChunk(SquareChunk):
     """One subband of a station file."""
-
-    can_copy = True
 
     @property
     def sidecars(self) -> list[Path]:
         return [path for path in [sidecar_path(self.path)] if path.is_file()]
 
-    def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
-        from lofarfa.formats.xst_update import changed_copy
+    def _open_copy(self, target: Path) -> AbstractContextManager:
+        return target.open("r+b")
 
-        return changed_copy(self.path, target)
+    def _store(self, file: Any, time: int, matrix: NDArray) -> None:
+        file.seek(int(self.slots[time]) * matrix.nbytes)
+        file.write(matrix.data)
 
     @property
     def n_rcus(self) -> int:
@@ -70,28 +71,36 @@ class StationChunk(Chunk):
             raise InputError(f"{self.path.name} was truncated while it was being read")
         return stored.reshape(len(self), self.n_rcus, self.n_rcus)
 
-    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        stored = self.read_stored()
+    def _checked(self, stored: NDArray) -> NDArray:
         stored[~_is_mirrored(stored)] = np.nan
-        return pick_products(stored, rcu_index(self.array, polarisations), self.integration_s)
+        return stored
 
 
-def pick_products(stored: NDArray, index: NDArray, integration_s: float) -> tuple[NDArray, NDArray, NDArray]:
-    """What `Chunk._read` gives, from (time, input, input) matrices and a flat index into one."""
-    covariance = stored.reshape(len(stored), 1, -1).take(index, axis=-1)
-    # No correlator gives exactly zero or these magnitudes: they were never filled in, or are garbled.
-    size = np.maximum(np.abs(covariance.real), np.abs(covariance.imag))
-    bad = ~((size > 1e-30) & (size < 1e30))
-    covariance[bad] = np.nan
-    return covariance, np.full((len(stored), 1, 1, 1, 1), integration_s), ~bad.all(axis=(2, 3, 4))
-
-
-def may_be_station_file(path: Path) -> bool:
+def _is_named_dat(path: Path) -> bool:
     return path.suffix.lower() == ".dat" and not path.name.lower().startswith("caltable")
 
 
 def is_station_file(path: Path) -> bool:
-    return may_be_station_file(path) and ("xst" in path.name.lower() or is_sweep(path))
+    return _is_named_dat(path) and ("xst" in path.name.lower() or is_sweep(path))
+
+
+@np.errstate(all="ignore")
+def may_be_station_file(path: Path) -> bool:
+    """Whether a file of any other name begins with a Hermitian matrix, of whichever size."""
+    if not (_is_named_dat(path) and path.is_file()):
+        return False
+    values = np.fromfile(path, DTYPE, _MOST_SIDE**2)
+    for side in range(4, isqrt(len(values)) + 1, 2):
+        matrix = values[: side**2].reshape(1, side, side)
+        if _is_mirrored(matrix[:, :4, :4]).all() and _is_hermitian(matrix):
+            return True
+    return False
+
+
+def _is_hermitian(stored: NDArray) -> bool:
+    """Whether nine tenths of what is filled in are mirrored: the rest may be garbled."""
+    filled = (stored != 0) | (stored.swapaxes(1, 2) != 0)
+    return bool((_is_mirrored(stored) & filled).sum() > 0.9 * filled.sum())
 
 
 @np.errstate(all="ignore")
@@ -110,9 +119,7 @@ def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
 def _refuse_wrong_station(chunk: StationChunk) -> None:
     """A file cut into matrices of the wrong size is not Hermitian, which its size alone cannot show."""
     for slot in np.unique(np.linspace(0, len(chunk) - 1, 9).astype(int)):
-        stored = chunk.cut(slot, slot + 1).read_stored()
-        filled = (stored != 0) | (stored.swapaxes(1, 2) != 0)
-        if (_is_mirrored(stored) & filled).sum() > 0.9 * filled.sum():
+        if _is_hermitian(chunk.cut(slot, slot + 1).read_stored()):
             return
     raise InputError(
         f"{chunk.path.name} does not hold covariances of the {chunk.n_rcus} RCUs of station "
@@ -134,7 +141,7 @@ def _filled_slots(chunk: StationChunk) -> int:
     return count
 
 
-def _whole_file(path: Path, setup: Setup, growing: bool) -> StationChunk:
+def _whole_file(path: Path, setup: Setup, used: NDArray | None, growing: bool) -> StationChunk:
     n_rcus, size = stored_rcus(setup.array), path.stat().st_size
     n_slots, extra = divmod(size, n_rcus**2 * DTYPE.itemsize)
     if (extra or not n_slots) and not growing:
@@ -149,15 +156,19 @@ def _whole_file(path: Path, setup: Setup, growing: bool) -> StationChunk:
             f"{path.name}: {size} bytes are not whole slots of {setup.array.name}'s {n_rcus} RCUs: {cause}"
         )
     slots = np.arange(n_slots)
+    assert setup.array.rcus is not None
     chunk = StationChunk(
         path=path,
         array=setup.array,
         slots=slots,
         times_s=setup.time_s + (slots + 0.5) * setup.integration_s,
         integration_s=setup.integration_s,
-        frequencies_hz=np.array([stations.subband_frequency_hz(setup.subband or 0, setup.mode)]),
-        channel_width_hz=stations.subband_width_hz(setup.mode),
-        mode=setup.mode,
+        frequencies_hz=np.array([setup.band.frequency_hz(setup.subband or 0)]),
+        channel_width_hz=setup.band.width_hz,
+        mode=setup.band.mode,
+        metadata=Metadata(clock_hz=setup.band.clock_hz),
+        inputs=setup.array.rcus,
+        used=used,
         calibrated=False,
     )
     if growing:
@@ -172,10 +183,12 @@ def open_station_file(path: Path, settings: InputSettings, *, growing: bool = Fa
 
     If `growing`, the station is still writing, and a slot that is not yet whole is left for later.
     """
+    if is_other_subband(path, settings.subband):
+        return []
     setup = find_setup(path, settings)
     if not is_sweep(path) and setup.subband is None:
         raise InputError(f"{path.name} does not say which subband it holds: give --subband")
-    whole = _whole_file(path, setup, growing)
+    whole = _whole_file(path, setup, antennas_in_use(settings.positions, setup.array), growing)
     if not is_sweep(path):
         return [whole] if len(whole) else []
     if len(whole) != stations.N_SUBBANDS:
@@ -189,6 +202,5 @@ def open_station_file(path: Path, settings: InputSettings, *, growing: bool = Fa
     return [
         replace(whole.cut(number, number + 1), frequencies_hz=np.array([frequency]))
         for number in range(stations.N_SUBBANDS)
-        if (frequency := stations.subband_frequency_hz(number, setup.mode)) > 0
-        and settings.subband in (None, number)
+        if (frequency := setup.band.frequency_hz(number)) > 0 and settings.subband in (None, number)
     ]

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,22 +24,67 @@ MODES = {
     6: ("170_230", 160e6, 160e6),
     7: ("210_250", 200e6, 200e6),
 }
+SLOW_CLOCK_HZ = 160e6
+_MOST_DRIFT_M = 2.0  # between ETRS and ITRF, which part by 2.5 cm a year since 1989
+_POSITION_ERROR_M = 0.1
 _FIELD_RADIUS_M = 50.0  # holds every antenna of a field
 _SITE_RADIUS_M = 5e3  # how far off a site's coordinates may be when they are given roughly
 
 
+@dataclass(frozen=True)
+class Band:
+    """An RCU mode. Only the low band leaves a choice of clock."""
+
+    mode: int
+    slow_clock: bool = False
+
+    @property
+    def clock_hz(self) -> float:
+        return SLOW_CLOCK_HZ if self.slow_clock and self.mode < 5 else MODES[self.mode][2]
+
+    @property
+    def name(self) -> str:
+        """As in the name of its CalTable. Stations have one low-band table for both filters."""
+        return MODES[self.mode][0] if self.mode >= 5 else "10_70" if self.slow_clock else "10_90"
+
+    @property
+    def width_hz(self) -> float:
+        """Of a subband."""
+        return self.clock_hz / (2 * N_SUBBANDS)
+
+    def frequency_hz(self, subband: Any) -> Any:
+        """The centre of one subband, or of an array of them."""
+        return MODES[self.mode][1] + subband * self.width_hz
+
+    def subband(self, frequency_hz: Any) -> Any:
+        """The subband, or array of them, that holds a frequency."""
+        return np.rint((frequency_hz - MODES[self.mode][1]) / self.width_hz).astype(int)
+
+
 def subband_width_hz(mode: int) -> float:
-    return MODES[mode][2] / (2 * N_SUBBANDS)
+    return Band(mode).width_hz
 
 
 def subband_frequency_hz(subband: Any, mode: int) -> Any:
-    """The centre of one subband, or of an array of them."""
-    return MODES[mode][1] + subband * subband_width_hz(mode)
+    return Band(mode).frequency_hz(subband)
 
 
 def subband_number(frequency_hz: Any, mode: int) -> Any:
-    """The subband, or array of them, that holds a frequency."""
-    return np.rint((frequency_hz - MODES[mode][1]) / subband_width_hz(mode)).astype(int)
+    return Band(mode).subband(frequency_hz)
+
+
+def band_of(frequencies_hz: NDArray, channel_width_hz: float, clock_hz: float | None = None) -> Band:
+    """The band of some channels. Modes 5 and 6 overlap, so without a clock their width tells."""
+    middle_hz = float(frequencies_hz.mean())
+    if clock_hz is None:
+        halvings = np.log2(Band(6).width_hz / channel_width_hz / np.array([1, len(frequencies_hz)]))
+        slow = bool(np.isclose(halvings, halvings.round(), rtol=0, atol=1e-3).any())
+    else:
+        slow = clock_hz == SLOW_CLOCK_HZ
+    for band in (Band(3, slow_clock=True), Band(6)) if slow else ():
+        if 0 <= band.subband(middle_hz) < N_SUBBANDS:
+            return band
+    return Band(usual_mode(middle_hz))
 
 
 def usual_mode(frequency_hz: float) -> int:
@@ -137,20 +182,32 @@ def superterp_array(n_stations: int) -> AntennaArray:
     return AntennaArray(f"AARTFAAC-{n_stations}", names, np.concatenate([field.itrf_m for field in fields]))
 
 
+def _matching_places(itrf_m: NDArray, places_m: NDArray) -> NDArray[np.intp] | None:
+    """The place at which each antenna stands, if one shift of them all brings every one to a place."""
+    shifts_m = itrf_m[0] - places_m
+    lengths_m = np.linalg.norm(shifts_m, axis=1)
+    for shift_m in shifts_m[lengths_m.argsort()[: max(1, (lengths_m < _MOST_DRIFT_M).sum())]]:
+        distances_m = np.linalg.norm(itrf_m[:, None] - shift_m - places_m, axis=-1)
+        if distances_m.min(axis=1).max() < _POSITION_ERROR_M:
+            return distances_m.argmin(axis=1)
+    return None
+
+
 def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
-    """The array with its antenna set and RCUs, if its layout shows it to be (part of) a LOFAR station."""
+    """The array with its antenna set and RCUs, if its layout shows it to be (part of) a LOFAR station.
+
+    In the high band, an antenna is a tile or one of its dipoles.
+    """
     if array.rcus is not None:
         return array
     if not (name := known_station(station or array.name)):
         return array
-    for antenna_set in ANTENNA_SETS if shares_receivers(name) else ("LBA_INNER", "HBA"):
+    sets = ANTENNA_SETS if shares_receivers(name) else ("LBA_INNER", "HBA")
+    for antenna_set, per_antenna in [*((own, 1) for own in sets), ("HBA", 16)]:
         known = station_array(name, antenna_set)
-        offsets = array.itrf_m[:, None] - known.itrf_m
-        # All antennas are moved alike by the drift between ETRS and ITRF, which is less than their spacing.
-        nearest = np.linalg.norm(offsets, axis=-1).argmin(axis=1)
-        drift = offsets[np.arange(len(array)), nearest]
-        if known.rcus is not None and np.abs(drift - drift.mean(axis=0)).max() < 0.1:
-            return replace(array, name=name, antenna_set=antenna_set, rcus=known.rcus[nearest])
+        places_m = known.itrf_m if per_antenna == 1 else _database().hba_dipole_etrs(f"{name}HBA")
+        if known.rcus is not None and (places := _matching_places(array.itrf_m, places_m)) is not None:
+            return replace(array, name=name, antenna_set=antenna_set, rcus=known.rcus[places // per_antenna])
     return array
 
 

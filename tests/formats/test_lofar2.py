@@ -120,7 +120,7 @@ def test_refusals(folder, tmp_path, refusal):
     assert "give --mode" in line(folder / "high_bare.h5")
     assert "give --dipoles" in line(folder / "high_bare.h5", "--mode=5")
     assert "from station CS002" in line(folder / "low.h5", "--station=cs003")
-    assert "no XST of subband 7" in line(folder / "low.h5", "--subband=7")
+    assert "no data lie within --subband" in line(folder / "low.h5", "--subband=7")
     (tmp_path / "xst.h5").write_bytes((folder / "low.h5").read_bytes()[:100_000])
     assert "copy it again" in line(tmp_path / "xst.h5")
 

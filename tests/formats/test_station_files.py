@@ -57,9 +57,9 @@ def test_names(tmp_path, name, options, antenna_set, frequency_hz, integration_s
     assert (setup.array.antenna_set, setup.integration_s, setup.time_s) == (
         antenna_set,
         integration_s,
-        START_S,
+        START_S - integration_s,  # rspctl names a file when its first slot has ended
     )
-    assert stations.subband_frequency_hz(setup.subband, setup.mode) == frequency_hz
+    assert stations.subband_frequency_hz(setup.subband, setup.band.mode) == frequency_hz
 
 
 @pytest.mark.parametrize(("line_end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r", "cp1252")])
@@ -78,7 +78,12 @@ def test_sidecar(tmp_path, line_end, encoding):
     ]
     (tmp_path / f"{NAME}_xst.h").write_bytes(line_end.join(lines).encode(encoding))
     setup = find_setup(tmp_path / f"{NAME}_xst.dat", InputSettings())
-    assert (setup.array.label, setup.mode, setup.subband, setup.integration_s) == ("SE607 HBA", 7, 120, 5)
+    assert (setup.array.label, setup.band.mode, setup.subband, setup.integration_s) == (
+        "SE607 HBA",
+        7,
+        120,
+        5,
+    )
     moved_m = np.linalg.norm(setup.array.itrf_m - stations.station_array("SE607", "HBA").itrf_m, axis=1)
     np.testing.assert_allclose(
         moved_m[:4], 1.25 * np.hypot([1.5, 0.5, 1.5, 0.5], [1.5, 0.5, 1.5, 1.5]), atol=1e-3
@@ -98,7 +103,7 @@ def test_real_sidecar(real):
         ("sb300_xst", "", {"station": "CS02"}, "did you mean CS"),
         ("CS002_mode1_xst", "", {}, "give --subband"),
         ("CS002_mode1_sb600_xst", "", {}, "impossible subband"),
-        ("CS002_mode1_sb300_xst", "", {"subband": 301}, "--subband says 301"),
+        ("CS002_mode1_sb300_xst", "", {"subband": 301}, "no data lie within --subband"),
         ("CS002_mode1_sb300_xst", "", {"station": "CS003"}, "--station says CS003"),
         ("CS002_LBA_OUTER_sb300_xst", "", {"antenna_set": "inner"}, "--antenna-set says LBA_INNER"),
         ("CS002_mode1_sb300_xst", "", {"antenna_set": "HBA"}, "does not go with HBA"),

@@ -1,5 +1,6 @@
 """Describing an MS as chunks."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,21 +8,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
-from lofarfa.formats.baselines import BDA, group_times, ordered_polarisations, refuse_overlaps
+from lofarfa.formats.baselines import (
+    BDA,
+    group_times,
+    ordered_polarisations,
+    refuse_overlaps,
+    stokes_scale,
+    utc_s,
+)
 from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.metadata import TOPOCENTRIC
 from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
 from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MSChunk
-from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, open_table
+from lofarfa.formats.ms.tables import (
+    CONVENTION_KEYWORD,
+    CORRELATIONS,
+    NO_CALTABLE_KEYWORD,
+    UNIT_KEYWORD,
+    open_table,
+)
 from lofarfa.formats.uvw import sample_rows
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky.bandwidth import sees_whole_sky, split_window
 
+_SPECTRAL_FRAMES = range(9)  # the codes that casacore defines
 _EXPANDER = "DP3 (steps=[bdaexpander])"
 
 
-def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float, tuple[str, ...]]]:
-    """Each data description with its frequencies, channel width and correlation products."""
+def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float, int, tuple[str, ...]]]:
+    """Each data description with its frequencies, channel width, spectral frame and correlation products."""
     with (
         open_table(ms, "DATA_DESCRIPTION") as described,
         open_table(ms, "SPECTRAL_WINDOW") as spectral,
@@ -35,9 +51,10 @@ def _windows(ms: Path, descriptions: NDArray) -> list[tuple[int, NDArray, float,
             width_hz = float(np.abs(spectral.getcell("CHAN_WIDTH", window)).mean())
             if not (width_hz > 0 and (frequencies_hz > 0).all()):
                 raise InputError(f"{ms.name}: window {window} needs a positive CHAN_FREQ and CHAN_WIDTH")
-            windows.append(
-                (number, frequencies_hz, width_hz, tuple(CORRELATIONS.get(code, "?") for code in codes))
-            )
+            correlations = tuple(CORRELATIONS.get(code, "?") for code in codes)
+            frame = spectral.getcell("MEAS_FREQ_REF", window)
+            frame = frame if frame in _SPECTRAL_FRAMES else TOPOCENTRIC
+            windows.append((number, frequencies_hz, width_hz, frame, correlations))
     return windows
 
 
@@ -72,7 +89,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
     """An MS's chunks. An all-sky array's fields are joined, since their phasing is undone."""
     with open_table(ms) as table:
         if not table.nrows() or "UVW" not in table.colnames():
-            raise InputError(f"{ms.name} holds no visibilities")
+            raise InputError(f"{ms.name} holds no visibilities: it is an empty MS, or another kind of table")
         if "BDA_FACTORS" in table.keywordnames():
             raise InputError(BDA.format(ms.name, _EXPANDER))
         column = _data_column(table, ms, settings.data_column)
@@ -80,12 +97,19 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
         runs, used_antennas = scan(table)
         if not (np.abs(runs.time_s - 5e9) < 4e9).all():
             raise InputError(f"{ms.name}: TIME must be MJD in seconds: mend it with taql")
-        array, places = read_array(ms, used_antennas)
+        scale = table.getcolkeywords("TIME").get("MEASINFO", {}).get("Ref", "UTC")
+        array, places, metadata = read_array(ms, used_antennas)
+        convention, no_caltable = (
+            table.getkeyword(name) if name in table.keywordnames() else ""
+            for name in (CONVENTION_KEYWORD, NO_CALTABLE_KEYWORD)
+        )
         fields = Fields(ms, array)
         sign = uvw_sign(table, fields, places)
 
         chunks: list[Chunk] = []
-        for description, frequencies_hz, width_hz, correlations in _windows(ms, np.unique(runs.description)):
+        for description, frequencies_hz, width_hz, frame, correlations in _windows(
+            ms, np.unique(runs.description)
+        ):
             polarisations = ordered_polarisations(ms, correlations)
             in_window = runs.description == description
             whole_sky = sees_whole_sky(array, float(frequencies_hz.mean()))
@@ -113,7 +137,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
                         path=ms,
                         array=array,
                         slots=np.arange(len(times_s)),
-                        times_s=times_s,
+                        times_s=utc_s(ms, times_s, scale),
                         integration_s=integration_s,
                         frequencies_hz=frequencies_hz[channels],
                         channel_width_hz=width_hz,
@@ -127,6 +151,8 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
                         channels=channels,
                         n_window_channels=len(frequencies_hz),
                         uvw_sign=sign,
+                        scale=stokes_scale(convention, polarisations),
+                        metadata=replace(metadata, spectral_frame=frame, no_caltable=no_caltable),
                         data_column=column,
                         weight_column=weight_column,
                     )

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.errors import InputError
 from lofarfa.formats.baselines import BaselineChunk, Baselines, Samples
 from lofarfa.formats.chunk import Subtract
 from lofarfa.formats.ms.tables import open_table
@@ -129,3 +130,11 @@ class MSChunk(BaselineChunk):
                 per_row = self.weight_column == "WEIGHT"
                 weights = rows.get("WEIGHT")[:, None] if per_row else rows.get_channels(self.weight_column)
                 yield rows, Samples(rows.get_channels(self.data_column), flags, weights)
+
+    def _refuse_unlike_repeats(self) -> None:
+        with open_table(self.path) as table:
+            used = (rows.get(name) for rows in self.row_chunks(table) for name in ("FEED1", "FEED2"))
+            if len({feed for own in used for feed in np.unique(own).tolist()}) > 1:
+                raise InputError(
+                    f"{self.path.name} has several feeds per antenna: select one, with taql's FEED1 and FEED2"
+                )

@@ -13,6 +13,10 @@ from lofarfa.errors import InputError, one_line
 CORRELATIONS = {1: "I", 5: "RR", 6: "RL", 7: "LR", 8: "LL", 9: "XX", 10: "XY", 11: "YX", 12: "YY"}
 #: The keyword of the DATA column's unit.
 UNIT_KEYWORD = "QuantumUnits"
+#: Keywords of the main table: pyuvdata's `pol_convention`, and our `Metadata.no_caltable`.
+CONVENTION_KEYWORD, NO_CALTABLE_KEYWORD = "pyuvdata_polconv", "LOFARFA_NO_CALTABLE"
+#: LOFAR's column of the OBSERVATION table, in MHz.
+CLOCK_COLUMN = "LOFAR_CLOCK_FREQUENCY"
 
 
 def is_ms(path: Path) -> bool:
@@ -34,6 +38,14 @@ def casacore_name(ms: Path) -> str:
     return str(ms)
 
 
+def _table_name(ms: Path, subtable: str) -> str:
+    """A selection or a concatenation has no subtables of its own: its keywords say where they are."""
+    if not subtable or (ms / subtable / "table.dat").is_file():
+        return casacore_name(ms / subtable)
+    with open_table(ms) as table:
+        return table.getkeyword(subtable).removeprefix("Table: ")
+
+
 @contextmanager
 def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator[Any]:
     """A table of an MS. Reading takes no lock, so it blocks nobody and changes no file.
@@ -43,7 +55,7 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
     tables = casacore_tables()
     try:
         table = tables.table(
-            casacore_name(ms / subtable),
+            _table_name(ms, subtable),
             readonly=not write,
             lockoptions="permanent" if write else "usernoread",
             ack=False,
@@ -60,6 +72,8 @@ def open_table(ms: Path, subtable: str = "", *, write: bool = False) -> Iterator
             cure = "is locked by another program: close it there, or wait until that has finished"
         elif "LofarStMan" in reason or "lofarstman" in reason:
             cure = "holds raw correlator output (LofarStMan): pass it through DP3 first"
+        elif (lost := re.search(r"Table (/.*) does not exist", reason)) and str(ms.resolve()) not in lost[1]:
+            cure = f"only refers to rows of {lost[1]}, which is not there: put that back"
         else:
             cure = f"is incomplete or damaged; copy it again ({reason[:200]})"
         raise InputError(f"{ms.name} {cure}") from None

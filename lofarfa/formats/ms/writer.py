@@ -8,10 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.formats.ms.tables import CORRELATIONS, UNIT_KEYWORD, casacore_name, casacore_tables, open_table
+from lofarfa.formats.metadata import Metadata
+from lofarfa.formats.ms.observatories import observatory
+from lofarfa.formats.ms.tables import (
+    CLOCK_COLUMN,
+    CORRELATIONS,
+    NO_CALTABLE_KEYWORD,
+    UNIT_KEYWORD,
+    casacore_name,
+    casacore_tables,
+    open_table,
+)
 from lofarfa.formats.uvw import antenna_uvw_m
 from lofarfa.sky import frames
-from lofarfa.sky.block import Block
+from lofarfa.sky.beam import feed_azimuths_deg
+from lofarfa.sky.block import Block, feeds
 
 _TILE_VALUES = 2**14
 _EMPTY_BYTES = 2**20  # subtables, and tiles that are partly filled
@@ -75,15 +86,29 @@ def _fill(ms: Path, subtable: str, n_rows: int, **columns: Any) -> None:
             table.putcol(name, values if isinstance(values[0], str) else np.array(values))
 
 
-def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span_s: NDArray) -> None:
+def _mounting(block: Block, metadata: Metadata) -> tuple[list[str], NDArray[np.float64]]:
+    """Each antenna's mount and (antenna, 2) feed angles: the input's own, or else those of the array."""
+    mounts, angles_rad = (
+        dict(zip(metadata.names, own, strict=False)) for own in (metadata.mounts, metadata.feed_angles_rad)
+    )
+    usual_rad = np.radians(feed_azimuths_deg(block.array, block.frequencies_hz[0]))
+    names = block.array.antenna_names
+    own_rad = np.array([angles_rad.get(name, usual_rad) for name in names])
+    return [mounts.get(name) or "X-Y" for name in names], np.where(np.isnan(own_rad), usual_rad, own_rad)
+
+
+def _describe(
+    ms: Path, block: Block, products: list[str], centre: NDArray, span_s: NDArray, metadata: Metadata
+) -> None:
     array, count, frequencies_hz = block.array, len(block.array), block.frequencies_hz
     widths_hz = np.full(len(frequencies_hz), block.channel_width_hz)
     angles = np.radians([frames.ra_dec(centre)])
     codes = {name: code for code, name in CORRELATIONS.items()}
     receptors = sorted({feed for name in products for feed in name}, key="XYRLI".index)
+    mounts, angles_rad = _mounting(block, metadata)
     _fill(
         ms, "ANTENNA", count,
-        NAME=list(array.antenna_names), STATION=array.name, TYPE="GROUND-BASED", MOUNT="X-Y",
+        NAME=list(array.antenna_names), STATION=array.name, TYPE="GROUND-BASED", MOUNT=mounts,
         POSITION=list(array.itrf_m), OFFSET=np.zeros(3), DISH_DIAMETER=array.diameter_m or 1.0,
     )  # fmt: skip
     _fill(
@@ -91,7 +116,7 @@ def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span
         ANTENNA_ID=list(range(count)), SPECTRAL_WINDOW_ID=-1, BEAM_ID=-1, TIME=span_s.mean(),
         NUM_RECEPTORS=len(receptors), BEAM_OFFSET=np.zeros((len(receptors), 2)), POSITION=np.zeros(3),
         POL_RESPONSE=np.eye(len(receptors), dtype=np.complex64), POLARIZATION_TYPE=np.array(receptors),
-        RECEPTOR_ANGLE=np.radians([array.feed_azimuths_deg[feed in "YL"] for feed in receptors]),
+        RECEPTOR_ANGLE=list(angles_rad[:, feeds(receptors)[:, 0]]),
     )  # fmt: skip
     _fill(
         ms,
@@ -105,7 +130,8 @@ def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span
     )
     _fill(
         ms, "SPECTRAL_WINDOW", 1,
-        NAME=f"{frequencies_hz.mean() / 1e6:.3f} MHz", NUM_CHAN=len(frequencies_hz), MEAS_FREQ_REF=5,  # TOPO
+        NAME=f"{frequencies_hz.mean() / 1e6:.3f} MHz", NUM_CHAN=len(frequencies_hz),
+        MEAS_FREQ_REF=metadata.spectral_frame,
         CHAN_FREQ=frequencies_hz, REF_FREQUENCY=frequencies_hz.mean(), CHAN_WIDTH=widths_hz,
         EFFECTIVE_BW=widths_hz, RESOLUTION=widths_hz, TOTAL_BANDWIDTH=widths_hz.sum(), NET_SIDEBAND=1,
     )  # fmt: skip
@@ -115,12 +141,19 @@ def _describe(ms: Path, block: Block, products: list[str], centre: NDArray, span
         CORR_PRODUCT=np.array([[receptors.index(name[0]), receptors.index(name[-1])] for name in products]),
     )  # fmt: skip
     _fill(ms, "DATA_DESCRIPTION", 1, SPECTRAL_WINDOW_ID=0, POLARIZATION_ID=0)
-    _fill(ms, "OBSERVATION", 1, TELESCOPE_NAME=array.name, TIME_RANGE=span_s)
+    _fill(ms, "OBSERVATION", 1, TELESCOPE_NAME=observatory(array, metadata.telescope), TIME_RANGE=span_s)
+    if metadata.clock_hz:
+        with open_table(ms, "OBSERVATION", write=True) as table:
+            table.addcols(
+                casacore_tables().makescacoldesc(CLOCK_COLUMN, 0.0, keywords={UNIT_KEYWORD: ["MHz"]})
+            )
+            table.putcell(CLOCK_COLUMN, 0, metadata.clock_hz / 1e6)
 
 
 def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> None:
     first, second = np.triu_indices(len(block.array))
     order = [block.polarisations.index(name) for name in products]
+    crossed = len(products) == 4
     all_weights = np.broadcast_to(block.weights, (len(block.times_s), *block.weights.shape[1:]))
     for time_s, duration_s, covariance, weight in zip(
         block.times_s, block.durations_s, block.covariance, all_weights, strict=True
@@ -138,6 +171,12 @@ def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> N
         data[missing] = 0
         weights = np.broadcast_to(weight, (len(weight), *covariance.shape[1:]))[..., first, second]
         weights = weights.mean(axis=0, dtype=np.float32)[order].T.copy()
+        if crossed:
+            # DP3 flags all four products if one is flagged, so cross hands that were never made stay zero.
+            absent = missing[..., 1:3].all(axis=(0, 2))
+            missing[:, absent, 1:3] = missing[:, absent][..., ::3].any(axis=2, keepdims=True)
+            if absent.all():
+                weights[:, 1:3] = weights[:, ::3].min(axis=1, keepdims=True)
         columns = {
             "DATA": np.conjugate(data, out=data),
             "FLAG": missing,
@@ -157,20 +196,30 @@ def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> N
             table.putcol(name, values, start, len(first))
 
 
-def write_ms(ms: Path, blocks: Iterable[Block], centre_time_s: float, *, in_jansky: bool = False) -> None:
+def write_ms(
+    ms: Path,
+    blocks: Iterable[Block],
+    centre_time_s: float,
+    *,
+    in_jansky: bool = False,
+    metadata: Metadata | None = None,
+) -> None:
     """Write blocks of one array and window, in order of time.
 
     Drifting data are phased to the point of the sky that is at the zenith at `centre_time_s`.
     """
     blocks = iter(blocks)
     head = block = next(blocks)
+    metadata = metadata or Metadata(clock_hz=200e6 if head.frequencies_hz[0] < 100e6 else None)
     centre = head.array.icrs_to_enu(centre_time_s)[2] if head.phase_centre is None else head.phase_centre
     products = [name for name in CORRELATIONS.values() if name in head.polarisations]
     _create(ms, len(head.frequencies_hz), len(products), in_jansky)
     with open_table(ms, write=True) as table:
+        if metadata.no_caltable:
+            table.putkeyword(NO_CALTABLE_KEYWORD, metadata.no_caltable)
         for block in chain([head], blocks):
             _append(table, block, products, centre)
     span_s = np.array(
         [head.times_s[0] - head.durations_s[0] / 2, block.times_s[-1] + block.durations_s[-1] / 2]
     )
-    _describe(ms, head, products, centre, span_s)
+    _describe(ms, head, products, centre, span_s, metadata)
