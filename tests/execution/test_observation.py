@@ -1,12 +1,14 @@
 """Matrices in memory and in .npy files."""
 
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io
 from astropy import units
-from astropy.coordinates import EarthLocation
+from astropy.coordinates import EarthLocation, SkyCoord
 from astropy.time import Time
 
 import lofarfa
@@ -34,11 +36,23 @@ def aartfaac(real):
     return mat["Rh"].conj(), positions, (mat["lat"], mat["lon"]), "2012-07-11T22:22:20", mat["freq"]
 
 
-def test_aartfaac_is_calibrated_and_imaged(aartfaac, tmp_path):
-    observation = lofarfa.Observation(*aartfaac, name="AARTFAAC")
-    lofarfa.calibrate(observation, tmp_path / "gains", plot=False)
-    lofarfa.image(observation, tmp_path / "sky", caltable=tmp_path / "gains/gains.h5", plot=False)
-    assert max(Sky(tmp_path / "sky/before.fits").peak_near(source)[1] for source in (CAS_A, CYG_A)) < 0.2
+def test_the_example_in_the_docs_puts_aartfaac_s_sources_in_place(real, monkeypatch, tmp_path):
+    (tmp_path / "lofar_DSP_data_1.mat").symlink_to(real("other/aartfaac*.mat"))
+    page = Path(__file__).parents[2] / "docs/arrays.md"
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[0], names := {})
+    rows, observation = names["sky"].tables["sources"], names["observation"]
+    lofarfa.image(observation, "fine", caltable="gains/gains.h5", size=1024, plot=False)
+    lofarfa.image(
+        observation.replaced(covariance=names["cleaned"]), "less", caltable="gains/gains.h5", plot=False
+    )
+    for name, source in (("Cas A", CAS_A), ("Cyg A", CYG_A)):
+        (row,) = rows[rows["source"] == name]
+        assert SkyCoord(row["ra"], row["dec"], unit="deg").separation(source).deg < 0.05
+        assert Sky(tmp_path / "fine/before.fits").peak_near(source)[1] < 0.2
+    assert abs(Sky(tmp_path / "less/before.fits").at(CAS_A)) < 0.05 * Sky(tmp_path / "sky/before.fits").at(
+        CAS_A
+    )
 
 
 def test_aartfaac_from_the_command_line(aartfaac, command, tmp_path):
