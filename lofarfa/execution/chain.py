@@ -43,6 +43,7 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
         folder.mkdir(exist_ok=True)
         steps[name] = load(VERBS[name].step)(run, folder, chunks, settings)
         steps[name].has_successor = len(steps) < len(stages)
+        steps[name].follows = tuple(steps)[:-1]
     for step in steps.values():
         step.protected = tuple(source for other in steps.values() for source in other.measures)
         _preview(run, step)

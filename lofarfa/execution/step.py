@@ -76,6 +76,7 @@ class Step(ABC):
     measures : positions on the sky that this stage measures
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
     has_successor : set by the chain; without one, nothing reads what a task hands on
+    follows : set by the chain: the verbs of the stages before this one
     protected : set by the chain: what any stage of the run measures
     """
 
@@ -87,6 +88,7 @@ class Step(ABC):
     measures: tuple[Source, ...] = ()
     imports: tuple[str, ...] = ()
     has_successor: bool = False
+    follows: tuple[str, ...] = ()
     protected: tuple[Source, ...] = ()
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: Any) -> None:
