@@ -14,7 +14,7 @@ from lofarfa.execution.plan import Neighbours, Reading, plan_units, work
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
 from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Done, FitKey, Step, Taking, Task
-from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, no_data_message, survey
+from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, survey, unusable_message
 from lofarfa.execution.tables import FITS
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky import frames
@@ -59,7 +59,7 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
         for (name, step), (fits, product) in zip(steps.items(), made, strict=True):
             tally.add_fits(unit, name, fits)
             step.collect(unit, product)
-    tally.conclude()
+    tally.conclude(chunks)
     for name, step in steps.items():
         step.finish()
         tally.reject(name, step.rejected)
@@ -140,13 +140,13 @@ class _Tally:
         self.statuses.update(row["status"] for row in fits)
         self.outliers += sum(row.get("outliers") or 0 for row in fits)
 
-    def conclude(self) -> None:
+    def conclude(self, chunks: Sequence[Chunk]) -> None:
         """An input without usable data has failed, and a run without any is an error."""
         run, left_out = self.run, sorted(self.left_out)
         empty = [path for path, filled in self.is_filled.items() if not (filled or path in run.spoiled)]
         if not any(self.is_filled.values()):
-            raise InputError(self.reasons[0] if self.reasons else no_data_message(empty[0]))
-        run.failures += map(no_data_message, empty)
+            raise InputError(self.reasons[0] if self.reasons else unusable_message(empty[0], chunks))
+        run.failures += [unusable_message(path, chunks) for path in empty]
         run.spoiled.update(empty)
         if left_out:
             run.facts["left_out"] = left_out

@@ -11,6 +11,7 @@ import numpy as np
 from lofarfa.errors import InputError
 from lofarfa.execution.inputs import Found, Source, path_of
 from lofarfa.execution.runner import Failure, Runner, attempt
+from lofarfa.formats.census import why_unusable
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import table_corrections
 from lofarfa.formats.inputs import open_input
@@ -56,6 +57,11 @@ def apart_from_column(inputs: Sequence[Found], column: str) -> tuple[list[Found]
 def has_data(block: Block) -> bool:
     """Whether any cross-correlation is there."""
     return any(np.triu(np.isfinite(matrices), 1).any() for matrices in block.covariance)
+
+
+def unusable_message(path: Path, chunks: Sequence[Chunk]) -> str:
+    """Why the input's share of the chunks gave no data."""
+    return f"{path.name} holds no usable data: {why_unusable([c for c in chunks if c.path == path])}"
 
 
 def no_data_message(path: Path) -> str:
