@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
 from lofarfa.execution.run import Outcome, PathLike, Run, carry_out
+from lofarfa.formats.metadata import Metadata
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.formats.xst import write_station_file
@@ -60,7 +61,9 @@ def _write_ms(
     width_hz = settings.bandwidth * 1e3 / settings.channels
     frequencies_hz = centre_hz + (np.arange(settings.channels) - (settings.channels - 1) / 2) * width_hz
     blocks = _blocks(scene, times_s, frequencies_hz, settings.integration, width_hz)
-    write_ms(path, blocks, float(times_s.mean()), in_jansky=settings.gain_errors <= 0.1)
+    # Above 170 MHz, subbands of 156.25 kHz are those of the 160 MHz clock, and a reader infers that.
+    metadata = Metadata(clock_hz=200e6 if settings.low < 170 else None)
+    write_ms(path, blocks, float(times_s.mean()), in_jansky=settings.gain_errors <= 0.1, metadata=metadata)
 
 
 def _write_slots(
@@ -106,7 +109,7 @@ def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[s
         raise InputError("station files have slots of whole seconds: change --integration")
     setup = f"{array.name}_{array.antenna_set}{'_tiles' * (mode >= 5)}_mode{mode}_int{integration_s:.0f}"
     if settings.format == "xst":
-        stamp = f"{frames.to_datetime(start_s):%Y%m%d_%H%M%S}"
+        stamp = f"{frames.to_datetime(start_s + integration_s):%Y%m%d_%H%M%S}"  # the first slot's end
         return {
             f"{stamp}_{setup}_sb{subband:03d}_xst.dat": partial(
                 _write_slots, scene, [(times_s, subband)], mode, integration_s
