@@ -151,7 +151,8 @@ class _Tally:
         if left_out:
             run.facts["left_out"] = left_out
             more = f" and {len(left_out) - 6} more (see run.yaml)" if len(left_out) > 6 else ""
-            run.notes.append(f"left out, dead or without data: {', '.join(left_out[:6])}{more}")
+            excluded = ", excluded" * any(chunk.excluded is not None for chunk in chunks)
+            run.notes.append(f"left out, dead{excluded} or without data: {', '.join(left_out[:6])}{more}")
 
     def reject(self, stage: str, statuses: Mapping[FitKey, str]) -> None:
         """Rewrite fits.ecsv, row by row."""

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from lofarfa.errors import InputError
 from lofarfa.formats.inputs import find_inputs
+from lofarfa.formats.npy import is_npy
 from lofarfa.formats.observation import Observation
 from lofarfa.formats.selection import Selection
-from lofarfa.settings.common import InputSettings
+from lofarfa.settings.base import flag
+from lofarfa.settings.common import ArrayFileSettings, InputSettings
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Observation | Iterable[PathLike | Observation]
@@ -58,4 +60,8 @@ def gather(sources: Sequence[Source], settings: InputSettings) -> list[Found]:
     held = [source for source in sources if isinstance(source, Observation)]
     paths = [source for source in sources if isinstance(source, Path)]
     found: list[Found] = [*find_inputs(paths, settings)] if paths or not held else []
+    given = [name for name in ArrayFileSettings.names() if getattr(settings, name)]
+    if given and not any(is_npy(path_of(source)) for source, _ in found):
+        hint = ", and select with --frequencies" * (given[0] == "frequency")
+        raise InputError(f"{flag(given[0])} describes a .npy file, and no input is one: drop it{hint}")
     return found + [(observation, settings) for observation in held]

@@ -71,8 +71,9 @@ def no_data_message(path: Path) -> str:
 def _open(source: Source, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
     if isinstance(source, Path):
         return open_input(source, settings, growing=growing)
-    if settings.positions:
-        raise InputError("an Observation holds its own antenna positions: drop --positions")
+    for name in ("positions", "site", "start", "integration", "subband"):
+        if getattr(settings, name):
+            raise InputError(f"an Observation says for itself what {flag(name)} would: drop it")
     return [replace(c, caltable=settings.caltable, conjugate=settings.conjugate) for c in source.chunks()]
 
 
@@ -89,15 +90,21 @@ def about(path: Path, message: str) -> str:
     return message if path.name in message else f"{path.name}: {message}"
 
 
-def _nothing_selected(source: Source, settings: InputSettings) -> InputError:
-    given = [flag(name) for name in ("times", "frequencies", "subband") if getattr(settings, name)]
-    if not (chunks := _open(source, replace(settings, subband=None) if given == ["--subband"] else settings)):
-        return InputError(f"the inputs hold no data{' for ' * bool(given)}{' and '.join(given)}")
-    first_s, last_s = (pick(time_s for c in chunks for time_s in c.times_s[[0, -1]]) for pick in (min, max))
+def _nothing_selected(inputs: Sequence[Found]) -> InputError:
+    given = " and ".join(
+        flag(name) for name in ("times", "frequencies", "subband") if getattr(inputs[0][1], name)
+    )
+    chunks: list[Chunk] = []
+    for source, settings in inputs:
+        with suppress(InputError):  # without --subband, a file may not say which it holds
+            chunks += _open(source, settings) or _open(source, replace(settings, subband=None))
+    if not chunks:
+        return InputError("the inputs hold no data" + f" within {given}" * bool(given))
+    times_s = np.concatenate([chunk.times_s[[0, -1]] for chunk in chunks])
     mhz = np.concatenate([chunk.frequencies_hz for chunk in chunks]) / 1e6
     return InputError(
-        f"no data lie within {' and '.join(given)}: {path_of(source).name} holds {iso_time(first_s)} to "
-        f"{iso_time(last_s)} UTC, and {mhz.min():.3f} to {mhz.max():.3f} MHz"
+        f"no data lie within {given}: the inputs hold {iso_time(times_s.min())} to "
+        f"{iso_time(times_s.max())} UTC, and {mhz.min():.3f} to {mhz.max():.3f} MHz"
     )
 
 
@@ -109,7 +116,7 @@ def _checked(inputs: Sequence[Found], opened: Sequence[list[Chunk]]) -> list[Chu
     for settings, chunks in by_exclusion.values():
         Selection.of(settings).refuse_unknown_inputs(chunks)
     if not any(opened):
-        raise _nothing_selected(*inputs[0])
+        raise _nothing_selected(inputs)
     return [chunk for chunks in opened for chunk in chunks]
 
 

@@ -116,6 +116,7 @@ def test_unmix_leaves_out_antennas(tmp_path):
         ("--times 0..10", "takes UTC"),
         ("--times 2020-11-12T10:00..2020-11-11T10:00", "before it ends"),
         ("--frequencies 100..200", "MHz"),
+        ("--frequency 58", "--frequencies"),
         ("--frequencies 50,55,60", "spans"),
         ("--frequencies low..high", "takes MHz"),
     ],
