@@ -66,7 +66,7 @@ def test_the_work_folder_stays_within_twice_the_results(xst, command, monkeypatc
 
     (many := tmp_path / "many").mkdir()
     for second in range(40):
-        (many / xst[0].name.replace("170000", f"1700{second:02}")).write_bytes(xst[0].read_bytes()[:147456])
+        (many / f"20201111_1700{second:02}{xst[0].name[15:]}").write_bytes(xst[0].read_bytes()[:147456])
     sizes, image_bytes = [], 3 * 4 * 128**2  # of one set of three
     monkeypatch.setattr(os, "rename", measure)
     assert command(verb, many, *["--size", 128] * (verb == "image"), "--no-plot", "-o", tmp_path / "out") == 0
