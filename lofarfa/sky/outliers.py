@@ -41,7 +41,7 @@ def without_outliers(block: Block) -> Block:
     return replace(block, covariance=covariance, outliers=counts)
 
 
-def _levels(sizes: NDArray) -> NDArray:
+def row_levels(sizes: NDArray) -> NDArray:
     """(..., antenna, antenna) what each entry would be, going by the medians of its row and its column.
 
     An input that hardly sees the sky still has its noise, so none counts as weaker than the typical one.
@@ -63,14 +63,14 @@ def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
         steps[missing], count = 0, count - missing.sum(axis=0)
         squares = np.einsum("t...,t...->...", parts, parts)
     variance = (squares[..., ::2] + squares[..., 1::2]) / (2 * count).astype(squares.dtype)
-    usual = _levels(variance)
+    usual = row_levels(variance)
     if not (suspect := variance > outlier_level() * usual).any():
         return None
     samples = covariance[:, suspect].astype(complex)
     courses = median(samples.real) + 1j * median(samples.imag)
     offsets = np.abs(samples - courses) ** 2
     # A burst in one integration raises all its baselines, and so each time has a level of its own too.
-    levels = np.pad(_levels(np.abs(steps))[:, suspect].astype(float), ((1, 1), (0, 0)), "edge")
+    levels = np.pad(row_levels(np.abs(steps))[:, suspect].astype(float), ((1, 1), (0, 0)), "edge")
     noise = np.fmax(np.fmax(usual[suspect], median(offsets)), np.fmin(levels[:-1], levels[1:]) ** 2 / 2)
     # An autocorrelation follows every drift of its gain, and counts only if it doubles.
     is_auto = np.equal(*suspect.nonzero()[-2:])
@@ -96,7 +96,7 @@ def _largest_possible(sizes: NDArray, block: Block) -> NDArray:
     Noise alone makes a cross-correlation 1/√N of that mean, which gives a limit where they are absent, and
     one on the autocorrelations themselves. What is ordinary for its row and column is always possible.
     """
-    usual = _levels(sizes) / np.float32(np.sqrt(np.log(2)))
+    usual = row_levels(sizes) / np.float32(np.sqrt(np.log(2)))
     largest = (
         _AUTOCORRELATION_ERROR
         * np.sqrt(block.n_samples.max(axis=0), dtype=sizes.dtype)[:, None, None, None]
