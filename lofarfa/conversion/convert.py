@@ -11,7 +11,7 @@ from lofarfa.execution.files import write_each
 from lofarfa.execution.inputs import Found, as_inputs, gather
 from lofarfa.execution.output import remove
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
-from lofarfa.execution.survey import files_read, has_data, no_data_message, survey
+from lofarfa.execution.survey import files_read, has_data, survey, unusable_message
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest_pieces
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
@@ -59,14 +59,14 @@ def _write(chunks: Sequence[Chunk], ms: Path) -> set[Path]:
     return usable
 
 
-def _fail_empty_inputs(run: Run, sources: dict[Path, list[Path]], written: dict[Path, set[Path]]) -> None:
-    usable = set().union(*written.values())
-    empty = dict.fromkeys(path for ms in written for path in sources[ms] if path not in usable)
-    run.failures += map(no_data_message, empty)
+def _fail_empty_inputs(run: Run, groups: dict[Path, list[Chunk]], written: dict[Path, set[Path]]) -> None:
+    usable, chunks = set().union(*written.values()), [chunk for ms in written for chunk in groups[ms]]
+    empty = dict.fromkeys(chunk.path for chunk in chunks if chunk.path not in usable)
+    run.failures += [unusable_message(path, chunks) for path in empty]
     if empty and not usable:
         raise InputError(run.failures[-1])
     for ms in written:
-        if usable.isdisjoint(sources[ms]):
+        if usable.isdisjoint(chunk.path for chunk in groups[ms]):
             remove(ms)
 
 
@@ -82,7 +82,7 @@ def _convert_all(inputs: Sequence[Found], run: Run) -> None:
     run.output.require_space(sum(sizes), "convert fewer files")
     sources = {path: list(dict.fromkeys(chunk.path for chunk in group)) for path, group in groups.items()}
     writers = {path: partial(_write, group) for path, group in groups.items()}
-    _fail_empty_inputs(run, sources, write_each(run, writers, "Converting", sources))
+    _fail_empty_inputs(run, groups, write_each(run, writers, "Converting", sources))
 
 
 def convert(inputs: Paths, output: PathLike, **options: Any) -> Outcome:

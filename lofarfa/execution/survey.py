@@ -64,10 +64,6 @@ def unusable_message(path: Path, chunks: Sequence[Chunk]) -> str:
     return f"{path.name} holds no usable data: {why_unusable([c for c in chunks if c.path == path])}"
 
 
-def no_data_message(path: Path) -> str:
-    return f"{path.name} holds no usable data: they are all flagged, zero or NaN, or have weight 0"
-
-
 def _open(source: Source, settings: InputSettings, *, growing: bool = False) -> list[Chunk]:
     if isinstance(source, Path):
         return open_input(source, settings, growing=growing)

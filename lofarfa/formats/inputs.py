@@ -18,6 +18,7 @@ from lofarfa.formats.station_setup import checked_band
 from lofarfa.formats.yaml_file import as_list, is_yaml
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import stations
+from lofarfa.sky.array import AntennaArray
 
 Input = tuple[Path, InputSettings]
 
@@ -104,11 +105,22 @@ def _in_subband(chunk: Chunk, subband: int | None) -> list[Chunk]:
     return Selection((), [], [], [(low_hz, high_hz)]).apply([chunk])
 
 
+def _has_unknown_beam(array: AntennaArray, station: str | None, frequency_hz: float) -> bool:
+    """Whether the antennas are mini-arrays or whole tiles, of which the input gives no pointing."""
+    if array.name.lower() == "nenufar":
+        return array.beamformer is None
+    if stations.usual_mode(frequency_hz) < 5 or not (name := stations.known_station(station or array.name)):
+        return False
+    return stations.matching_places(array.itrf_m, stations.station_array(name, "HBA").itrf_m) is not None
+
+
 def _at_station(chunks: list[Chunk], settings: InputSettings) -> list[Chunk]:
     """With what the options say of the LOFAR station that recorded an input which has its own positions."""
     array = chunks[0].array
     if settings.station and settings.caltable:  # a CalTable goes by RCU, which the layout reveals
         array = stations.with_rcus(array, settings.station)
+    if _has_unknown_beam(array, settings.station, chunks[0].frequencies_hz[0]):
+        array = replace(array, unknown_beam=True)
     chunks = [_in_band(c if array is chunks[0].array else replace(c, array=array), settings) for c in chunks]
     return [part for chunk in chunks for part in _in_subband(chunk, settings.subband)]
 

@@ -73,7 +73,7 @@ def parse_site(text: str) -> tuple[float, float, float]:
 def site_text(array: AntennaArray) -> str:
     """The array's centre, as `parse_site` takes it."""
     east, north, height = map(float, frames.geodetic(array.centre_itrf_m))
-    return f"{abs(north):.6f}{'NS'[north < 0]},{abs(east):.6f}{'EW'[east < 0]},{height:.0f}"
+    return f"{abs(north):.6f}{'NS'[north < 0]},{abs(east):.6f}{'EW'[east < 0]},{round(height)}"
 
 
 def _geocentric(geodetic: NDArray) -> NDArray[np.float64]:

@@ -182,7 +182,7 @@ def superterp_array(n_stations: int) -> AntennaArray:
     return AntennaArray(f"AARTFAAC-{n_stations}", names, np.concatenate([field.itrf_m for field in fields]))
 
 
-def _matching_places(itrf_m: NDArray, places_m: NDArray) -> NDArray[np.intp] | None:
+def matching_places(itrf_m: NDArray, places_m: NDArray) -> NDArray[np.intp] | None:
     """The place at which each antenna stands, if one shift of them all brings every one to a place."""
     shifts_m = itrf_m[0] - places_m
     lengths_m = np.linalg.norm(shifts_m, axis=1)
@@ -206,7 +206,7 @@ def with_rcus(array: AntennaArray, station: str | None = None) -> AntennaArray:
     for antenna_set, per_antenna in [*((own, 1) for own in sets), ("HBA", 16)]:
         known = station_array(name, antenna_set)
         places_m = known.itrf_m if per_antenna == 1 else _database().hba_dipole_etrs(f"{name}HBA")
-        if known.rcus is not None and (places := _matching_places(array.itrf_m, places_m)) is not None:
+        if known.rcus is not None and (places := matching_places(array.itrf_m, places_m)) is not None:
             return replace(array, name=name, antenna_set=antenna_set, rcus=known.rcus[places // per_antenna])
     return array
 

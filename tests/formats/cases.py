@@ -27,6 +27,10 @@ def products(matrices, names=PRODUCTS):
     return np.stack([matrices[..., int(n[0] in "YL") :: 2, int(n[-1] in "YL") :: 2] for n in names], axis=-3)
 
 
+def assert_same(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.nanmax(np.abs(expected)))
+
+
 def read(path, **options):
     """The one block of an input, with its cross hands."""
     (block,) = lofarfa.read(path, cross_hands=True, **options)

@@ -13,6 +13,7 @@ import lofarfa
 from lofarfa.formats.inputs import data_in
 from lofarfa.sky import catalogue, frames, stations
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.simulation import Scene
 from tests.formats.cases import START_S, hermitian, products, read
 
 WIDTH_HZ = 195312.5
@@ -132,3 +133,34 @@ def test_folders_pass_over_other_files(folder, tmp_path):
     for name in ("notes.h5", "image.fits", "CalTable_xst.dat", "._1_xst.dat", "1_sst.dat"):
         (tmp_path / name).write_text("other")
     assert data_in(tmp_path) == [wanted]
+
+
+def test_a_copy_keeps_the_layout_and_loses_the_source(folder, tmp_path):
+    lofarfa.subtract(folder / "bare.h5", tmp_path, remove=["Cas A"], plot=False, workers=1)
+    before, after = (read(place / "bare.h5").covariance[0, 0, 0] for place in (folder, tmp_path))
+    assert np.abs(np.triu(after, 1)).max() < 0.05 * np.abs(np.triu(before, 1)).max()
+    with h5py.File(tmp_path / "bare.h5") as file:
+        assert not next(iter(file.values()))[:12, 12:].any()
+
+
+def test_no_caltable_is_made_even_after_conversion(peer, tmp_path):
+    pytest.importorskip("casacore")
+    scene, entries = Scene(array=stations.station_array("SE607", "LBA_INNER")), []
+    for subband in range(250, 350, 20):
+        xx, yy, xy, yx = scene.observe(START_S + 0.5, subband * WIDTH_HZ).covariance[0, 0]
+        matrix = np.array([[xx, xy], [yx, yy]]).transpose(2, 0, 3, 1).reshape(192, 192)
+        np.save(file := tmp_path / f"{subband}.npy", matrix)
+        entries.append(
+            {"file": str(file), "timestamp": frames.to_datetime(START_S).isoformat(), "subband": subband}
+        )
+    metadata = {"stat/afl/lba": {"Antenna_Reference_ITRF_R": scene.array.itrf_m.tolist()}}
+    job = {"path": str(path := tmp_path / "a.h5"), "field": "lba", "metadata": metadata, "matrices": entries}
+    (tmp_path / "jobs.json").write_text(json.dumps([job | {"first_input": 0}]))
+    peer("tools/bin/python", Path(__file__).with_name("stingray_writer.py"), tmp_path / "jobs.json")
+    with h5py.File(path, "r+") as file:
+        file.attrs["station_name"] = "SE607"
+    lofarfa.convert(path, tmp_path / "sets", workers=1)
+    for source in (path, tmp_path / "sets"):
+        outcome = lofarfa.calibrate(source, tmp_path / f"{source.stem}_gains", plot=False, workers=1)
+        assert not list(outcome.output.glob("CalTable*"))
+        assert "LOFAR2 stations take another kind" in " ".join(outcome.notes)

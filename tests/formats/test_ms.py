@@ -14,6 +14,7 @@ from lofarfa.sky import frames
 from tests.formats.cases import (
     SMALL,
     START_S,
+    assert_same,
     brightness,
     build_ms,
     edit_table,
@@ -26,10 +27,6 @@ from tests.formats.cases import (
 
 tables = pytest.importorskip("casacore.tables")
 CHANNELS_HZ = 60e6 + 5e4 * np.arange(4)
-
-
-def assert_same(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.nanmax(np.abs(expected)))
 
 
 def channels(ms, **options):

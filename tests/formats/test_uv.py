@@ -4,7 +4,7 @@ import socket
 
 import numpy as np
 import pytest
-from astropy.coordinates import EarthLocation
+from astropy.coordinates import EarthLocation, SkyCoord
 
 import lofarfa
 from lofarfa.formats import uv as uv_format
@@ -94,3 +94,37 @@ def test_a_simulation_is_imaged_and_damage_is_refused(tmp_path, refusal):
         assert path.read_bytes() == content
         path.write_bytes(content[: len(content) // 2])
         assert "damaged" in refusal("image", path, "--workers=1")
+
+
+@pytest.fixture(scope="module")
+def one_time(tmp_path_factory):
+    pytest.importorskip("casacore")
+    folder = tmp_path_factory.mktemp("one_time")
+    lofarfa.simulate(folder, subbands=1, duration=1, workers=1)
+    return folder / "SB000.ms"
+
+
+@pytest.mark.parametrize("suffix", [".uvfits", ".uvh5"])
+def test_stokes_i_as_a_sum_is_doubled(one_time, tmp_path, suffix):
+    uv = load(one_time, ignore_single_chan=False)
+    uv.data_array, uv.pol_convention, uv.vis_units = uv.data_array / 2, "sum", "Jy"
+    assert_same(save(uv, tmp_path / f"a{suffix}"), one_time)
+
+
+def test_uvfits_without_inttim_and_in_atomic_time(one_time, tmp_path, refusal):
+    path = save(load(one_time, ignore_single_chan=False), tmp_path / "a.uvfits")
+    path.write_bytes(
+        path.read_bytes().replace(b"'INTTIM  '", b"'OTHER   '").replace(b"'UTC     '", b"'IAT     '")
+    )
+    assert "give --integration" in refusal("image", path, "--workers=1")
+    block = read(path, integration=4)
+    assert block.durations_s == 4
+    np.testing.assert_allclose(block.times_s, read(one_time).times_s - 37, rtol=0, atol=1e-3)
+
+
+def test_a_galactic_phase_centre(real_ms, tmp_path):
+    uv = load(real_ms("lofar_hba"), ignore_single_chan=False)
+    (field,) = uv.phase_center_catalog.values()
+    centre = SkyCoord(field["cat_lon"], field["cat_lat"], unit="rad").galactic
+    field.update(cat_frame="galactic", cat_lon=centre.l.rad, cat_lat=centre.b.rad, cat_epoch=None)
+    assert_same(save(uv, tmp_path / "a.uvh5"), real_ms("lofar_hba"))
