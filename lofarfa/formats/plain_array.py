@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk, Subtract
+from lofarfa.formats.square import flat_index
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.bandwidth import split_window
-from lofarfa.sky.block import feeds
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
 _ALL_PRODUCTS = ("XX", "YY", "XY", "YX")
@@ -49,8 +49,7 @@ class Layout:
             return np.arange(self.shape[2] * side**2).reshape(-1, side, side)[
                 [self.products.index(name) for name in polarisations]
             ]
-        row, column = self.inputs.T[feeds(polarisations).T]
-        return row[:, :, None] * side + column[:, None, :]
+        return flat_index(self.inputs, side, tuple(polarisations))
 
     def mirror(self, polarisations: Sequence[str]) -> NDArray[np.intp]:
         """As `index`, where the conjugate of each element is."""
