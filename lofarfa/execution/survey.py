@@ -29,8 +29,10 @@ def _parts(path: Path) -> list[Path]:
     """A selection from other MSs, or a concatenation of them, stores no columns of its own."""
     if not is_ms(path):
         return [path, sidecar_path(path)]
-    if not any(path.glob("table.f*")):
-        with suppress(InputError), open_table(path) as table:  # opening it again will report the damage
+    joined = path.with_name(f"{path.name}_CONCAT")  # to which msconcat forwards them
+    if joined.is_dir() or not any(path.glob("table.f*")):
+        # Opening it again will report any damage.
+        with suppress(InputError), open_table(joined if joined.is_dir() else path) as table:
             return [path, *map(Path, table.partnames())]
     return [path]
 

@@ -197,3 +197,18 @@ def test_foreign_files_and_folders_survive_any_run(job, command, tmp_path, verb)
         assert {path: os.path.lexists(path) and state(path) for path in foreign} == foreign
         assert not (out / ".unfinished").exists()  # so any refusal came before the work
     assert statuses == {0, 1}
+
+
+def test_the_parts_of_a_concatenated_ms_are_never_written(command, tmp_path):
+    options = {"subbands": 2, "duration": 2, "emitter": "135,3000,0", "workers": 1}
+    parts = lofarfa.simulate(tmp_path / "parts", **options).files[:2]
+    tables.msconcat([str(part) for part in parts], str(joined := tmp_path / "joined.ms"))
+    before = {
+        path: content for path, content in tree(tmp_path / "parts").items() if path.name != "table.lock"
+    }
+    assert command("subtract", joined, "--column", "CLEAN", "-o", tmp_path / "log") == 1
+    assert command("subtract", joined, "--no-plot", "-o", tmp_path / "out") == 0
+    assert before.items() <= tree(tmp_path / "parts").items()
+    raw = sum(np.abs(block.covariance).mean() for block in lofarfa.read(parts))
+    shutil.rmtree(tmp_path / "parts")
+    assert sum(np.abs(block.covariance).mean() for block in lofarfa.read(tmp_path / "out")) < 0.7 * raw

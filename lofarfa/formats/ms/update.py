@@ -36,6 +36,8 @@ _SPARE_BYTES = 2**19
 
 def _is_selection(table: Any) -> bool:
     """Whether the table only refers to rows of others, so that writing to it would change those."""
+    if any(manager["TYPE"].startswith("Forward") for manager in table.getdminfo().values()):
+        return True  # as msconcat makes it
     return [Path(name).resolve() for name in table.partnames()] != [Path(table.name()).resolve()]
 
 
