@@ -55,6 +55,12 @@ VERBS = {
         "settings.subtract:LocateSettings",
         "rfi.locate:LocateStep",
     ),
+    "map": Verb(
+        "make one deconvolved map of the sky, in kelvin, from any number of snapshots",
+        "mapping.map:map_sky",
+        "settings.map:MapSettings",
+        "mapping.map:MapStep",
+    ),
     "unmix": Verb(
         "separate man-made signals in voltage samples, even more of them than antennas",
         "unmixing.unmix:unmix",
@@ -88,7 +94,7 @@ VERBS = {
         "settings.recipe:RecipeSettings",
         inputs="the recipe, then any inputs that replace its own",
         has_default_output=True,
-        passes_on=("image", "calibrate", "subtract", "locate", "unmix", "simulate"),
+        passes_on=("image", "calibrate", "subtract", "locate", "map", "unmix", "simulate"),
     ),
     "info": Verb(
         "say what inputs hold", "conversion.info:info", "settings.common:InputSettings", writes=False

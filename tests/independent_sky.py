@@ -47,6 +47,9 @@ class Point:
     def stokes(self, hz):
         return np.multiply(self.stokes_jy, (hz / 60e6) ** self.index)
 
+    def direction(self, time_s):
+        return _icrs(self, 0.0 if self.ra_dec_deg else time_s)
+
 
 #: Power laws within 5% of the published spectra from 40 to 130 MHz, around 2020.
 CAS_A = Point("Cas A", (350.85, 58.815), (18700, 0, 0, 0), -0.68)
@@ -149,6 +152,12 @@ def diffuse_kelvin(hz, nside=64):
     return _painted_map(low, nside) ** (1 - share) * _painted_map(high, nside) ** share
 
 
+def kelvin_toward(hz, directions):
+    """`diffuse_kelvin` toward (..., 3) ICRS directions."""
+    place = SkyCoord(*np.moveaxis(directions, -1, 0), representation_type="cartesian").galactic.spherical
+    return HEALPix(64, "nested").interpolate_bilinear_lonlat(place.lon, place.lat, diffuse_kelvin(hz))
+
+
 def _time(time_s):
     return Time(time_s / 86400, format="mjd", scale="utc")
 
@@ -208,14 +217,17 @@ class IndependentSky:
 
     def coherency(self, source, time_s, hz):
         """(2, 2) the apparent XX, XY, YX and YY of a source, in Jy."""
-        direction = icrs_to_itrf(time_s) @ _icrs(source, time_s)
+        direction = icrs_to_itrf(time_s) @ source.direction(time_s)
         return self._coherencies(direction[None], source.stokes(hz)[None], hz)[0]
 
-    def _coherencies(self, directions, stokes, hz):
+    def jones(self, hz, directions_itrf):
         station = self.station or ("CS002" if "AARTFAAC" in self.array.name else self.array.name)
+        return jones(station, hz, directions_itrf)
+
+    def _coherencies(self, directions, stokes, hz):
         i, q, u, v = stokes.T
         brightness = np.array([[i + q, u + 1j * v], [u - 1j * v, i - q]]).transpose(2, 0, 1)
-        beam = jones(station, hz, directions)
+        beam = self.jones(hz, directions)
         return beam @ brightness @ beam.conj().mT
 
     def _sum(self, icrs, stokes, time_s, hz):
@@ -247,7 +259,7 @@ class IndependentSky:
         if not self.diffuse:
             matrix = power * np.eye(len(matrix), dtype=complex)
         if on := [source for source in self.sources if source.span_s[0] <= time_s < source.span_s[1]]:
-            icrs = np.array([_icrs(source, 0.0 if source.ra_dec_deg else time_s) for source in on])
+            icrs = np.array([source.direction(time_s) for source in on])
             matrix += self._sum(icrs, np.array([source.stokes(hz) for source in on]), time_s, hz)
         return (matrix + matrix.conj().T) / 2 + self.receiver_noise * power * np.eye(len(matrix))
 

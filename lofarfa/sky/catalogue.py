@@ -88,6 +88,23 @@ CALIBRATORS = (CAS_A, CYG_A, TAU_A, VIR_A, SUN)
 SOURCES = (*CALIBRATORS, SGR_A, CEN_A)
 #: Every source that has a name.
 ALL_SOURCES = (*SOURCES, HYDRA_A, HER_A, JUPITER)
+#: Known by position alone, to name what a map finds at a resolution of a few degrees or better.
+FAINT_SOURCES = (
+    Source("Tycho", (6.34, 64.14)),
+    Source("3C 48", (24.422, 33.160)),
+    Source("Per A", (49.951, 41.512)),
+    Source("For A", (50.674, -37.208)),
+    Source("3C 123", (69.268, 29.671)),
+    Source("Pic A", (79.957, -45.779)),
+    Source("3C 147", (85.651, 49.852)),
+    Source("IC 443", (94.3, 22.6)),
+    Source("3C 196", (123.400, 48.217)),
+    Source("3C 273", (187.278, 2.052)),
+    Source("3C 286", (202.785, 30.509)),
+    Source("3C 295", (212.836, 52.203)),
+    Source("3C 353", (260.117, -0.980)),
+    Source("3C 380", (277.382, 48.746)),
+)
 
 
 def directions(time_s: ArrayLike, sources: tuple[Source, ...] = SOURCES) -> NDArray[np.float64]:

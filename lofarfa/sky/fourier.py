@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 
 _OVERSAMPLING = 1.5
-_KERNEL_TOLERANCE = 1e-5
 _MARGIN = 10  # grid cells that the kernel's wings need
 _MOST_PLANES = 100
 
@@ -46,8 +45,8 @@ class BaselineTransform:
         cell = 1 / (2 * _OVERSAMPLING * max(np.abs(u).max(), np.abs(v).max(), 1))
         size = 2 * math.ceil(1 / cell + _MARGIN / 2)
         self._radians_per_cosine = 2 * np.pi / (size * cell)
-        self._spreader = _plan(1, size, n_sums * count, spreadinterponly=1, spread_sort=0)
-        self._to_baselines = _plan(2, size, n_sums * count, isign=1)
+        self._spreader = _plan(1, size, n_sums * count, tolerance, spreadinterponly=1, spread_sort=0)
+        self._to_baselines = _plan(2, size, n_sums * count, tolerance, isign=1)
         self._to_baselines.setpts(*(2 * np.pi * cell * np.stack([u, v])).astype(np.float32))
 
         # What a point at the centre gives is the spreading kernel's transform, which is to be divided out.
@@ -89,14 +88,14 @@ def _plane_count(reaches: NDArray, tolerance: float) -> int:
     raise InputError("the antennas are too far from one plane for a model of the whole sky")
 
 
-def _plan(kind: int, size: int, count: int, **options: int) -> Any:
+def _plan(kind: int, size: int, count: int, tolerance: float, **options: int) -> Any:
     import finufft
 
     return finufft.Plan(
         kind,
         (size, size),
         n_trans=count,
-        eps=_KERNEL_TOLERANCE,
+        eps=tolerance / 10,
         dtype="complex64",
         nthreads=1,
         upsampfac=_OVERSAMPLING,

@@ -1,0 +1,1 @@
+"""`map`: snapshots become one deconvolved map of the sky."""

@@ -1,0 +1,253 @@
+"""The measurement operator A, from fluxes on the sky to all snapshots' visibilities, and its adjoint.
+
+Each snapshot is weighted by Q: its inverse variances, with the flux and position of the bright sources and
+of any peaks on the horizon projected out. So the fit has those free, and the map does not depend on them.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.mapping.snapshots import Snapshot, Subband
+from lofarfa.mapping.spool import Spool
+from lofarfa.sky import frames, healpix
+from lofarfa.sky.beam import power_beam
+from lofarfa.sky.fourier import BaselineTransform
+
+#: The transforms' errors: of every residual, and of the solver's steps, which the next residual corrects.
+_EXACT, _ROUGH = 1e-4, 2e-2
+_Transforms = dict[tuple[int, float], BaselineTransform]
+_SHARES = 8  # of the snapshots. They do not depend on the threads, so neither do the sums
+
+
+@dataclass(frozen=True, eq=False)
+class _Sight:
+    """Which points are up in a snapshot, and the beam of Stokes I toward them."""
+
+    up: NDArray[np.int32]
+    beam: NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """(baseline,) inverse variances of a visibility's real part, and the covariance of `fit_free`."""
+
+    values: NDArray[np.float32]
+    free_covariance: NDArray[np.float32]
+
+
+class Operator:
+    """Its points are the pixels of a HEALPix map, then any that `set_extra_points` gives.
+
+    Attributes
+    ----------
+    directions : (3, point) ICRS
+    spectrum : (subband,) the flux of the sky in each subband, over that of the points
+    horizon_enu : by snapshot, the (peak, 3) directions on its horizon that are projected out
+    """
+
+    def __init__(
+        self,
+        subbands: Sequence[Subband],
+        snapshots: Iterable[Snapshot],
+        nside: int,
+        folder: Path,
+        threads: int = 1,
+    ) -> None:
+        self.subbands, self.nside, self.n_pixels, self.threads = subbands, nside, 12 * nside**2, threads
+        self.spectrum = np.ones(len(subbands))
+        self.horizon_enu: dict[int, NDArray] = {}
+        self.snapshots, self.weights = Spool[Snapshot](folder), Spool[_Weights](folder)
+        for number, snapshot in enumerate(snapshots):
+            self.snapshots[number] = snapshot
+        self._shares: list[tuple[NDArray, _Transforms]] = [
+            (numbers, {}) for numbers in np.array_split(np.arange(len(self)), _SHARES) if len(numbers)
+        ]
+        self.directions = np.ascontiguousarray(healpix.pixel_directions(nside).T, np.float32)
+        self.sights = Spool[_Sight](folder)
+        self.each(lambda view: self.sights.__setitem__(view.number, view.sight_of(self.directions)))
+
+    def __len__(self) -> int:
+        return len(self.snapshots)
+
+    def set_extra_points(self, directions: NDArray) -> None:
+        """(point, 3) ICRS directions, in place of any earlier ones."""
+        extra = directions.T.astype(np.float32)
+        self.directions = np.concatenate([self.directions[:, : self.n_pixels], extra], axis=1)
+
+        def extend(view: View) -> None:
+            old, new = self.sights[view.number], view.sight_of(extra)
+            kept = slice(np.searchsorted(old.up, self.n_pixels))
+            up, beam = np.append(old.up[kept], new.up + self.n_pixels), np.append(old.beam[kept], new.beam)
+            self.sights[view.number] = _Sight(up, beam)
+
+        self.each(extend)
+
+    def _over_shares(self, work: Callable[[Iterable["View"]], Any]) -> list:
+        def run(share: tuple[NDArray, _Transforms]) -> Any:
+            return work(View(self, int(number), share[1]) for number in share[0])
+
+        if min(self.threads, len(self._shares)) == 1:
+            return [run(share) for share in self._shares]
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(run, self._shares))
+
+    def each(self, function: Callable[["View"], Any]) -> list:
+        """What a function makes of every snapshot."""
+        return [item for share in self._over_shares(lambda views: [*map(function, views)]) for item in share]
+
+    def total(self, function: Callable[["View"], NDArray | None]) -> NDArray[np.float64]:
+        """(point,) the sum over the snapshots of a function's values at the points that are up."""
+
+        def add_up(views: Iterable[View]) -> NDArray:
+            sums = np.zeros(self.directions.shape[1])
+            for view in views:
+                if (values := function(view)) is not None:
+                    sums[view.up] += values
+            return sums
+
+        return np.sum(self._over_shares(add_up), axis=0)
+
+    def image(self, visibilities: Callable[["View"], NDArray], *, rough: bool = False) -> NDArray[np.float64]:
+        """(point,) Aᵀ Q v, for a function that gives each snapshot's v. `rough` transforms are quicker."""
+
+        def part(view: View) -> NDArray | None:
+            view.rough = rough
+            return view.adjoint(view.weighted(visibilities(view))) if view.weights.any() else None
+
+        return self.total(part)
+
+
+class View:
+    """One snapshot's part of the operator, for one use in one thread."""
+
+    def __init__(self, operator: Operator, number: int, transforms: _Transforms) -> None:
+        self._operator, self.number, self._transforms = operator, number, transforms
+        self.snapshot, self.rough = operator.snapshots[number], False
+        self.subband = operator.subbands[self.snapshot.subband]
+
+    def sight_of(self, directions: NDArray) -> _Sight:
+        enu = directions.T @ self.snapshot.icrs_to_enu.T
+        up = np.flatnonzero(enu[:, 2] > 0).astype(np.int32)
+        return _Sight(up, self.beam_toward(enu[up]).astype(np.float32))
+
+    def beam_toward(self, directions_enu: NDArray) -> NDArray[np.float64]:
+        return power_beam(self.subband.array, directions_enu, self.subband.frequency_hz) @ self.snapshot.feeds
+
+    @cached_property
+    def sight(self) -> _Sight:
+        return self._operator.sights[self.number]
+
+    @cached_property
+    def up(self) -> NDArray[np.intp]:
+        return self.sight.up.astype(np.intp)
+
+    @cached_property
+    def response(self) -> NDArray[np.float32]:
+        """The apparent flux of each point that is up, per unit of its flux."""
+        return self.sight.beam * np.float32(self._operator.spectrum[self.snapshot.subband])
+
+    def _transform(self, tolerance: float) -> BaselineTransform:
+        if (key := (self.snapshot.subband, tolerance)) not in self._transforms:
+            self._transforms[key] = BaselineTransform(self.subband.uvw.astype(float), tolerance=tolerance)
+        return self._transforms[key]
+
+    @cached_property
+    def _to_points(self) -> BaselineTransform:
+        transform = self._transform(_ROUGH if self.rough else _EXACT)
+        transform.look_at(self._operator.directions.take(self.up, axis=1), self.snapshot.icrs_to_enu)
+        return transform
+
+    def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
+        """(baseline,) visibilities of (point,) fluxes."""
+        return self._to_points.forward((fluxes.take(self.up) * self.response)[None])[0]
+
+    def adjoint(self, visibilities: NDArray) -> NDArray[np.float32]:
+        """At the points that are up."""
+        return self._to_points.adjoint(visibilities[None])[0] * self.response
+
+    def rough_image(self, directions_enu: NDArray, visibilities: NDArray) -> NDArray[np.float32]:
+        """The dirty image toward (point, 3) other directions, without the beam. Not for a `rough` view."""
+        transform = self._transform(_ROUGH)
+        transform.look_at(directions_enu.T)
+        return transform.adjoint(visibilities[None])[0]
+
+    @cached_property
+    def bright_up(self) -> NDArray[np.bool_]:
+        return self.snapshot.bright_enu[:, 2] > 0
+
+    @property
+    def horizon_enu(self) -> NDArray[np.float64]:
+        return self._operator.horizon_enu.get(self.number, np.empty((0, 3)))
+
+    @property
+    def free_enu(self) -> NDArray[np.float64]:
+        """(source, 3) the bright sources that are up, then the peaks on the horizon."""
+        return np.concatenate([self.snapshot.bright_enu[self.bright_up], self.horizon_enu])
+
+    def add_horizon_peak(self, direction_enu: NDArray) -> None:
+        self._operator.horizon_enu[self.number] = np.vstack([self.horizon_enu, direction_enu])
+        vars(self).pop("_templates", None)
+        self.set_weights(self.weights)
+
+    @cached_property
+    def _templates(self) -> NDArray[np.float32]:
+        """(3 × source, 2 × baseline) as reals: each source that is free, and its slopes east and north."""
+        enu, to_enu = self.free_enu, self.snapshot.icrs_to_enu
+        tangents = (2 * np.pi * frames.tangent_axes(enu @ to_enu)[:, :2] @ to_enu.T).astype(np.float32)
+        fringes = self.subband.fringes(enu)[:, None]
+        templates = np.concatenate([fringes, (1j * fringes) * (tangents @ self.subband.uvw)], axis=1)
+        return templates.reshape(-1, templates.shape[-1]).view(np.float32)
+
+    @cached_property
+    def _weights(self) -> _Weights:
+        return self._operator.weights[self.number]
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        return self._weights.values
+
+    @property
+    def bright_variances(self) -> NDArray[np.float32]:
+        """Of the apparent fluxes of the bright sources that are up; 0 where the data say nothing."""
+        return self._weights.free_covariance.diagonal()[::3][: self.bright_up.sum()]
+
+    def set_weights(self, values: NDArray) -> None:
+        """(baseline,) inverse variances of a visibility's real part."""
+        values = values.astype(np.float32)
+        normal = (self._templates * values.repeat(2)) @ self._templates.T
+        scales = np.divide(
+            1, np.sqrt(normal.diagonal()), out=np.zeros(len(normal)), where=normal.diagonal() > 0
+        )
+        outer = np.outer(scales, scales)
+        covariance = np.linalg.pinv(normal * outer, hermitian=True, rtol=1e-4) * outer
+        self._weights = self._operator.weights[self.number] = _Weights(values, covariance.astype(np.float32))
+
+    def fit_free(self, visibilities: NDArray) -> tuple[NDArray[np.float32], NDArray[np.complex64]]:
+        """The fit of the sources at `free_enu`, and what it leaves.
+
+        It is (source, 3): the apparent flux, and that times the offset east and north in radians.
+        """
+        visibilities = visibilities.astype(np.complex64, copy=False)
+        fit = self._weights.free_covariance @ (
+            self._templates @ (self.weights * visibilities).view(np.float32)
+        )
+        return fit.reshape(-1, 3), visibilities - (fit @ self._templates).view(np.complex64)
+
+    def weighted(self, visibilities: NDArray) -> NDArray[np.complex64]:
+        """Q v."""
+        return self.weights * self.fit_free(visibilities)[1]
+
+    def misfit(self, fluxes: NDArray) -> NDArray[np.complex64]:
+        """The data less these points, with whatever is left of the bright sources."""
+        return self.snapshot.visibilities - self.forward(fluxes)
+
+    def residual(self, fluxes: NDArray) -> NDArray[np.complex64]:
+        """The data less these points and the bright sources."""
+        return self.fit_free(self.misfit(fluxes))[1]

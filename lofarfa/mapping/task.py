@@ -1,0 +1,105 @@
+"""What a worker does with one unit: calibrate it, take off RFI and the bright sources, and add it up."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.blocks import self_calibrate
+from lofarfa.calibration.status import MIRRORED
+from lofarfa.execution.step import Done
+from lofarfa.mapping.compact import DETECTION_SNR
+from lofarfa.mapping.snapshots import Subband, Sums, without_bright_sources
+from lofarfa.rfi.clean import without_rfi
+from lofarfa.settings.map import MapSettings
+from lofarfa.sky import catalogue
+from lofarfa.sky.averaging import average
+from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.flux_scale import BRIGHT_SOURCES, calibrator_samples, source_beams
+from lofarfa.sky.imager import baseline_values
+from lofarfa.sky.mirror import vote
+from lofarfa.sky.photometry import measure_sources
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """What is kept of a unit.
+
+    Attributes
+    ----------
+    sums : by frequency and sidereal bin
+    calibrators : the samples that the flux scale is solved from
+    has_own_scale : whether gains have changed the units that the input declares
+    votes : how many more snapshots show the sky the right way round than mirrored
+    unsolved : why self-calibrations failed
+    """
+
+    sums: dict[tuple[float, int], Sums]
+    calibrators: NDArray[np.void]
+    has_own_scale: bool
+    votes: int
+    unsolved: Counter[str]
+
+
+@dataclass(frozen=True)
+class MapTask:
+    settings: MapSettings
+    removes_rfi: bool
+
+    def __call__(self, incoming: Block) -> Done:
+        settings = self.settings
+        is_raw = not incoming.calibrated and incoming.gains is None
+        calibrates = is_raw if settings.calibrate is None else settings.calibrate
+        block = without_rfi(incoming) if self.removes_rfi else incoming
+        block, failed = average(block.parallel_hands(), settings.average), list[dict]()
+        if calibrates:
+            block, failed = self_calibrate(block, None)
+        sums, first_times = _add_up(block)
+        calibrators, votes = _measure_calibrators(block.at(first_times))
+        unsolved = Counter(row["status"] for row in failed)
+        has_own_scale = calibrates or incoming.gains is not None
+        rows = [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
+        return Done(
+            incoming, rows, Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved)
+        )
+
+
+def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp]]:
+    """The sums, and the times at which one of them starts."""
+    sums: dict[tuple[float, int], Sums] = {}
+    first_times, own = set(), feeds(block.polarisations)[:, 0]
+    weights = np.broadcast_to(block.weights, block.covariance.shape)
+    for channel, frequency_hz in enumerate(block.frequencies_hz.tolist()):
+        subband = Subband(block.array, frequency_hz)
+        data, shares = np.full((2, 2, len(subband.lengths)), np.nan, np.complex64)
+        for time, time_s in enumerate(block.times_s.tolist()):
+            data[own], shares[own] = (
+                baseline_values(values[time, channel]) for values in (block.covariance, weights)
+            )
+            # The input's own weights have any scale, so they only share the samples out among the baselines.
+            relative = np.where(np.isfinite(data), shares.real, 0)
+            if not (relative.any() and block.n_samples[time, channel]):
+                continue
+            relative *= block.n_samples[time, channel] / relative[relative > 0].mean()
+            part = without_bright_sources(subband, time_s, float(block.durations_s[time]), data, relative)
+            if (key := (frequency_hz, subband.sidereal_bin(time_s))) not in sums:
+                first_times.add(time)
+            sums[key] = sums[key] + part if key in sums else part
+    return sums, np.array(sorted(first_times) or [0])
+
+
+def _measure_calibrators(block: Block) -> tuple[NDArray[np.void], int]:
+    """The flux scale's samples, and the votes on whether the sources stand opposite their places."""
+    directions = catalogue.directions(block.times_s, BRIGHT_SOURCES)
+    beams, right = source_beams(block, directions), measure_sources(block, directions)
+    mirrored = measure_sources(replace(block, covariance=block.covariance.conj()), directions)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        snrs = [
+            np.nan_to_num(fit.apparent / fit.errors)[..., :2].max(axis=-1) * beams.trusted
+            for fit in (right, mirrored)
+        ]
+    votes = sum(
+        vote(snrs[0][place], snrs[1][place], DETECTION_SNR) for place in np.ndindex(snrs[0].shape[:2])
+    )
+    return calibrator_samples(block, right, beams), votes
