@@ -34,10 +34,15 @@ _VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
 _SPARE_BYTES = 2**19
 
 
+def _forwards(manager: dict[str, Any]) -> bool:
+    """Whether its columns stand for those of another table, as after msconcat."""
+    return manager["TYPE"].startswith("Forward")
+
+
 def _is_selection(table: Any) -> bool:
     """Whether the table only refers to rows of others, so that writing to it would change those."""
-    if any(manager["TYPE"].startswith("Forward") for manager in table.getdminfo().values()):
-        return True  # as msconcat makes it
+    if any(map(_forwards, table.getdminfo().values())):
+        return True
     return [Path(name).resolve() for name in table.partnames()] != [Path(table.name()).resolve()]
 
 
@@ -124,7 +129,11 @@ def changed_copy(
     """Gives the function that changes a unit's `column`. A compressed column first becomes a tiled one."""
     with open_table(source) as table:
         if selection := _is_selection(table):
-            table.copy(str(target), deep=True, valuecopy=True).close()
+            managers = {
+                key: manager | {"TYPE": "StandardStMan", "SPEC": {}} if _forwards(manager) else manager
+                for key, manager in table.getdminfo().items()
+            }
+            table.copy(str(target), deep=True, valuecopy=True, dminfo=managers).close()
     if not selection:
         for folder, _, names in os.walk(source, followlinks=True):  # without the input's permissions
             inside = target / Path(folder).relative_to(source)
