@@ -1,6 +1,7 @@
 """What is known of a subband before any factor is explained: its reference, its gains, and what is up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +9,23 @@ from numpy.typing import NDArray
 from lofarfa.rfi.gains import Gains
 from lofarfa.rfi.reference import Reference
 from lofarfa.rfi.signatures import by_feed, span
-from lofarfa.rfi.subband import Subband
+from lofarfa.rfi.subband import STRONG, Subband
 from lofarfa.sky import catalogue
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.catalogue import Source
 from lofarfa.sky.galaxy import DiffuseSky
-from lofarfa.sky.wavefront import Wavefront, fit_wavefront, nearest_plane_waves
+from lofarfa.sky.predict import predict_diffuse
+from lofarfa.sky.wavefront import (
+    Wavefront,
+    aperture_wavelengths,
+    best_plane_wave,
+    fit_wavefront,
+    nearest_plane_waves,
+)
 
 _JUPITER_BELOW_HZ = 45e6  # its bursts end at 40 MHz
 _REFRACTION = 0.02  # the sine of the depression from which a source is still heard
+_GALAXY_WAVELENGTHS = 8.0  # on longer baselines it is fainter than the confusion, and slow to predict
 _CLEAR_MATCH = 0.3  # arbitrary phases give about 8 / antennas
 
 
@@ -32,7 +41,14 @@ def sources_up(
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """`steady` are the reference's (input, n) bright factors. `sources` are as `sources_up` gives them."""
+    """Everything here is in whitened units.
+
+    Attributes
+    ----------
+    steady : (input, n) the reference's bright factors
+    sources : as `sources_up` gives them
+    ground : for each time, the (input, n) factors that turn with the ground, in an array that tracks
+    """
 
     subband: Subband
     reference: Reference
@@ -40,10 +56,29 @@ class Background:
     gains: Gains
     sources: dict[Source, NDArray]
     diffuse: DiffuseSky
+    ground: dict[float, NDArray]
 
     @property
     def array(self) -> AntennaArray:
         return self.subband.block.array
+
+    @property
+    def beam(self) -> float:
+        """The array's resolution, in direction cosines."""
+        return 1 / (1 + aperture_wavelengths(self.array.enu_m, self.reference.frequency_hz))
+
+    @cached_property
+    def galaxy(self) -> NDArray[np.complex64]:
+        """(input, input) the predicted diffuse sky, through perfect gains, over its own power."""
+        products = predict_diffuse(
+            self.array,
+            self.reference.time_s,
+            self.reference.frequency_hz,
+            self.diffuse,
+            polarisations=self.subband.block.polarisations,
+            wavelengths=_GALAXY_WAVELENGTHS,
+        )
+        return self.subband.joined(products / products[0, 0, 0].real)
 
     def calibrated(self, columns: NDArray) -> NDArray:
         """(column × feed, antenna) of (input, column) signatures, without the phases of the gains."""
@@ -65,7 +100,9 @@ class Background:
         size = np.linalg.norm(rows)
         if self.subband.block.tracks or size**2 <= 0.1 * np.linalg.norm(columns) ** 2:
             return None
-        if near is None:
+        if near is None and not (self.gains.confirmed or self.subband.over_noise(columns) > STRONG):
+            wave = best_plane_wave(rows, self.array.enu_m, frequency_hz)  # the ground is slow to search
+        elif near is None:
             wave = fit_wavefront(rows, self.array, frequency_hz)
         else:
             (wave,) = nearest_plane_waves(rows.T / size, self.array.enu_m, frequency_hz, near[None])

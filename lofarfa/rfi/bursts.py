@@ -1,24 +1,31 @@
 """Fits of what varies: in each region, and in longer means that show weaker RFI."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.stacks import adjoint
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, Fit, take_known, take_others
 from lofarfa.rfi.excess import Excess, exceeds_noise, fit_excess, noise_edge
 from lofarfa.rfi.reference import find_reference
 from lofarfa.rfi.samples import Samples, stacked
 from lofarfa.rfi.screen import outlying_channels
+from lofarfa.rfi.signatures import with_slopes
 from lofarfa.rfi.subband import STRONG, Region, Subband, mean_products
 from lofarfa.sky.averaging import interval_bounds
 
+_MOST_PASSES = 5
 _WELL_ABOVE_NOISE = 3.0  # times the noise's edge: a factor's own signature is then good to 3%
 
 
-def _fits(subband: Subband, regions: Sequence[Region], excess: Excess, *, whole: bool = False) -> list[Fit]:
+def _fits(
+    subband: Subband, regions: Sequence[Region], excess: Excess, sky: Samples | None = None
+) -> list[Fit]:
     block = subband.block
     return [
         Fit(
@@ -29,7 +36,7 @@ def _fits(subband: Subband, regions: Sequence[Region], excess: Excess, *, whole:
             excess.residual[number : number + 1],
             float(excess.leftover[number]),
             int(excess.steps[number]),
-            whole,
+            sky,
         )
         for number, region in enumerate(regions)
     ]
@@ -42,7 +49,7 @@ def varying_components(background: Background, components: list[Component]) -> l
     """
     subband, chosen = background.subband, []
     least = _WELL_ABOVE_NOISE * noise_edge(subband, subband.block.n_samples.sum(axis=1).max())
-    for component in components:
+    for component in () if subband.block.tracks else components:  # it may have too few inputs for that
         part = component.steady
         if (
             part
@@ -59,6 +66,19 @@ def steady_columns(subband: Subband, components: Sequence[Component]) -> NDArray
     return np.hstack([none, *(component.steady.columns for component in components if component.steady)])
 
 
+def _without_trail(background: Background, sky: Samples, trail: Samples, varying: list[Component]) -> Samples:
+    """What moves through all integrations leaves a trail in the reference, which their mean residual shows.
+
+    It cannot show the part along the track itself. There, whatever is beyond the steady sky goes.
+    """
+    columns, steady = steady_columns(background.subband, varying), varying[-1].parts[0].fit
+    sky = replace(sky, values=sky.values + trail.values)
+    unexplained = steady.residual.values + sky.values - background.reference.matrix.without(columns).values
+    track = with_slopes(columns, background.array.enu_m)
+    amounts = adjoint(track) @ (unexplained * steady.residual.present)[0] @ track
+    return sky.without(track @ amounts, track)
+
+
 def fit_regions(
     background: Background, regions: Sequence[Region], means: Samples, varying: list[Component]
 ) -> list[Fit]:
@@ -68,8 +88,19 @@ def fit_regions(
     changed = np.flatnonzero(exceeds_noise(subband, differences))
     if not len(changed):
         return []
-    excess = fit_excess(subband, differences[changed].without(columns, -columns))
-    return _fits(subband, [regions[number] for number in changed], excess, whole=True)
+    if columns.size:  # one of them may move, and then no integration is like their mean
+        changed = np.flatnonzero(
+            np.isin(np.arange(len(regions)), changed) | (2 * means.n_samples > means.n_samples.max())
+        )
+    means, sky = means[changed], background.reference.matrix.without(columns)
+    excess = fit_excess(subband, means.minus(sky))
+    for _ in range(_MOST_PASSES if columns.size and len(changed) > 2 else 0):
+        trail = excess.residual.mean()
+        if -leading_eigenpairs(trail.values[0]).least < noise_edge(subband, means.n_samples.max()) / 5:
+            break
+        sky = _without_trail(background, sky, trail, varying)
+        excess = fit_excess(subband, means.minus(sky))
+    return _fits(subband, [regions[number] for number in changed], excess, sky)
 
 
 def fit_channels(background: Background, integrations: Sequence[Region], fits: Sequence[Fit]) -> list[Fit]:

@@ -19,16 +19,17 @@ from lofarfa.rfi.bursts import (
     steady_columns,
     varying_components,
 )
-from lofarfa.rfi.classify import Conditions, classify
-from lofarfa.rfi.components import Component, Part
-from lofarfa.rfi.features import measure
+from lofarfa.rfi.classes import classify_components
+from lofarfa.rfi.components import Component
 from lofarfa.rfi.gains import find_gains
-from lofarfa.rfi.given import given_columns, remove_weak
+from lofarfa.rfi.given import given_columns
 from lofarfa.rfi.linking import Detection
-from lofarfa.rfi.named import Removal, remove_named
+from lofarfa.rfi.masts import Peak, find_peaks
 from lofarfa.rfi.policy import Policy
 from lofarfa.rfi.reference import find_reference, steady_factors
-from lofarfa.rfi.screen import screen
+from lofarfa.rfi.requests import remove_on_request
+from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.screen import Screening, screen
 from lofarfa.rfi.signatures import any_polarisation
 from lofarfa.rfi.steady import separate_steady
 from lofarfa.rfi.subband import (
@@ -36,15 +37,14 @@ from lofarfa.rfi.subband import (
     Subband,
     autocorrelations,
     describe_subband,
-    mean_products,
     split_subbands,
     whiten,
 )
-from lofarfa.rfi.subtraction import Term, component_terms, gather, projection_terms
+from lofarfa.rfi.subtraction import component_terms, gather
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames
-from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, concatenate
+from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.model_visibilities import ModelVisibilities, Snapshot, side_by_side
 
 
@@ -58,9 +58,9 @@ class Cleaning:
     worst: Snapshot | None = None
 
 
-def without_rfi(block: Block) -> Block:
+def without_rfi(block: Block, diffuse: DiffuseSky = GALAXY) -> Block:
     """The block as `subtract` leaves it by default."""
-    return clean(block, Policy(), FitSettings()).change.applied(block)
+    return clean(block, Policy(diffuse=diffuse), FitSettings()).change.applied(block)
 
 
 def clean(block: Block, policy: Policy, settings: FitSettings) -> Cleaning:
@@ -105,110 +105,80 @@ def clean_subband(
     faults = faults if policy.interference else ()
 
     # Screen: from here on, the channels of an integration that are alike count as one matrix.
-    integrations, runs = screen(subband)
-    regions, ordinary = integrations + runs, slice(len(integrations))
-    products = mean_products(block, regions)
-    if "samples" in faults and len(corrupt := flags.corrupt_samples(subband, regions, products)):
+    screening = screen(subband)
+    if "samples" in faults and len(corrupt := flags.corrupt_samples(subband, screening)):
         return again_without(replace(nothing, flagged_samples=corrupt), ("inputs",))
 
     # Whiten, and find the steady reference, its bright factors and the gains.
-    subband = whiten(subband, integrations, products[ordinary])
-    means, times_s = subband.means(regions, products), block.times_s[[r.times[0] for r in integrations]]
-    ground = tracking.ground_factors(subband, means[ordinary], times_s)
-    autos = autocorrelations(subband, products[ordinary]) / subband.scale**2
-    reference = find_reference(subband, means[ordinary], autos, times_s, ground)
-    steady, rows = steady_factors(subband, reference, settings)
-    gains = find_gains(subband, reference, steady, given_gains, precise=policy.precise)
-    sources = sources_up(block.array, reference.time_s, reference.frequency_hz, policy.protect)
-    sources = tracking.sources_in_beam(block, reference.time_s, sources)
-    background = Background(subband, reference, steady, gains, sources, policy.diffuse)
+    background, means, rows = _find_background(subband, screening, given_gains, policy, settings)
+    subband = background.subband
 
     # Fit the factors of whatever differs from the reference, and share all factors out among components.
     given = given_columns(subband, policy)
-    components = [
-        Component(any_polarisation(one[:, None], subband.n_feeds), kind="signature") for one in given.T
-    ]
-    separate_steady(background, components)
+    known = [Component(any_polarisation(one[:, None], subband.n_feeds), kind="signature") for one in given.T]
+    components = separate_steady(background, known, with_galaxy=policy.everything)
     varying = varying_components(background, components)
-    fits = fit_regions(background, regions, means, varying)
+    fits = fit_regions(background, screening.regions, means, varying)
     if "inputs" in faults and len(jumped := flags.jumped_inputs(background, fits)):
         return again_without(replace(nothing, flagged_inputs=jumped), ())
-    fits += fit_channels(background, integrations, fits)
+    fits += fit_channels(background, screening.integrations, fits)
     if policy.average_s:
-        fits += fit_intervals(background, integrations, means[ordinary], fits, policy.average_s)
+        fits += fit_intervals(background, screening.integrations, means, fits, policy.average_s)
     separate_bursts(background, components, fits)
 
     # Measure their features, and classify them.
-    kinds = _classify(background, components, policy, dict(zip(times_s.tolist(), ground, strict=True)))
-    removed = [component for component, kind in kinds.items() if policy.removes(kind)]
-    detections = [
-        seen for c, kind in kinds.items() for seen in report.detections(background, c, kind, c in removed)
-    ]
+    classes = classify_components(
+        background, [component for component in components if component.parts], varying, policy
+    )
+    removed = [component for component, found in classes.items() if policy.removes(found.kind)]
+    bursts = [c for c, found in classes.items() if policy.bursts and not policy.protects(found.kind)]
 
-    # Subtract those that are RFI, and then what the user has named.
-    terms = component_terms(background, components, removed, varying, fits)
-    with_sky = {part.fit for component in kinds if component not in removed for part in component.parts}
+    # Subtract those that are RFI, and then what the user has asked for.
+    terms = component_terms(background, list(classes), fits, varying, removed, bursts)
+    with_sky = {part.fit for component in classes if component not in removed for part in component.parts}
     ruined = flags.ruined_matrices(background, fits, with_sky) & policy.interference
     usable = (block.n_samples > 0) & ~ruined
-    kept = steady_columns(subband, [component for component in kinds if component not in removed])
-    more = _remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy)
+    kept = steady_columns(subband, [component for component in classes if component not in removed])
+    more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy)
     left, right = gather(subband, terms + more.terms)
     return Cleaning(
         _in_data_units(subband, left, right, ruined),
-        detections + more.detections,
+        report.detections(background, classes, removed, bursts) + more.detections,
         rows + report.fit_rows(subband, fits, ruined) + more.fits,
         report.worst_snapshot(background, left, right, usable),
     )
 
 
-def _classify(
-    background: Background, components: list[Component], policy: Policy, ground: dict[float, NDArray]
-) -> dict[Component, str]:
-    """The steady components come first, since a burst may be no more than a change in those that stay."""
-    subband = background.subband
-    conditions = Conditions(
-        array=background.array,
-        frequency_hz=background.reference.frequency_hz,
-        sources=background.sources,
-        protect=policy.protect,
-        tracks=subband.block.tracks,
-        mask_wavelengths=subband.mask_wavelengths,
-    )
-    kinds: dict[Component, str] = {}
-    sky: list[Part] = []
-    for component in sorted((c for c in components if c.parts), key=lambda c: c.steady is None):
-        features = measure(background, component, sky)
-        features = tracking.with_field_features(background, component, features, sky, ground)
-        kinds[component] = component.kind or classify(features, conditions)
-        if component.steady and not policy.removes(kinds[component]):
-            sky.append(component.steady)
-    return kinds
+def steady_peaks(block: Block, policy: Policy, settings: FitSettings) -> list[list[Peak]]:
+    """Each subband's steady waves that have no name, from which `find_masts` picks the masts."""
+    peaks = []
+    for channels, own in split_subbands(block):
+        if subband := describe_subband(own, settings):
+            gains = None if block.gains is None else block.gains[0, channels.start]
+            background = _find_background(subband, screen(subband), gains, policy, settings)[0]
+            peaks.append(find_peaks(background, separate_steady(background, [])))
+        else:
+            peaks.append([])
+    return peaks
 
 
-def _remove_on_request(
-    background: Background, region: Region, terms: list[Term], given: NDArray, kept: NDArray, policy: Policy
-) -> Removal:
-    """What `--signatures`, `--method project` and `--remove` take beyond the terms of the components."""
-    subband, more = background.subband, Removal()
-    if given.size:
-        taken = gather(subband, terms)[0][region]
-        rest = subband.samples(region).without(taken).without(kept)
-        weak, detections = remove_weak(background, given, region, rest, taken)
-        more = Removal([weak], detections)
-    terms = terms + more.terms
-    if policy.project:
-        more.terms.extend(projection_terms(subband, terms))
-    if policy.remove:
-        taken = gather(subband, terms)[0]
-        bounds = block_intervals(subband.block, policy.average_s) if policy.average_s else [0]
-        intervals = np.searchsorted(bounds, region.times, side="right")
-        for interval in np.unique(intervals):
-            own = Region(*(axis[intervals == interval] for axis in region))
-            named = remove_named(background, own, subband.samples(own).without(taken[own]), policy)
-            more = Removal(
-                more.terms + named.terms, more.detections + named.detections, more.fits + named.fits
-            )
-    return more
+def _find_background(
+    subband: Subband, screening: Screening, given_gains: NDArray | None, policy: Policy, settings: FitSettings
+) -> tuple[Background, Samples, list[dict[str, Any]]]:
+    """Also returns the regions' whitened means, and the rows of fits.ecsv."""
+    block, integrations, ordinary = subband.block, screening.integrations, slice(len(screening.integrations))
+    subband = whiten(subband, integrations, screening.products[ordinary])
+    means = subband.means(screening.regions, screening.products)
+    times_s = block.times_s[[region.times[0] for region in integrations]]
+    ground = tracking.ground_factors(subband, means[ordinary], times_s)
+    autos = autocorrelations(subband, screening.products[ordinary]) / subband.scale**2
+    reference = find_reference(subband, means[ordinary], autos, times_s, ground)
+    steady, rows = steady_factors(subband, reference, settings)
+    gains = find_gains(subband, reference, steady, given_gains, policy.diffuse, precise=policy.precise)
+    sources = sources_up(block.array, reference.time_s, reference.frequency_hz, policy.protect)
+    sources = tracking.sources_in_beam(block, reference.time_s, sources)
+    turning = dict(zip(times_s.tolist(), ground, strict=True))
+    return Background(subband, reference, steady, gains, sources, policy.diffuse, turning), means, rows
 
 
 def _in_data_units(subband: Subband, left: NDArray, right: NDArray, flagged: NDArray) -> ModelVisibilities:

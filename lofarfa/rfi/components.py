@@ -9,6 +9,7 @@ from lofarfa.factor.stacks import orthogonal, power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import (
+    LEAST_FOR_SLOPES,
     any_polarisation,
     beyond_chance,
     common,
@@ -34,7 +35,7 @@ class Fit:
     ----------
     loadings : (input, factor)
     residual : one matrix, and `leftover` its greatest eigenvalue
-    whole : whether the matrix held the steady components that vary, and not only its excess over them
+    sky : if the fit is `whole`, what was taken off the matrix first: the reference less what varies in it
     """
 
     region: Region | None
@@ -44,7 +45,12 @@ class Fit:
     residual: Samples
     leftover: float
     steps: int = 0
-    whole: bool = False
+    sky: Samples | None = None
+
+    @property
+    def whole(self) -> bool:
+        """Whether the steady components that vary are wholly in it, and not only their excess."""
+        return self.sky is not None
 
     def noise_share(self, eigenvalue: float) -> float:
         """The share of a factor's power that is the entries' noise, or its own products with the noise."""
@@ -75,7 +81,7 @@ class Component:
     Attributes
     ----------
     basis : (input, n) spans its signatures
-    kind : its class, if the user gave its signature
+    kind : its class, if that is known beforehand
     named : whether it was found at the place of a named source
     """
 
@@ -96,6 +102,11 @@ class Component:
 
 def _with_smear(background: Background, own: NDArray, rest: NDArray) -> tuple[NDArray, NDArray]:
     """Move to a source's own columns the weak factors that its smear would give."""
+    if (
+        len(background.array) < LEAST_FOR_SLOPES
+    ):  # its shape tells nothing, and so only a far weaker one counts
+        is_smear = power(rest).sum(axis=0) < _SMEARED**2 * power(own).sum()
+        return orthogonal(np.hstack([own, rest[:, is_smear]])), rest[:, ~is_smear]
     if rest.size:
         around = with_slopes(own, background.array.enu_m)
         least = beyond_chance(len(own), max(around.shape[1], rest.shape[1]), _RELATED)

@@ -48,10 +48,10 @@ def noise_edge(subband: Subband, n_samples: NDArray) -> NDArray:
 
 
 def is_lopsided(subband: Subband, top: NDArray, least: NDArray, n_samples: NDArray) -> NDArray[np.bool_]:
-    """Whether the greatest eigenvalue outweighs the least, by more than in the noise of few samples."""
+    """Whether the greatest eigenvalue is no half of a pair: the least is noise, or far smaller."""
     aspect = _aspect(subband, n_samples)
-    in_noise = aspect * (2 + aspect) / (1 - (1 - aspect.clip(max=1)) ** 2)
-    return top > -_LOPSIDED * in_noise * least
+    lowest = 1 - (1 - aspect.clip(max=1)) ** 2
+    return top > -least * aspect * (2 + aspect) / lowest * np.where(-least < 1.1 * lowest, 1.15, _LOPSIDED)
 
 
 def exceeds_noise(subband: Subband, differences: Samples) -> NDArray[np.bool_]:

@@ -10,21 +10,25 @@ from lofarfa.factor.robust import median, quantile
 from lofarfa.factor.stacks import power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Fit
-from lofarfa.rfi.subband import Region, Subband
+from lofarfa.rfi.screen import Screening
+from lofarfa.rfi.subband import Subband
 from lofarfa.sky.block import feeds
 from lofarfa.sky.model_visibilities import ModelVisibilities
 from lofarfa.sky.noise import outlier_level
 from lofarfa.sky.outliers import without_outliers
 
-_LEAST_JUMP = 0.2  # of a gain
+_LEAST_JUMP = {
+    False: 0.2,
+    True: 10.0,
+}  # of a gain, by whether the array tracks: then its phase may be anything
 _ALONE = 3.0  # times the change of the typical input, and times the noise
 _LEAST_ANTENNAS = 12  # for the median of an input's baselines to mean anything
 _RUINED = 4.0  # times the usual residual
 
 
-def corrupt_samples(subband: Subband, regions: Sequence[Region], products: NDArray) -> NDArray[np.intp]:
+def corrupt_samples(subband: Subband, screening: Screening) -> NDArray[np.intp]:
     """(n, 6) as in `ModelVisibilities`. They are sought in the regions' means, then in their samples."""
-    block = subband.block
+    block, (_, regions, products) = subband.block, screening
     times = np.array([region.times[0] for region in regions])
     means = replace(
         block,
@@ -76,7 +80,7 @@ def jumped_inputs(background: Background, fits: Sequence[Fit]) -> NDArray[np.int
         left = typical_sizes(fit.residual.values, fit.residual.present)
         jumped = (
             (left > _ALONE * median(left))
-            & (left > _LEAST_JUMP * sky)
+            & (left > _LEAST_JUMP[subband.block.tracks] * sky)
             & (left / sky > _ALONE * median(left / sky))
         )
         for feed, antenna in np.argwhere(jumped.reshape(subband.n_feeds, -1)):

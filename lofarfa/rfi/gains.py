@@ -1,6 +1,6 @@
 """The gains through which signatures become directions: those that came with the data, or the sky's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 from lofarfa.calibration.blocks import solve
 from lofarfa.calibration.records import usable_gains
 from lofarfa.calibration.stefcal import unit
+from lofarfa.calibration.xy_phase import solve_xy_phase
+from lofarfa.factor.stacks import power
 from lofarfa.rfi.reference import Reference, reference_block
 from lofarfa.rfi.signatures import by_feed, share_in
 from lofarfa.rfi.subband import Subband
 from lofarfa.sky import catalogue, frames
+from lofarfa.sky.galaxy import DiffuseSky
 
 #: The best calibrator's match, which is about exp(−σ²) for phase errors σ: 55°, 20° and 10°.
 _FAIR, _GOOD, _PRECISE = 0.4, 0.88, 0.97
@@ -20,13 +23,22 @@ _LOWEST_CALIBRATOR_DEG = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Gains:
-    """`values` are (input,), in whitened units, and zero where unknown.
+    """What turns a signature into a direction and a polarisation.
 
-    They are `confirmed` if the calibrators stand at their places through them.
+    Attributes
+    ----------
+    values : (input,) in whitened units, and zero where unknown
+    match : how well a point source matches its wave through them; zero if no calibrator confirms them
+    xy_error : of the phase between X and Y, in radians
     """
 
     values: NDArray[np.complex128]
-    confirmed: bool
+    match: float = 0.0
+    xy_error: float = np.inf
+
+    @property
+    def confirmed(self) -> bool:
+        return self.match > 0
 
     @property
     def phases(self) -> NDArray[np.complex128]:
@@ -54,7 +66,13 @@ def _calibrator_match(subband: Subband, reference: Reference, steady: NDArray, g
 
 
 def find_gains(
-    subband: Subband, reference: Reference, steady: NDArray, given: NDArray | None, *, precise: bool
+    subband: Subband,
+    reference: Reference,
+    steady: NDArray,
+    given: NDArray | None,
+    diffuse: DiffuseSky,
+    *,
+    precise: bool,
 ) -> Gains:
     """Solve on the sky, unless the (feed, antenna) gains that were `given`, or none at all, will do.
 
@@ -62,14 +80,27 @@ def find_gains(
     """
     claimed = _claimed(subband, given)
     if subband.block.tracks:
-        return Gains(claimed, confirmed=False)
+        return Gains(claimed)
     match = _calibrator_match(subband, reference, steady, claimed)
     if match > (_PRECISE if precise else _GOOD):
-        return Gains(claimed, confirmed=True)
-    records = solve(reference_block(subband, reference).parallel_hands()).records
+        return Gains(claimed, _GOOD)
+    records = solve(reference_block(subband, reference).parallel_hands(), diffuse=diffuse).records
     solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
     if not solved.any():
-        return Gains(claimed, confirmed=match > _FAIR)
+        return Gains(claimed, min(match, _GOOD) * (match > _FAIR))
     unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & (match > _FAIR)
     typical = np.abs(claimed).sum() / max(1, np.count_nonzero(claimed))
-    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), confirmed=True)
+    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD)
+
+
+def with_xy_phase(subband: Subband, reference: Reference, gains: Gains, others: NDArray) -> Gains:
+    """With the X–Y phase, from the reference less the (input, n) factors that are no named source."""
+    if not (gains.confirmed and subband.has_cross_hands):
+        return gains
+    sky = replace(
+        reference, matrix=reference.matrix.without(others), autos=reference.autos - power(others).sum(axis=1)
+    )
+    values = gains.values.reshape(2, -1)
+    found = solve_xy_phase(reference_block(subband, sky).with_gains(np.where(values != 0, values, np.nan)))
+    turns = np.exp([[0], [-1j * found.phase[0]]])
+    return replace(gains, values=(values * turns).ravel(), xy_error=float(found.error[0]))

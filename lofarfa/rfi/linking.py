@@ -10,6 +10,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.frames import SPEED_OF_LIGHT
 from lofarfa.sky.wavefront import Wavefront
 
+_UNNAMED = {*RFI_CLASSES, "transient", "steady", "doubtful"}
 _SAME_WAVE = 0.5  # the overlap of two wavefronts that are half a beam apart
 _SAME_SIGNATURE = 0.7
 _REMEMBERED = 200  # emitters, the most lately seen, that a detection is compared with
@@ -24,7 +25,9 @@ class Detection:
     ----------
     kind : a class of `rfi.classify`, or a source's name
     power, over_noise : per input, in the units of the data and over the noise
-    suppression : its eigenvalue over the greatest that is left
+    odds : that it is RFI, against the sky
+    suppression, left : its power over that of the strongest pattern left which may be RFI, and
+        that pattern's over the noise
     signature : (input,) over the noise
     calibrated : (feed, antenna) the same without the phases of the gains, if those are known
     """
@@ -38,6 +41,8 @@ class Detection:
     power: float
     over_noise: float
     suppression: float
+    odds: float = np.nan
+    left: float = 0.0
     signature: NDArray | None = None
     wave: Wavefront | None = None
     calibrated: NDArray | None = None
@@ -93,8 +98,8 @@ class DetectionGroup:
     def likeness(self, seen: Detection) -> float:
         """Above 1 if the detection is this emitter's."""
         own = self.clearest
-        if seen.kind not in RFI_CLASSES or own.kind not in RFI_CLASSES:
-            return 2.0 * (seen.kind == own.kind)
+        if seen.kind not in _UNNAMED or own.kind not in _UNNAMED or seen.removed != own.removed:
+            return 2.0 * (seen.kind == own.kind and seen.removed == own.removed)
         if seen.wave is not None and own.wave is not None:
             frequency_hz = min(seen.frequency_hz, 15 * SPEED_OF_LIGHT / self.array.baseline_range_m[1])
             first, second = (wave.signature(self.array, frequency_hz) for wave in (seen.wave, own.wave))

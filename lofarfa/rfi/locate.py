@@ -1,7 +1,7 @@
 """`lofarfa locate`: where interference comes from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,7 @@ from lofarfa.rfi.clean import clean
 from lofarfa.rfi.ground_figure import draw_ground
 from lofarfa.rfi.ground_map import map_emitters
 from lofarfa.rfi.linking import Detection
-from lofarfa.rfi.policy import Policy
-from lofarfa.rfi.step import RfiStep
+from lofarfa.rfi.step import RfiStep, RfiTask
 from lofarfa.rfi.tables import (
     DETECTIONS,
     EMITTERS,
@@ -37,13 +36,9 @@ def locate(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     return run_chain({"locate": LocateSettings.parse(options)}, inputs, output)
 
 
-@dataclass(frozen=True, eq=False)
-class LocateTask:
-    policy: Policy
-    settings: LocateSettings
-
+class LocateTask(RfiTask):
     def __call__(self, block: Block) -> Done:
-        found = clean(block, self.policy, self.settings)
+        found = clean(block, self.full_policy, self.settings)
         return Done(block, found.fits, [seen for seen in found.detections if seen.removed])
 
 
@@ -64,7 +59,7 @@ class LocateStep(RfiStep):
         self.add_detections = run.table(folder / "detections.ecsv", DETECTIONS)
 
     def task(self, unit: Chunk) -> Task:
-        return LocateTask(self.policy, self.settings)
+        return LocateTask(self.policy_for(unit), self.settings)
 
     def collect(self, unit: Chunk, result: list[Detection]) -> None:
         self.add_detections(detection_rows(result, self.linker.link(unit.array, result), unit.path.name))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.diffuse import predict_galaxy
+from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy, trusted_model
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.policy import Policy
 from lofarfa.rfi.samples import Samples
@@ -67,7 +67,9 @@ def remove_named(background: Background, region: Region, samples: Samples, polic
         directions = np.vstack([directions[: len(removed)], block.phase_centre])
     steering = _steering(block, region, directions)
     if background.gains.confirmed:
-        samples = samples.minus(predict_galaxy(background))
+        skip = directions[: len(removed)] @ to_enu.T
+        faint = fit_faint_sky(background, background.steady, fit_galaxy(background), skip)
+        samples = samples.minus(trusted_model(background, faint))
     fit = SourceFit(samples, steering, subband.long)
     if isinstance(model := _model(background, fit, len(removed)), str):
         when, status = (

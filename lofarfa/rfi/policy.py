@@ -6,38 +6,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.rfi.classify import RFI_CLASSES
+from lofarfa.rfi.masts import Peak
+from lofarfa.settings.subtract import DEFAULT_ODDS
 from lofarfa.sky.catalogue import Source
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """The default removes interference alone.
+    """The default removes RFI alone.
 
     Attributes
     ----------
-    everything : all bright factors go, but for the protected
-    signatures : (feed, antenna, n) interferers in the uncorrected data, at `signatures_hz` or everywhere
+    odds : for RFI against the sky, from which a component is RFI
+    everything, bursts : all bright factors go, or all that is not steady, but for the protected
+    signatures : (feed, antenna, n) interferers in the raw data, at `signatures_hz` or everywhere
+    masts : the emitters that the run has shown to be fixed to the ground
     project : what goes is projected out as well as subtracted
-    average_s : the time of a mean in which weak interference is sought, and of a fit of named sources
+    average_s : the time of a mean in which weak RFI is sought, and of a fit of named sources
     precise : positions matter enough to solve for gains that already look good
     """
 
     interference: bool = True
+    odds: float = DEFAULT_ODDS
     everything: bool = False
+    bursts: bool = False
     remove: tuple[Source, ...] = ()
     protect: tuple[Source, ...] = ()
     signatures: NDArray | None = None
     signatures_hz: float | None = None
+    masts: tuple[Peak, ...] = ()
     project: bool = False
     average_s: float | None = None
     precise: bool = False
     diffuse: DiffuseSky = GALAXY
 
+    def protects(self, kind: str) -> bool:
+        return kind in (source.name for source in self.protect)
+
     def removes(self, kind: str) -> bool:
         """Whether a component of this class or name goes."""
         if self.everything:
-            return kind not in (source.name for source in self.protect)
+            return not self.protects(kind)
         return kind == "signature" or (self.interference and kind in RFI_CLASSES)
 
     def covers(self, frequencies_hz: NDArray, width_hz: float) -> bool:

@@ -1,7 +1,7 @@
 """What is reported of a cleaned subband: its detections, its rows of fits.ecsv, and its worst snapshot."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import power
 from lofarfa.rfi.background import Background
+from lofarfa.rfi.classify import Classification
 from lofarfa.rfi.components import Component, Fit, Part
 from lofarfa.rfi.excess import noise_edge
 from lofarfa.rfi.linking import Detection
@@ -20,50 +21,81 @@ BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
 
 
 def _parts_by_time(
-    subband: Subband, component: Component, removed: bool
+    subband: Subband, component: Component, with_steady: bool
 ) -> dict[int, list[tuple[NDArray, Part]]]:
-    """Each integration's parts, with their channels. The steady part counts where it goes, and is alone."""
+    """Each integration's parts, with their channels. The steady part counts only where it is alone."""
     by_time = defaultdict(list)
     for part in component.parts:
         if (region := part.fit.region) is not None:
             for time in np.unique(region.times).tolist():
                 by_time[time].append((region.channels[region.times == time], part))
-    if component.steady and removed:
+    if component.steady and with_steady:
         for time, filled in enumerate(subband.block.n_samples > 0):
             if filled.any() and time not in by_time:
                 by_time[time].append((np.flatnonzero(filled), component.steady))
     return by_time
 
 
-def detections(background: Background, component: Component, kind: str, removed: bool) -> Iterator[Detection]:
-    """One for each integration in which a component goes, or in which one that stays is a burst."""
-    subband, block, signature = (
-        background.subband,
-        background.subband.block,
-        component.strongest.columns[:, 0],
-    )
-    calibrated = background.calibrated(signature[:, None]) if component.strongest.wave else None
-    by_time = _parts_by_time(subband, component, removed)
-    for time, parts in by_time.items():
-        channels = np.unique(np.concatenate([own for own, _ in parts]))
-        powers = sum(len(own) * power(part.columns).sum(axis=1) for own, part in parts) / len(channels)
-        part = max((part for _, part in parts), key=lambda part: part.eigenvalue)
-        floor = max(part.fit.leftover, 0.5 * float(noise_edge(subband, part.fit.residual.n_samples)[0]))
-        is_whole = len(channels) == np.count_nonzero(block.n_samples[time])
-        yield Detection(
-            time_s=float(block.times_s[time]),
-            frequency_hz=float((block.frequencies_hz if is_whole else block.frequencies_hz[channels]).mean()),
-            bandwidth_hz=len(channels) * block.channel_width_hz,
-            kind=kind,
-            removed=removed,
-            steady=component.steady is not None or len(by_time) == len(block.times_s),
-            power=float(powers @ subband.scale**2 / subband.used.sum()),
-            over_noise=float(np.sum(powers) / subband.used.sum()),
-            suppression=part.eigenvalue / floor if removed else np.nan,
-            signature=signature,
-            wave=part.wave if part.wave and part.wave.found else None,
-            calibrated=calibrated,
-        )
+def _left_over(subband: Subband, classes: Mapping[Component, Classification]) -> dict[Fit, float]:
+    """The greatest eigenvalue that each fit leaves of RFI or of what may be RFI, and at least the noise's."""
+    left: dict[Fit, float] = {}
+    for component, found in classes.items():
+        for part in component.parts:
+            fit = part.fit
+            noise = 0.5 * float(noise_edge(subband, fit.residual.n_samples)[0])
+            left[fit] = max(
+                left.get(fit, 0), fit.leftover, noise, part.eigenvalue * (found.kind == "doubtful")
+            )
+    return left
+
+
+def detections(
+    background: Background,
+    classes: Mapping[Component, Classification],
+    removed: Collection[Component],
+    bursts: Collection[Component],
+) -> list[Detection]:
+    """One for each component and integration in which it goes, is in doubt, or stays as a burst."""
+    subband, block, made = background.subband, background.subband.block, []
+    left = _left_over(subband, classes)
+    for component, found in classes.items():
+        steady, signature, goes = component.steady, component.strongest.columns[:, 0], component in removed
+        calibrated = background.calibrated(signature[:, None]) if component.strongest.wave else None
+        by_time = _parts_by_time(subband, component, goes or found.kind == "doubtful")
+        for time, parts in by_time.items():
+            channels = np.unique(np.concatenate([own for own, _ in parts]))
+            powers = sum(len(own) * power(part.columns).sum(axis=1) for own, part in parts) / len(channels)
+            part = max((part for _, part in parts), key=lambda part: part.eigenvalue)
+            is_removed = goes or (component in bursts and part is not steady)
+            if (
+                steady
+                and not goes
+                and found.kind != "doubtful"
+                and abs(part.eigenvalue / steady.eigenvalue - 1) < 0.2
+            ):
+                continue  # a steady source that was fitted anew
+            floor = max(left[part.fit], left[steady.fit] if steady else 0)
+            is_whole = len(channels) == np.count_nonzero(block.n_samples[time])
+            detection = Detection(
+                time_s=float(block.times_s[time]),
+                frequency_hz=float(
+                    (block.frequencies_hz if is_whole else block.frequencies_hz[channels]).mean()
+                ),
+                bandwidth_hz=len(channels) * block.channel_width_hz,
+                kind=found.kind,
+                odds=found.odds,
+                removed=is_removed,
+                steady=steady is not None or len(by_time) == len(block.times_s) > 1,
+                power=float(powers @ subband.scale**2 / subband.used.sum()),
+                over_noise=float(np.sum(powers) / subband.used.sum()),
+                suppression=part.eigenvalue / floor if is_removed else np.nan,
+                left=floor * subband.n_feeds / subband.used.sum(),
+                signature=signature,
+                wave=part.wave if part.wave and part.wave.found else None,
+                calibrated=calibrated,
+            )
+            made.append(detection)
+    return made
 
 
 def fit_rows(subband: Subband, fits: Sequence[Fit], flagged: NDArray) -> list[dict[str, Any]]:

@@ -1,14 +1,22 @@
 """Screening: one cheap pass that finds the channels which hold more than the others of their integration."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.robust import median, quantile
 from lofarfa.factor.stacks import diagonal
-from lofarfa.rfi.subband import Region, Subband, autocorrelations
+from lofarfa.rfi.subband import Region, Subband, autocorrelations, mean_products
 
 _SIGMAS = 4.5  # a false alarm costs only a fit
 _SKY_SLOPE = 0.02  # by this share the sky's correlated power may differ between the channels of a subband
+
+
+class Screening(NamedTuple):
+    integrations: list[Region]  # each one's ordinary channels
+    regions: list[Region]  # those, and then each run of other channels
+    products: NDArray  # the regions' `mean_products`
 
 
 def _weights(subband: Subband, autos: NDArray) -> NDArray[np.float32]:
@@ -62,8 +70,8 @@ def outlying_channels(subband: Subband, products: NDArray, n_samples: NDArray) -
         return squares - thermal - signal > (_SIGMAS + 0.7) * np.sqrt(variance)  # the quartile is 0.7 σ low
 
 
-def screen(subband: Subband) -> tuple[list[Region], list[Region]]:
-    """All samples with data, as each integration's ordinary channels, and each run of other channels."""
+def screen(subband: Subband) -> Screening:
+    """Share out all the samples that have data among regions."""
     block = subband.block
     filled = block.n_samples > 0
     hot = np.zeros_like(filled)
@@ -76,4 +84,4 @@ def screen(subband: Subband) -> tuple[list[Region], list[Region]]:
         if len(channels := np.flatnonzero(hot[time])):
             parts = np.split(channels, np.flatnonzero(np.diff(channels) > 1) + 1)
             runs += [Region(np.full(len(part), time), part) for part in parts]
-    return integrations, runs
+    return Screening(integrations, integrations + runs, mean_products(block, integrations + runs))

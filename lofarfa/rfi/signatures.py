@@ -7,7 +7,8 @@ from lofarfa.factor.rotation import rotate_out
 from lofarfa.factor.stacks import adjoint, power
 
 _COMPARABLE = 0.1  # of a signature's own power: weaker factors would only follow its errors
-_LEAST_FOR_SLOPES = 24  # antennas; among fewer, the slopes would span almost any signature
+#: Antennas. Among fewer, the slopes would span almost any signature.
+LEAST_FOR_SLOPES = 24
 
 
 def by_feed(columns: NDArray, n_feeds: int) -> NDArray:
@@ -36,7 +37,7 @@ def any_polarisation(columns: NDArray, n_feeds: int) -> NDArray:
 def with_slopes(columns: NDArray, positions_m: NDArray) -> NDArray:
     """A basis of these signatures as they would be from up to half a beam away."""
     columns = normalised(columns)
-    if len(positions_m) >= _LEAST_FOR_SLOPES:
+    if len(positions_m) >= LEAST_FOR_SLOPES:
         slopes = np.tile(positions_m[:, :2] / positions_m[:, :2].std(), (len(columns) // len(positions_m), 1))
         columns = np.hstack([columns, columns * slopes[:, :1], columns * slopes[:, 1:]])
     return span(columns)

@@ -4,54 +4,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.eigen import leading_eigenpairs
-from lofarfa.factor.low_rank import fit_low_rank
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, Fit, take_known, take_named, take_others
-from lofarfa.rfi.diffuse import predict_galaxy
+from lofarfa.rfi.faint_sky import FaintSky, fit_faint_sky, fit_galaxy
 from lofarfa.rfi.samples import Samples
-from lofarfa.rfi.sources import SourceFit
-from lofarfa.sky import frames
-from lofarfa.sky.noise import fit_noise
 
-_ROUNDS = 3
+_GALACTIC = 0.25  # a factor is the Galaxy's if the smooth model, which lacks its lumps, gives this much of it
 
 
-def _beside_the_sources(background: Background, rest: Samples, loadings: NDArray) -> tuple[NDArray, Samples]:
-    """Refit factors together with the named sources, so that they hold nothing of those that are faint.
-
-    Returns them with the residual.
-    """
-    subband, enu = background.subband, np.array(list(background.sources.values()))
-    steering = frames.steering(background.array.enu_m, background.reference.frequency_hz, enu)[None]
-    gains = np.tile(background.gains.values.reshape(subband.n_feeds, -1), (len(enu), 1, 1))
-    for _ in range(_ROUNDS):
-        model = SourceFit(rest.without(loadings), steering, subband.long).powers(gains)
-        unexplained = rest.without(*model.factors(steering))
-        left = unexplained.without(loadings).values[0]
-        noise = fit_noise(left, rest.present[0], background.array.enu_m, rest.n_samples[0])
-        weights = noise.weights(rest.present[0])
-        loadings = fit_low_rank(
-            unexplained.values[0], weights, loadings, tolerance=1e-3, max_steps=10
-        ).loadings
-    return loadings, unexplained.without(loadings)
-
-
-def _fit(background: Background, loadings: NDArray, residual: Samples) -> Fit:
-    reference, leftover = background.reference, float(leading_eigenpairs(residual.values[0]).values[0])
+def _fit(background: Background, loadings: NDArray, matrix: Samples, faint: FaintSky | None = None) -> Fit:
+    """Faint sources stay in the residual, since one of them may be a factor's other polarisation."""
+    reference, left = background.reference, matrix.without(loadings)
+    residual, rest = (left.minus(model) for model in faint[:2]) if faint else (left, left)
+    leftover = float(leading_eigenpairs(rest.values[0] * background.subband.long).values[0])
+    residual = residual.on(background.subband.long)
     return Fit(None, reference.time_s, reference.frequency_hz, loadings, residual, leftover)
 
 
-def separate_steady(background: Background, components: list[Component]) -> None:
-    """Share the reference's bright factors out among named sources and others, adding to `components`."""
-    loadings = background.steady
-    residual = background.reference.matrix.on(background.subband.long).without(loadings)
-    fit = _fit(background, loadings, residual)
-    loadings = take_named(background, components, fit, loadings)
-    if loadings.size and background.gains.confirmed and background.sources:
-        rest = residual.without(loadings, -loadings).minus(predict_galaxy(background))
-        fit = _fit(background, *_beside_the_sources(background, rest, loadings))
-        loadings = fit.loadings
-    loadings = take_known(
-        background, [component for component in components if component.kind], fit, loadings
-    )
-    take_others(background, components, fit, loadings)
+def separate_steady(
+    background: Background, given: list[Component], *, with_galaxy: bool = False
+) -> list[Component]:
+    """Share the reference's bright factors out among the `given` components, named sources and others.
+
+    Where there are others, all are refitted beside the faint sky. The Galaxy's factors are part of that, and
+    make components only `with_galaxy`.
+    """
+    matrix, components = background.reference.matrix, list(given)
+    fit = _fit(background, background.steady, matrix)
+    rest = take_named(background, components, fit, fit.loadings)
+    if rest.size and background.gains.confirmed and not with_galaxy:
+        galaxy = fit_galaxy(background)
+        rest = rest[:, galaxy.on(background.subband.long).amounts(rest)[0][0].diagonal().real < _GALACTIC]
+        if rest.size:
+            named = [part.columns for component in components for part in component.parts]
+            faint, components = fit_faint_sky(background, np.hstack([*named, rest]), galaxy), list(given)
+            fit = _fit(background, faint.loadings, matrix, faint)
+            rest = take_named(background, components, fit, fit.loadings)
+    take_others(background, components, fit, take_known(background, given, fit, rest))
+    return components

@@ -1,23 +1,47 @@
 """What `subtract` and `locate` share: their checks, their policy, and the list of what they find."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lofarfa.errors import InputError
+from lofarfa.execution.plan import find_series, series_key
 from lofarfa.execution.run import Run
-from lofarfa.execution.step import Step
+from lofarfa.execution.step import Done, Step, Task
 from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.sky_map import diffuse_sky
+from lofarfa.rfi.clean import steady_peaks
 from lofarfa.rfi.given import load_signatures
 from lofarfa.rfi.linking import Linker
+from lofarfa.rfi.masts import Peak, choose_epochs, find_masts
 from lofarfa.rfi.policy import Policy
 from lofarfa.settings.subtract import RfiSettings
 from lofarfa.sky import catalogue
+from lofarfa.sky.block import Block
 
 LEAST_ANTENNAS = 5
 
 
+@dataclass(frozen=True, eq=False)
+class RfiTask:
+    """What a worker needs for a unit. A sky model is large, and so each worker loads it itself."""
+
+    policy: Policy
+    settings: RfiSettings
+
+    @property
+    def full_policy(self) -> Policy:
+        return replace(self.policy, diffuse=diffuse_sky(self.settings.sky_model))
+
+
+class _PreviewTask(RfiTask):
+    def __call__(self, block: Block) -> Done:
+        return Done(block, [], steady_peaks(block, self.full_policy, self.settings))
+
+
 class RfiStep(Step):
+    settings: RfiSettings
     cross_hands = channels = True
     least_times = 8
 
@@ -29,9 +53,34 @@ class RfiStep(Step):
                     f"{chunk.path.name} has {len(chunk.array)} antennas, and it takes "
                     f"{LEAST_ANTENNAS} to tell an interferer from the sky: flag it instead"
                 )
+        diffuse_sky(settings.sky_model)  # a bad file is refused before any work
         protect = catalogue.find_sources(settings.protect)
-        self.policy = Policy(protect=protect, average_s=settings.average)
+        self.policy = Policy(odds=settings.odds, protect=protect, average_s=settings.average)
         if settings.signatures:
             signatures, frequency_hz = load_signatures(settings.signatures, chunks)
             self.policy = replace(self.policy, signatures=signatures, signatures_hz=frequency_hz)
         self.linker = Linker()
+        self._epochs: list[Chunk] = []
+        self._masts: dict[Hashable, tuple[Peak, ...]] = {}
+
+    def preview(self) -> list[tuple[Chunk, Task]]:
+        """A few snapshots of each subband that the run follows for long enough."""
+        for series in find_series(self.chunks).values() if self.policy.interference else ():
+            if series.chunks[0].phase_centre is None:
+                self._epochs += [series.cuts(place[None])[0] for place in choose_epochs(series.times_s)]
+        return [(chunk, _PreviewTask(self.policy, self.settings)) for chunk in self._epochs]
+
+    def previewed(self, results: list[list[list[Peak]] | None]) -> None:
+        by_series: dict[Hashable, list[list[list[Peak]]]] = defaultdict(list)
+        arrays = {series_key(chunk): chunk.array for chunk in self._epochs}
+        for chunk, subbands in zip(self._epochs, results, strict=True):
+            by_series[series_key(chunk)] += [subbands] if subbands else []
+        for key, epochs in by_series.items():
+            self._masts[key] = tuple(
+                m for own in zip(*epochs, strict=True) for m in find_masts(arrays[key], own)
+            )
+
+    def policy_for(self, unit: Chunk) -> Policy:
+        """With the unit's masts. Whatever any stage of the run measures is protected."""
+        protect = tuple(dict.fromkeys((*self.policy.protect, *self.protected)))
+        return replace(self.policy, protect=protect, masts=self._masts.get(series_key(unit), ()))

@@ -14,16 +14,20 @@ from lofarfa.execution.chain import run_chain
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run
 from lofarfa.execution.step import Done, Task
 from lofarfa.execution.write_back import WriteBack
+from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.formats.chunk import Chunk
+from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.rfi.clean import Cleaning, clean
-from lofarfa.rfi.policy import Policy
-from lofarfa.rfi.step import RfiStep
+from lofarfa.rfi.step import RfiStep, RfiTask
 from lofarfa.rfi.summary import Occupancy, draw_summary
 from lofarfa.rfi.tables import DETECTIONS, detection_rows
 from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 from lofarfa.sky.model_visibilities import Snapshot
+
+_COINCIDENCE_S = 300.0  # a pulse at a dispersion measure of 100 takes this long from 80 to 35 MHz
+_BROAD_HZ = 0.5e6
 
 
 def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
@@ -32,13 +36,11 @@ def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class SubtractTask:
-    policy: Policy
-    settings: SubtractSettings
+class SubtractTask(RfiTask):
     hands_on: bool  # whether another stage wants the cleaned block
 
     def __call__(self, block: Block) -> Done:
-        cleaning = clean(block, self.policy, self.settings)
+        cleaning = clean(block, self.full_policy, self.settings)
         block = cleaning.change.applied(block) if self.hands_on else block
         return Done(block, cleaning.fits, replace(cleaning, fits=[]))
 
@@ -53,12 +55,13 @@ class SubtractStep(RfiStep):
         everything, named = len(names) < len(words), catalogue.find_sources(names)
         if both := set(named) & set(self.policy.protect):
             raise InputError(f"{both.pop().name} is given to both --remove and --protect: drop one")
-        if not (settings.interference or settings.remove or settings.signatures):
+        if not (settings.interference or settings.remove or settings.signatures or settings.remove_bursts):
             raise InputError("--no-interference leaves nothing to do: add --remove or --signatures")
         self.policy = replace(
             self.policy,
             interference=settings.interference,
             everything=everything,
+            bursts=settings.remove_bursts,
             remove=named,
             project=settings.method == "project",
         )
@@ -70,13 +73,15 @@ class SubtractStep(RfiStep):
         self.worst: Snapshot | None = None
         self.counts: Counter[str] = Counter()
         self.removed: set[str] = set()
+        self.contaminated: dict[str, float] = {}
+        self.pending: list[tuple[float, dict[str, Any]]] = []
 
     @classmethod
     def new_column(cls, settings: SubtractSettings) -> str | None:
         return settings.column
 
     def task(self, unit: Chunk) -> Task:
-        return SubtractTask(self.policy, self.settings, self.has_successor)
+        return SubtractTask(self.policy_for(unit), self.settings, self.has_successor)
 
     def _chart(self, unit: Chunk, flagged: np.ndarray) -> None:
         place = self.occupancy.place(unit.times_s[:, None], unit.frequencies_hz)
@@ -89,11 +94,21 @@ class SubtractStep(RfiStep):
         self.write_back.add(unit, change if change.touched.any() else None)
         self._chart(unit, change.flagged)
         self.counts.update(inputs=len(change.flagged_inputs), visibilities=len(change.flagged_samples))
-        for removed, add in ((True, self.add_removed), (False, self.add_kept)):
-            if own := [seen for seen in result.detections if seen.removed == removed]:
-                name = str(self.write_back.names[unit.path])
-                add(rows := detection_rows(own, self.linker.link(unit.array, own), name))
-                self.counts["removed" if removed else "kept"] += len(rows)
+        name = str(self.write_back.names[unit.path])
+        removed, kept = (
+            [seen for seen in result.detections if seen.removed == side] for side in (True, False)
+        )
+        self.add_removed(rows := detection_rows(removed, self.linker.link(unit.array, removed), name))
+        self.counts["removed"] += len(rows)
+        self._list_kept(unit.times_s[0] - _COINCIDENCE_S)
+        rows = detection_rows(kept, self.linker.link(unit.array, kept), name)
+        self.pending += [(unit.times_s[-1], row) for row in rows]
+        self.counts.update(kept=len(rows), doubtful=sum(row["class"] == "doubtful" for row in rows))
+        left = max(
+            (seen.left for seen in result.detections if seen.kind in (*RFI_CLASSES, "doubtful")), default=0
+        )
+        if left > max(SKY_CORRELATION, self.contaminated.get(name, 0)):
+            self.contaminated[name] = left
         for seen in result.detections:
             inside = (
                 np.abs(unit.frequencies_hz - seen.frequency_hz)
@@ -108,15 +123,35 @@ class SubtractStep(RfiStep):
         if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
             self.worst = result.worst
 
+    def _list_kept(self, before_s: float) -> None:
+        """Rows wait until other subbands have had the time to show the same burst."""
+        rows = [row for time_s, row in self.pending if time_s < before_s]
+        self.pending = [item for item in self.pending if item[0] >= before_s]
+        for row in rows:
+            low_hz, high_hz = self.linker.emitters[row["emitter"] - 1].band_hz
+            if row["class"] == "transient" and high_hz - low_hz > _BROAD_HZ:
+                row["class"] = "broadband"
+        self.add_kept(rows)
+
     def failed(self, unit: Chunk) -> None:
         self._chart(unit, np.ones((len(unit), len(unit.frequencies_hz)), bool))
 
     def finish(self) -> None:
         counts, notes = self.counts, self.run.notes
-        title = f"{counts['removed']} detections removed, {counts['kept']} bursts kept"
+        self._list_kept(np.inf)
+        title = f"{counts['removed']} detections removed, {counts['kept']} kept"
+        title += f", of which {counts['doubtful']} are in doubt" * bool(counts["doubtful"])
         picture = partial(draw_summary, self.folder / "summary.png", self.occupancy, self.worst, title)
         self.write_back.finish(also={"summary.png": picture} if self.settings.plot else {})
         notes.append(f"{title}: see emitters.ecsv and kept.ecsv")
+        if self.contaminated:
+            worst = max(self.contaminated, key=self.contaminated.__getitem__)
+            others = f" (and so are {len(self.contaminated) - 1} more: see run.yaml)" * (
+                len(self.contaminated) > 1
+            )
+            level = 10 * np.log10(self.contaminated[worst])
+            notes.append(f"{worst} is still contaminated, at up to {level:.0f} dB over the noise{others}")
+            self.run.facts["contaminated"] = sorted(self.contaminated)
         if counts["flagged"]:
             notes.append(
                 f"{counts['flagged']} of {counts['samples']} matrices could not be cleaned, and are flagged"

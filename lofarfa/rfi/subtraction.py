@@ -87,13 +87,13 @@ def _refitted(subband: Subband, differences: Samples, start: NDArray, *, may_gro
     return loadings
 
 
-def _region_terms(background: Background, fit: Fit, kept: list[Part], sky: Samples) -> Iterator[Term]:
+def _region_terms(background: Background, fit: Fit, kept: list[Part]) -> Iterator[Term]:
     """What a region loses: its factors but for the kept, which geometry pins down better than the fit."""
     subband, region = background.subband, fit.region
     assert region is not None
     anchors = np.hstack([fit.loadings[:, :0], *(part.anchor for part in kept)])
     staying, going = take_out(fit.loadings, anchors)
-    if len(region.times) == 1 or not fit.whole:
+    if len(region.times) == 1 or fit.sky is None:
         yield Term(region, going, going)
         return
     # A strong factor's products with the noise differ from sample to sample, and so it is fitted in each.
@@ -104,7 +104,7 @@ def _region_terms(background: Background, fit: Fit, kept: list[Part], sky: Sampl
     staying = orthogonal(staying)
     strong, stays = (power(columns).sum(axis=0) > least for columns in (going, staying))
     for batch in batches(subband, region):
-        differences = subband.samples(batch).minus(sky).without(staying[:, ~stays])
+        differences = subband.samples(batch).minus(fit.sky).without(staying[:, ~stays])
         if strong.any():
             start = np.hstack([going[:, strong], staying[:, stays]])
             loadings = _refitted(subband, differences, start, may_grow=not stays.any())
@@ -119,32 +119,40 @@ def _region_terms(background: Background, fit: Fit, kept: list[Part], sky: Sampl
 def component_terms(
     background: Background,
     components: Sequence[Component],
-    removed: Collection[Component],
-    varying: Sequence[Component],
     fits: Sequence[Fit],
+    varying: Sequence[Component],
+    removed: Collection[Component],
+    bursts: Collection[Component],
 ) -> list[Term]:
-    """What goes with the `removed` components. The `varying` are in the whole fits, and else steady."""
-    subband = background.subband
-    if not removed:
+    """What goes with the `removed` components, and with the `bursts`, which leave their steady parts.
+
+    The `varying` ones are wholly in the fits that are `whole`. Elsewhere they are at their steady level.
+    """
+    subband, going = background.subband, {*removed, *bursts}
+    if not going:
         return []
     parts: dict[Fit, list[tuple[Component, Part]]] = {fit: [] for fit in fits}
     for component in components:
         for part in component.parts:
             parts.get(part.fit, []).append((component, part))
-    sky = background.reference.matrix.without(steady_columns(subband, varying))
     terms: list[Term] = []
     unfitted = subband.block.n_samples > 0
     for fit, own in parts.items():
         if fit.whole and own:
             unfitted[fit.region] = False
-        if any(component in removed for component, _ in own):
-            terms += _region_terms(background, fit, [part for c, part in own if c not in removed], sky)
-    for region, chosen in (
-        (Region(*np.nonzero(unfitted)), [c for c in components if c in removed and c in varying]),
-        (all_samples(subband), [c for c in components if c in removed and c not in varying]),
+        if any(component in going for component, _ in own):
+            terms += _region_terms(background, fit, [part for c, part in own if c not in going])
+    for region, sign, chosen in (
+        (Region(*np.nonzero(unfitted)), 1, [c for c in removed if c in varying]),
+        (all_samples(subband), 1, [c for c in removed if c not in varying]),
+        (
+            Region(*np.nonzero((subband.block.n_samples > 0) & ~unfitted)),
+            -1,
+            [c for c in bursts if c in varying and c not in removed],
+        ),
     ):
         if (columns := steady_columns(subband, chosen)).size:
-            terms.append(Term(region, columns, columns))
+            terms.append(Term(region, columns, sign * columns))
     return terms
 
 

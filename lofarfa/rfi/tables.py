@@ -19,6 +19,7 @@ _BEARING_M = 5000.0
 
 _NUMBER = Column("emitter", "int64", "shared by the detections of one transmitter")
 _CLASS = Column("class", "string", "why it is interference or sky, or a source's name")
+_ODDS = Column("odds", "float64", "that it is RFI, against the sky; empty for what the user named")
 _POWER = Column("power", "float64", "per input, in the units of the data as they are stored")
 _OVER_NOISE = Column("over_noise", "float64", "the same over an input's noise", "dB")
 _PLACE = (
@@ -46,11 +47,15 @@ DETECTIONS = (
     Column("bandwidth", "float64", "of those channels", "Hz"),
     _NUMBER,
     _CLASS,
+    _ODDS,
     Column("steady", "bool", "whether it is in the quietest integrations too"),
     _POWER,
     _OVER_NOISE,
     Column(
-        "suppression", "float64", "its power over that of the strongest pattern left, or of the noise", "dB"
+        "suppression",
+        "float64",
+        "its power over that of the strongest pattern left that is not known to be sky",
+        "dB",
     ),
     *_PLACE,
     Column("input", "string", "the file"),
@@ -58,6 +63,7 @@ DETECTIONS = (
 EMITTERS = (
     _NUMBER,
     _CLASS,
+    _ODDS,
     Column("n_detections", "int64", "integrations × subbands"),
     Column("start", "string", "UTC of the first"),
     Column("end", "string", "UTC of the last"),
@@ -80,6 +86,10 @@ def longitude_latitude(array: AntennaArray, east_north_m: NDArray) -> list:
 
 def _decibels(ratio: float) -> float | None:
     return round(float(10 * np.log10(ratio)), 1) if ratio > 0 else None
+
+
+def _odds(seen: Detection) -> float | None:
+    return float(f"{seen.odds:.3g}") if np.isfinite(seen.odds) else None
 
 
 def _place(array: AntennaArray, wave: Wavefront | None) -> dict[str, Any]:
@@ -122,6 +132,7 @@ def detection_rows(
                 "bandwidth": seen.bandwidth_hz,
                 "emitter": emitter.number,
                 "class": seen.kind,
+                "odds": _odds(seen),
                 "steady": seen.steady,
                 "power": sum(seen.power for seen in group),
                 "over_noise": _decibels(sum(seen.over_noise for seen in group)),
@@ -137,7 +148,8 @@ def emitter_row(emitter: DetectionGroup) -> dict[str, Any]:
     strongest = emitter.strongest
     return {
         "emitter": emitter.number,
-        "class": emitter.clearest.kind,
+        "class": strongest.kind,
+        "odds": _odds(strongest),
         "n_detections": emitter.count,
         "start": frames.iso_time(emitter.span_s[0]),
         "end": frames.iso_time(emitter.span_s[1]),

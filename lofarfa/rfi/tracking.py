@@ -124,15 +124,14 @@ def with_field_features(
     component: Component,
     features: Features,
     steady: Sequence[Part],
-    ground: dict[float, NDArray],
 ) -> Features:
-    """Add what stands in for a direction if the array tracks. `ground` has each time's `ground_factors`."""
+    """Add what stands in for a direction if the array tracks."""
     part = component.strongest
     if not background.subband.block.tracks:
         return features
     if component.steady:  # what stands still in the data is in the field
         return replace(features, in_field=True)
-    turning = ground.get(part.fit.time_s, part.columns[:, :0])
+    turning = background.ground.get(part.fit.time_s, part.columns[:, :0])
     if (
         turning.size
         and share_in(any_polarisation(turning, background.subband.n_feeds), part.columns[:, :1]) > 0.5

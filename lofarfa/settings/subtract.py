@@ -5,15 +5,23 @@ from pathlib import Path
 from typing import Literal
 
 from lofarfa.settings.base import option
-from lofarfa.settings.common import FitSettings, InputSettings, RunSettings
+from lofarfa.settings.common import FitSettings, InputSettings, RunSettings, SkyModelSettings
+
+DEFAULT_ODDS = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class RfiSettings(FitSettings, InputSettings, RunSettings):
+class RfiSettings(SkyModelSettings, FitSettings, InputSettings, RunSettings):
     """What counts as interference."""
 
     protect: tuple[str, ...] = option(
         (), "never take this for interference: a name, or J2000 RA,DEC in degrees; may be repeated", "SOURCE"
+    )
+    odds: float = option(
+        DEFAULT_ODDS,
+        "take for RFI what is this many times likelier to be RFI than sky",
+        "ODDS",
+        within=(1, 1e12),
     )
     signatures: Path | None = option(None, "interferers that `lofarfa unmix` has found", "FILE")
 
@@ -28,6 +36,7 @@ class SubtractSettings(RfiSettings):
         "SOURCE",
     )
     interference: bool = option(True, "remove interference")
+    remove_bursts: bool = option(False, "also remove every burst from the sky, and leave only what is steady")
     method: Literal["subtract", "project"] = option(
         "subtract", "subtract the fitted interferer, or project its signature out (a spatial filter)"
     )

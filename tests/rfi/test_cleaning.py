@@ -90,7 +90,7 @@ def test_a_low_flare_stays_and_a_high_reflection_goes(tmp_path):
     lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", **QUICK)
     (removed,), kept = (table(tmp_path / "out" / name) for name in ("emitters.ecsv", "kept.ecsv"))
     assert (removed["class"], removed["frequency"]) == ("polarised", HZ)
-    assert list(kept["class"]) == ["transient"] * 3
+    assert list(kept["class"]) == ["broadband"] * 3
 
 
 def test_what_does_not_move_with_the_sky_goes(tmp_path):

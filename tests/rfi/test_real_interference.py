@@ -46,7 +46,7 @@ def test_the_steady_interferer_goes_and_a_quiet_subband_is_untouched(cs501):
 def test_the_burst_is_listed_with_its_bearing(cs501):
     rows = table(cs501[0] / "emitters.ecsv")
     (row,) = rows[np.abs(rows["frequency"] - 370 * 195312.5) < 1]
-    assert row["time"] == "2020-11-11T13:11:42.500"
+    assert row["time"] == "2020-11-11T13:11:41.500"
     assert (row["azimuth"], row["elevation"]) == pytest.approx((97, 16), abs=1.5)
     assert row["suppression"] > 15
 

@@ -1,0 +1,91 @@
+"""Giving each component of a subband its class."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lofarfa.rfi import tracking
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.bursts import (
+    steady_columns,
+)
+from lofarfa.rfi.classify import Classification, classify
+from lofarfa.rfi.components import Component, Part
+from lofarfa.rfi.faint_sky import galaxy_power
+from lofarfa.rfi.features import measure
+from lofarfa.rfi.gains import with_xy_phase
+from lofarfa.rfi.likelihoods import Conditions
+from lofarfa.rfi.masts import FALSE_MAST, Peak, is_mast, remains
+from lofarfa.rfi.policy import Policy
+
+
+def classify_components(
+    background: Background, components: list[Component], varying: list[Component], policy: Policy
+) -> dict[Component, Classification]:
+    """The steady components come first, since a burst may be no more than a change in those that stay."""
+    subband, frequency_hz = background.subband, background.reference.frequency_hz
+    unnamed = [component for component in components if not component.named]
+    others = steady_columns(subband, unnamed)
+    if unnamed:
+        background = replace(
+            background, gains=with_xy_phase(subband, background.reference, background.gains, others)
+        )
+    conditions = Conditions(
+        array=background.array,
+        frequency_hz=frequency_hz,
+        sources=background.sources,
+        protect=policy.protect,
+        tracks=subband.block.tracks,
+        gain_match=background.gains.match,
+        xy_error=background.gains.xy_error,
+        galaxy_power=galaxy_power(background) if others.size else 0.0,
+    )
+    masts = [
+        mast
+        for mast in policy.masts
+        if abs(mast.frequency_hz - frequency_hz) < subband.block.channel_width_hz
+    ]
+    classes: dict[Component, Classification] = {}
+    sky: list[Part] = []
+    for component in sorted(components, key=lambda component: component.steady is None):
+        features = measure(background, component, components, sky)
+        features = replace(features, ground_fixed=is_mast(masts, features.wave, features.power))
+        features = tracking.with_field_features(background, component, features, sky)
+        found = (
+            Classification(component.kind) if component.kind else classify(features, conditions, policy.odds)
+        )
+        classes[component] = found
+        if component.steady and not found.is_rfi and component not in varying:
+            sky.append(component.steady)
+    return classes | _remains_of_rfi(background, classes, masts, policy)
+
+
+def _remains_of_rfi(
+    background: Background, classes: dict[Component, Classification], masts: list[Peak], policy: Policy
+) -> dict[Component, Classification]:
+    """Masts that are too faint to be factors, and the other polarisation of steady RFI.
+
+    Nothing is taken within a beam of a source that may flare.
+    """
+    known = [(mast.wave, mast.power, Classification("ground-fixed", 1 / FALSE_MAST)) for mast in masts]
+    for component, found in classes.items():
+        if (
+            found.is_rfi
+            and (part := component.steady)
+            and part.wave
+            and part.wave.match > background.gains.match
+        ):
+            known.insert(0, (part.wave, background.subband.over_noise(part.columns), found))
+    spared = [
+        enu for source, enu in background.sources.items() if source.variable or source in policy.protect
+    ]
+    known = [
+        one for one in known if all(np.hypot(*(enu - one[0].enu)[:2]) > background.beam for enu in spared)
+    ]
+    if not (known and background.gains.confirmed):
+        return {}
+    explained = steady_columns(
+        background.subband, [c for c, found in classes.items() if found.is_rfi or c.named]
+    )
+    components = remains(background, [one[:2] for one in known], explained)
+    return {component: one[2] for component, one in zip(components, known, strict=True) if component}

@@ -1,0 +1,177 @@
+"""The sky that is no bright factor: the Galaxy beyond the mask, and faint sources.
+
+A free factor takes along the part of the sky that resembles it. With that sky modelled, it does not.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lofarfa.calibration.stefcal import unit
+from lofarfa.factor.eigen import leading_eigenpairs
+from lofarfa.factor.low_rank import fit_low_rank
+from lofarfa.factor.robust import robust_sigma
+from lofarfa.factor.stacks import adjoint, power
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.signatures import normalised, span
+from lofarfa.sky import frames
+from lofarfa.sky.imager import pixel_directions, sky_image
+from lofarfa.sky.mask import baseline_wavelengths
+from lofarfa.sky.noise import fit_noise
+from lofarfa.sky.wavefront import Wavefront, nearest_plane_waves
+
+_ROUNDS = 2
+#: Noise gives a peak of the first in 30 images of a station. Lumps of the Galaxy do not reach the second.
+PEAK_SIGMAS, _SOURCE_SIGMAS = 4.0, 6.0
+_RESOLVED = 0.8  # of a source's signature, that is unlike the factors; else it may be their own smear
+_COMPACT = 0.7  # of a point's flux, that the longer half of the baselines see at least
+_MOST_PEAKS = 10  # in each round
+
+
+class FaintSky(NamedTuple):
+    galaxy: Samples  # one matrix, on all baselines
+    model: Samples  # the same with the sources
+    loadings: NDArray  # (input, n) the bright factors, refitted beside it
+    peaks: list[tuple[Wavefront, float]]  # the sources that have no name, with their power over the noise
+
+
+def galaxy_power(background: Background) -> float:
+    """The power, over the noise, of the strongest factor that the Galaxy gives beyond the mask."""
+    subband, count = background.subband, len(background.array)
+    if subband.block.tracks:
+        return 0.0
+    galaxy = fit_galaxy(background).values[0] if background.gains.confirmed else background.galaxy
+    return float(leading_eigenpairs(galaxy[:count, :count] * subband.long[:count, :count]).values[0] / count)
+
+
+def fit_galaxy(background: Background, loadings: NDArray | None = None) -> Samples:
+    """One matrix: the diffuse sky through the gains, in amounts that fit what bright factors leave."""
+    subband, count = background.subband, len(background.array)
+    gains, data = (
+        background.gains.values.astype(np.complex64),
+        background.reference.matrix.without(background.steady if loadings is None else loadings),
+    )
+    model = background.galaxy * np.outer(gains, gains.conj()) * data.present[0]
+    model, values = (matrix.reshape((subband.n_feeds, count) * 2) for matrix in (model, data.values[0]))
+    sizes = power(model).sum(axis=(1, 3))
+    amounts = (model.conj() * values).sum(axis=(1, 3)) / np.where(sizes > 0, sizes, np.inf)
+    roots = np.sqrt(amounts.diagonal().real.clip(0))
+    model *= (unit(amounts) * np.outer(roots, roots))[:, None, :, None]  # the X–Y phase is free
+    return Samples(model.reshape(data.values.shape), data.present, data.n_samples)
+
+
+def _peaks(
+    background: Background, weighted: NDArray, weights: NDArray, known: NDArray, sigmas: float
+) -> list[Wavefront]:
+    """The points in the Stokes I image of a weighted residual, half a beam or more from those `known`."""
+    array, frequency_hz, beam = background.array, background.reference.frequency_hz, background.beam
+    gains, shape = background.gains.values.astype(np.complex64), (background.subband.n_feeds, len(array)) * 2
+    matrix = np.trace((weighted * np.outer(gains.conj(), gains)).reshape(shape), axis1=0, axis2=2)
+    size = int(np.clip(16 * np.ceil(0.4 / beam), 32, 1024))
+    image = sky_image(matrix, array.enu_m, frequency_hz, size)
+    bright = image > sigmas * robust_sigma(image.ravel())
+    if not bright.any():
+        return []
+    waves: list[Wavefront] = []
+    places = pixel_directions(size)[bright][np.argsort(-image[bright])]
+    places = places[(np.linalg.norm(places[:, None, :2] - known[:, :2], axis=2) > beam / 2).all(axis=1)]
+    lengths, weights = baseline_wavelengths(array.enu_m, frequency_hz), weights[: len(array), : len(array)]
+    far = lengths > np.median(lengths[weights > 0] if weights.any() else lengths)
+    for _ in range(_MOST_PEAKS):
+        if not len(places):
+            break
+        signature = normalised(matrix @ frames.steering(array.enu_m, frequency_hz, places[:1]))
+        (wave,) = nearest_plane_waves(signature, array.enu_m, frequency_hz, places[:1])
+        wavefront = wave.signature(array, frequency_hz)
+        whole, outer = (
+            np.vdot(wavefront, (matrix * part) @ wavefront).real / (weights * part).sum() for part in (1, far)
+        )
+        if np.hypot(*(wave.parameters[:2] - places[0, :2])) < beam / 2 and outer > _COMPACT * whole:
+            waves.append(wave)
+        places = places[np.linalg.norm(places[:, :2] - places[0, :2], axis=1) > beam]
+    return waves
+
+
+def _coherencies(signatures: NDArray, loadings: NDArray, weighted: NDArray, weights: NDArray) -> NDArray:
+    """(source, feed, feed) of (feed, antenna, source) signatures, in a residual that the factors have left.
+
+    That holds only the part of each source which is unlike them. One that is not resolved gets nothing.
+    """
+    n_feeds, count, n_sources = signatures.shape
+    bases = [span(normalised(own)) for own in loadings.reshape(n_feeds, count, -1)]
+    unlike = np.array(
+        [own - basis @ (adjoint(basis) @ own) for own, basis in zip(signatures, bases, strict=True)]
+    )
+    unlike *= power(unlike).sum(axis=1, keepdims=True) > _RESOLVED * power(signatures).sum(
+        axis=1, keepdims=True
+    )
+    products = (unlike.conj()[..., None] * unlike[..., None, :]).reshape(n_feeds, count, -1)
+    weighted, weights = (
+        matrix.reshape(n_feeds, count, n_feeds, count).swapaxes(1, 2) for matrix in (weighted, weights)
+    )
+    normal = (products.conj() * (weights.mT @ products[:, None])).sum(axis=2)
+    data = (unlike.conj()[:, None] * (weighted @ unlike)).sum(axis=2)
+    normal = normal.reshape(n_feeds, n_feeds, n_sources, n_sources)
+    return np.matvec(np.linalg.pinv(normal, 1e-3, hermitian=True), data).transpose(2, 0, 1)
+
+
+def fit_faint_sky(
+    background: Background,
+    loadings: NDArray,
+    galaxy: Samples,
+    skip: ArrayLike = (),
+    sigmas: float = _SOURCE_SIGMAS,
+) -> FaintSky:
+    """Fit faint sources and the reference's bright factors in turn, but no source at directions to `skip`."""
+    subband, array, reference = background.subband, background.array, background.reference
+    rest, gains = (
+        reference.matrix.minus(galaxy).on(subband.long),
+        background.gains.values.reshape(subband.n_feeds, -1),
+    )
+    noise = fit_noise(rest.without(loadings).values[0], rest.present[0], array.enu_m, rest.n_samples[0])
+    weights, skipped = noise.weights(rest.present[0]), np.reshape(skip, (-1, 3))
+    named = np.reshape(list(background.sources.values()), (-1, 3))
+    named = named[(np.linalg.norm(named[:, None] - skipped, axis=2) > background.beam / 2).all(axis=1)]
+    waves: list[Wavefront] = []
+    points, powers = np.zeros_like(rest.values[0]), np.zeros(len(named) + _ROUNDS * _MOST_PEAKS)
+    fit = fit_low_rank(rest.values[0], weights, loadings, tolerance=1e-3, max_steps=10)
+    galaxy = fit_galaxy(background, fit.loadings)
+    rest = reference.matrix.minus(galaxy).on(subband.long)
+    fit = fit_low_rank(rest.values[0], weights, fit.loadings, tolerance=1e-3, max_steps=10)
+    for _ in range(_ROUNDS):
+        waves += _peaks(
+            background,
+            fit.residual,
+            weights,
+            np.vstack([named, skipped, *(wave.enu for wave in waves)]),
+            sigmas,
+        )
+        if not len(enu := np.vstack([named, *(wave.enu for wave in waves)])):
+            break
+        signatures = (gains[..., None] * frames.steering(array.enu_m, reference.frequency_hz, enu)).astype(
+            np.complex64
+        )
+        coherencies = _coherencies(signatures, fit.loadings, fit.residual, weights)
+        products = signatures[:, None] * coherencies.transpose(1, 2, 0)[:, :, None] @ adjoint(signatures)
+        points += products.swapaxes(1, 2).reshape(points.shape)
+        powers[: len(enu)] += (coherencies.diagonal(0, 1, 2).real * power(gains).mean(axis=1)).max(axis=1)
+        fit = fit_low_rank(rest.values[0] - points, weights, fit.loadings, tolerance=1e-3, max_steps=10)
+    model = Samples(galaxy.values + points * galaxy.present, galaxy.present, galaxy.n_samples)
+    return FaintSky(
+        galaxy, model, fit.loadings, list(zip(waves, powers[len(named) :].tolist(), strict=False))
+    )
+
+
+def trusted_model(background: Background, faint: FaintSky) -> Samples:
+    """The model, with the Galaxy scaled by its correlation with the data beyond the mask.
+
+    Near one bright source, a smooth Galaxy can be further from the truth than none.
+    """
+    galaxy, points = faint.galaxy.values, faint.model.values - faint.galaxy.values
+    left = (background.reference.matrix.without(faint.loadings).values - points) * background.subband.long
+    long = galaxy * background.subband.long
+    correlation = np.vdot(long, left).real / (np.linalg.norm(long) * np.linalg.norm(left) or 1)
+    return replace(faint.model, values=points + np.float32(max(correlation, 0)) * galaxy)

@@ -1,0 +1,38 @@
+"""What `--signatures`, `--method project` and `--remove` take beyond the components that are RFI."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.rfi.background import Background
+from lofarfa.rfi.given import remove_weak
+from lofarfa.rfi.named import Removal, remove_named
+from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.subband import Region
+from lofarfa.rfi.subtraction import Term, gather, projection_terms
+from lofarfa.sky.averaging import block_intervals
+
+
+def remove_on_request(
+    background: Background, region: Region, terms: list[Term], given: NDArray, kept: NDArray, policy: Policy
+) -> Removal:
+    """From a region that has already lost the `terms`. `kept` are the steady factors that stay."""
+    subband, more = background.subband, Removal()
+    if given.size:
+        taken = gather(subband, terms)[0][region]
+        rest = subband.samples(region).without(taken).without(kept)
+        weak, detections = remove_weak(background, given, region, rest, taken)
+        more = Removal([weak], detections)
+    terms = terms + more.terms
+    if policy.project:
+        more.terms.extend(projection_terms(subband, terms))
+    if policy.remove:
+        taken = gather(subband, terms)[0]
+        bounds = block_intervals(subband.block, policy.average_s) if policy.average_s else [0]
+        intervals = np.searchsorted(bounds, region.times, side="right")
+        for interval in np.unique(intervals):
+            own = Region(*(axis[intervals == interval] for axis in region))
+            named = remove_named(background, own, subband.samples(own).without(taken[own]), policy)
+            more = Removal(
+                more.terms + named.terms, more.detections + named.detections, more.fits + named.fits
+            )
+    return more
