@@ -1,5 +1,6 @@
 """A restored image from the map's solver: its sky through a Gaussian beam, plus the dirty residual."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,9 +31,17 @@ class Deconvolution:
         self._image_weights = Spool[SimpleNamespace](folder)
 
     def add(
-        self, array: AntennaArray, time_s: float, frequency_hz: float, data: NDArray, image_weights: NDArray
+        self,
+        array: AntennaArray,
+        time_s: float,
+        frequency_hz: float,
+        values: NDArray,
+        image_weights: NDArray,
+        feeds: Sequence[int] = (0, 1),
     ) -> None:
-        """(feed, baseline) parallel hands, NaN where missing, and the (baseline,) weights that image them."""
+        """(baseline,) the mean of those feeds' parallel hands, and the weights that it is imaged with."""
+        data = np.full((2, len(values)), np.nan, np.complex64)
+        data[list(feeds)] = np.where(image_weights > 0, values, np.nan)
         subband = self._bins.subbands.get((frequency_hz, array.key)) or Subband(array, frequency_hz)
         sidereal_bin = subband.sidereal_bin(time_s)
         self._bins.add(subband, sidereal_bin, without_bright_sources(subband, time_s, 0, data, np.ones(1)))
