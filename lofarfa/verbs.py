@@ -61,6 +61,12 @@ VERBS = {
         "settings.map:MapSettings",
         "mapping.map:MapStep",
     ),
+    "search": Verb(
+        "search blindly for transients, over duration, bandwidth and dispersion measure",
+        "transients.search:search",
+        "settings.search:SearchSettings",
+        "transients.search:SearchStep",
+    ),
     "unmix": Verb(
         "separate man-made signals in voltage samples, even more of them than antennas",
         "unmixing.unmix:unmix",
@@ -94,7 +100,7 @@ VERBS = {
         "settings.recipe:RecipeSettings",
         inputs="the recipe, then any inputs that replace its own",
         has_default_output=True,
-        passes_on=("image", "calibrate", "subtract", "locate", "map", "unmix", "simulate"),
+        passes_on=("image", "calibrate", "subtract", "locate", "map", "search", "unmix", "simulate"),
     ),
     "info": Verb(
         "say what inputs hold", "conversion.info:info", "settings.common:InputSettings", writes=False

@@ -1,0 +1,128 @@
+"""`lofarfa search` against WSClean's snapshots followed by PySE, and what it finds.
+
+    python -m benchmarks.search [speed] [memory] [flares] [quiet] [pulses]
+
+The flares go into the real files in the folder that LOFARFA_DATA names.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import lofarfa as package
+from benchmarks.programs import execute, find_peer, lofarfa
+from benchmarks.timing import best_times, report
+from lofarfa.sky import stations
+from lofarfa.sky.simulation import Scene
+from tests.transients import scenes
+
+# One process for each core. The first image, on which PySE compiles, is not timed.
+PYSE = """
+import multiprocessing, os, sys, time
+from sourcefinder.accessors import open as open_image, sourcefinder_image_from_accessor
+from sourcefinder.config import Conf, ExportSettings, ImgConf
+
+BEAM = float(sys.argv.pop(1))
+
+def find(path):
+    conf = Conf(ImgConf(), ExportSettings(pandas_df=False))
+    return len(sourcefinder_image_from_accessor(open_image(path, beam=(BEAM, BEAM, 0)), conf=conf).extract())
+
+find(sys.argv[1])
+start = time.perf_counter()
+with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+    pool.map(find, sys.argv[1:])
+print(time.perf_counter() - start)
+"""
+
+
+def observation(folder, station, seconds):
+    simulation = ["--station", station, "--subbands", 1, "--low", 58, "--duration", seconds]
+    lofarfa("simulate", *simulation, output=folder / "in")
+    return next(folder.glob("in/*.ms"))
+
+
+def speed(folder, cases=(("SE607", 2000, 128, 4.5), ("AARTFAAC-6", 256, 512, 1.0))):
+    """The images have about four pixels per beam, as a source finder needs; the beam is in degrees."""
+    for station, seconds, size, beam_deg in cases:
+        ms = observation(folder / station, station, seconds)
+        wsclean = [find_peer("wsclean"), "-size", size, size, "-scale", f"{np.degrees(2 / size)}deg"]
+        wsclean += ["-weight", "natural", "-intervals-out", seconds, ms]
+        (ours_s,) = best_times(lambda: lofarfa("search", ms, output=folder / "out"), rounds=3)  # noqa: B023
+        (images_s,) = best_times(lambda: execute(*wsclean, cwd=ms.parent), rounds=1)  # noqa: B023
+        images = sorted(ms.parent.glob("wsclean-t*-image.fits"))
+        command = [find_peer("tools/bin/python"), "-c", PYSE, str(beam_deg), *images]
+        pyse_s = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+        report(f"{seconds} snapshots of {station}", ours_s, "WSClean + PySE", images_s + pyse_s, target=20)
+        print(f"  WSClean {images_s:.1f} s at {size}², PySE {pyse_s:.1f} s")
+
+
+def memory(folder):
+    for seconds in (1000, 10_000):
+        ms = observation(folder / str(seconds), "CS002", seconds)
+        print(f"{seconds} s of 48 antennas: {lofarfa('search', ms, output=folder / 'out'):.0f} MB")
+
+
+def flares(folder, runs=4):
+    """Two flares in each file of each run, so that they seldom meet."""
+    rng, pulls, count, others = np.random.default_rng(0), [], 0, 0
+    files = sorted(Path(os.environ["LOFARFA_DATA"]).glob("cs501/2*.dat"))
+    (inputs := folder / "in").mkdir()
+    for _ in range(runs):
+        added = [scenes.add_flares(path, inputs, 2, rng) for path in files]
+        package.search(inputs, folder / "out", overwrite=True, plot=False, quiet=True, **scenes.CS501)
+        table = scenes.read(folder / "out", "candidates")
+        found = [(scenes.matches(table, flare, beam / 3), flare) for own, beam in added for flare in own]
+        pulls += [scenes.pulls(rows[0], flare) for rows, flare in found if len(rows)]
+        count, others = count + len(found), others + len(table) - sum(len(rows) for rows, _ in found)
+    print(f"{len(pulls)} of {count} flares at 10σ found within a third of a beam; {others} other candidates")
+    for sigmas in (1, 2):
+        print(f"  within {sigmas}σ, east, north and flux: {(np.abs(pulls) < sigmas).mean(axis=0).round(2)}")
+
+
+def quiet(folder):
+    scene = Scene(array=stations.station_array("CS002", "LBA_OUTER"), gain_spread=1)
+    for hours in (-6, 0):  # with the Sun, and without
+        start_s, inputs = scenes.START_S + 3600 * hours, folder / str(hours)
+        scenes.simulate(inputs, scene, [300 * 195312.5], 3600, index=0.3, start_s=start_s, raw=True)
+        options = {"station": "CS002", "antenna_set": "LBA_OUTER", "overwrite": True, "quiet": True}
+        print(
+            "An hour of raw data, scintillating by 30%:",
+            package.search(inputs, folder / "out", **options).notes[0],
+        )
+
+
+def pulses(folder):
+    array, rng = stations.station_array("CS002", "LBA_OUTER"), np.random.default_rng(0)
+    sent = [
+        scenes.Flare(
+            scenes.toward(array, scenes.START_S, 170 + 23 * number, rng.uniform(45, 70)),
+            scenes.START_S + rng.uniform(10, 40),
+            duration_s,
+            260 / np.sqrt(duration_s),
+            dm,
+            70e6,
+        )
+        for number, (dm, duration_s) in enumerate(
+            zip((10, 20, 35, 50, 65, 80, 100), (1, 2, 1, 4, 1, 2, 1), strict=True)
+        )
+    ]
+    ideal = scenes.simulate(
+        folder / "in", Scene(array=array, gain_spread=0.03), np.linspace(50e6, 70e6, 24), 140, sent
+    )
+    package.search(folder / "in", folder / "out", quiet=True)
+    table = scenes.read(folder / "out", "candidates")
+    print(f"{len(table)} candidates for {len(sent)} pulses in 24 subbands")
+    for flare, snr in zip(sent, ideal, strict=True):
+        found = [f"DM {row['dm']:.1f}, SNR {row['snr']:.1f}" for row in scenes.matches(table, flare, 2)]
+        print(f"  DM {flare.dm}, {flare.duration_s} s, ideal SNR {snr:.1f}: {'; '.join(found) or 'missed'}")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("speed", "memory", "flares", "quiet", "pulses"):
+        with tempfile.TemporaryDirectory() as name:
+            globals()[part](Path(name))

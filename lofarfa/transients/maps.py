@@ -1,0 +1,238 @@
+"""The first pass: a unit becomes maps of the SNR of a change, one for each sample and channel.
+
+The maps lie on the grid of `sky.imager`, which is fixed to the ground. They wait in the run's private folder
+until the second pass has searched them.
+"""
+
+import pickle
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.execution.step import Done
+from lofarfa.factor.robust import robust_sigma
+from lofarfa.factor.stacks import adjoint
+from lofarfa.settings.search import SearchSettings
+from lofarfa.sky import frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.averaging import average_channels, average_times, block_intervals
+from lofarfa.sky.block import Block, concatenate
+from lofarfa.sky.imager import baseline_uvw, baseline_values, pixel_directions
+from lofarfa.sky.nufft import visibilities_to_image
+from lofarfa.transients.gains import Calibration, calibration_of
+from lofarfa.transients.residual import Residual, residual_of, with_nulls
+from lofarfa.transients.steady import beam_sigma
+from lofarfa.transients.transmitters import Transmitter, steady_transmitters
+
+_PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, on average
+DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass for noise
+_LARGEST = 1e4  # SNR that half precision holds, with room to spare
+_PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
+_LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
+_NOISIER = 1.15  # five times that error
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelMaps:
+    """What is known of one channel of a unit, besides the (time, size, size) maps in the file `path`.
+
+    Attributes
+    ----------
+    precision : (time, time) the covariance of a pixel's samples
+    noise : of one sample, as apparent Stokes I in the units of the calibrated data
+    level : that over the thermal noise
+    bursts_enu, strays : (burst, 3) where strong bursts were put back, and (burst,) which are no plane wave
+    transmitters : steady RFI
+    """
+
+    path: Path
+    size: int
+    frequency_hz: float
+    width_hz: float
+    times_s: NDArray[np.float64]
+    precision: NDArray[np.float32]
+    noise: float
+    level: float
+    calibration: Calibration
+    bursts_enu: NDArray[np.float64]
+    strays: NDArray[np.bool_]
+    transmitters: list[Transmitter]
+
+    def load(self) -> NDArray[np.float16]:
+        return np.load(self.path, mmap_mode="r")
+
+
+def samples_per_unit(array: AntennaArray) -> int:
+    """Enough to tell the longest event from the steady sky, where memory allows."""
+    return 128 if len(array) <= 128 else 64
+
+
+def map_size(array: AntennaArray, frequency_hz: float) -> int:
+    """Pixels across the sky."""
+    return max(8 * int(np.ceil(2 / (_PIXEL * beam_sigma(array, frequency_hz)) / 8)), 32)
+
+
+def to_pixels(enu: NDArray, size: int) -> NDArray[np.intp]:
+    """(...) places in a flattened map of (..., 3) directions. Those at the horizon get a pixel above it."""
+    radius = np.hypot(enu[..., 0], enu[..., 1])
+    scale = size / 2 / np.maximum(radius / (1 - 2 / size), 1)
+    row, column = np.rint(size // 2 + enu[..., 1] * scale), np.rint(size // 2 - enu[..., 0] * scale)
+    return (row * size + column).astype(np.intp)
+
+
+@lru_cache(maxsize=4)
+def sky_pixels(size: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """The places that `to_pixels` can give, and their (pixel, 3) directions."""
+    enu = pixel_directions(size).reshape(-1, 3)
+    places = np.flatnonzero(enu[:, 2] > 0)
+    return places, enu[places]
+
+
+def map_noise(maps: NDArray) -> NDArray:
+    """(map,) the robust scatter of (map, size, size) maps over the sky."""
+    places = sky_pixels(maps.shape[-1])[0]
+    return robust_sigma(maps.reshape(len(maps), -1)[:, places[:: len(places) // _PROBES + 1]], axis=1)
+
+
+def beamform(matrices: NDArray, array: AntennaArray, frequency_hz: float, size: int) -> NDArray[np.float32]:
+    """(n, size, size) aᴴ M a of (n, p, p) matrices, diagonals included; 0 below the horizon."""
+    uvw = baseline_uvw(array.enu_m, frequency_hz)
+    images = visibilities_to_image(uvw, 2 * baseline_values(matrices), size, 2 / size)
+    images += np.trace(matrices, axis1=1, axis2=2).real[:, None, None]
+    np.copyto(images, 0, where=np.isnan(images[0]))
+    return images
+
+
+def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDArray[np.float32], float]:
+    """(time, size, size) C⁻¹x toward each pixel over its noise, and that noise in the data's units.
+
+    What was taken off as too strong is put back at its own place, and so has no sidelobes.
+    """
+    array, feeds = residual.block.array, list(residual.feeds.values())
+    inverses = [residual.inverse_covariance(feed) for feed in feeds]
+    fills = [feed.present.mean(axis=0).sum() / np.count_nonzero(feed.response) ** 2 for feed in feeds]
+    maps, noises = np.empty((stop - first, size, size), np.float32), []
+    for times in residual.pieces(first, stop):
+        scores = np.zeros((times.stop - times.start + len(feeds), len(array), len(array)), np.complex64)
+        for number, (feed, inverse) in enumerate(zip(feeds, inverses, strict=True)):
+            left = feed.response[:, None] * with_nulls(inverse, residual.nulled(feed, times))
+            scores[len(feeds) :] += left @ feed.values[times] @ adjoint(left)
+            scores[number] = left * feed.response
+        images = beamform(scores, array, residual.frequency_hz, size)
+        variance = np.tensordot(np.array(fills, np.float32), images[: len(feeds)] ** 2, 1)
+        usual = float(np.median(variance[variance > 0]))
+        noises.append(np.mean([feed.unit for feed in feeds]) / np.sqrt(usual))
+        scale = np.maximum(variance, DEEPEST_NULL**2 * usual) ** -0.5
+        np.multiply(images[len(feeds) :], scale, out=maps[times.start - first : times.stop - first])
+    return maps, float(np.median(noises))
+
+
+def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
+    """Add the light curves of the bright sources and of the bursts, each to the nine pixels around it."""
+    size, flat = maps.shape[-1], maps.reshape(len(maps), -1)
+    around, times = (
+        (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel(),
+        np.arange(len(maps))[:, None],
+    )
+    shape = np.where(around == 0, 1, 0.9) / np.sqrt(len(residual.feeds))
+    for feed in residual.feeds.values():
+        paths = [*residual.sources_enu[own].swapaxes(0, 1), *(burst.wave.enu[None] for burst in feed.bursts)]
+        for enu, snr in zip(
+            paths,
+            [*(feed.source_snr / feed.source_noise).T, *(burst.snr for burst in feed.bursts)],
+            strict=True,
+        ):
+            places = (to_pixels(enu, size)[:, None] + around).clip(0, size**2 - 1)
+            flat[times, places] += snr[own, None] * shape
+
+
+def _weighted(maps: NDArray, precision: NDArray) -> tuple[NDArray, float]:
+    """Scale maps in place by their measured noise. Returns their precision then, and the usual noise."""
+    variances = precision.diagonal()
+    levels = map_noise(maps) / np.sqrt(variances.clip(1e-6))
+    usual = max(float(np.median(levels[variances > 0])), _LEAST_NOISE)
+    excess = np.where(levels > _NOISIER * usual, levels / usual, 1).astype(np.float32)
+    maps *= (1 / (usual * excess**2))[:, None, None]
+    return precision / np.outer(excess, excess), usual
+
+
+def sampled(block: Block, settings: SearchSettings) -> Block:
+    """At the resolution of the search, with the gains still in the data."""
+    block = block if settings.channels else average_channels(block)
+    return average_times(block, block_intervals(block, settings.average))
+
+
+def _with_neighbours(block: Block, settings: SearchSettings) -> tuple[Block, slice]:
+    """A block at the search's resolution between those that the plan lends it, and its own times there."""
+    own = sampled(block.parallel_hands(), settings)
+    parts = [own, *(sampled(other.parallel_hands(), settings) for other in block.nearby)]
+    whole = concatenate(sorted(parts, key=lambda part: part.times_s[0]))
+    first = int(np.searchsorted(whole.times_s, own.times_s[0]))
+    return whole, slice(first, first + len(own.times_s))
+
+
+@dataclass(frozen=True)
+class MapTask:
+    """Makes the maps of a unit. Its result is `path`, which lists them, and why some channels have none."""
+
+    settings: SearchSettings
+    size: int
+    path: Path
+
+    def __call__(self, incoming: Block) -> Done:
+        block, own = _with_neighbours(incoming, self.settings)
+        made, rows = [], []
+        for channel, calibration in enumerate(calibration_of(incoming, self.settings)):
+            residual = residual_of(block, channel, calibration.gains)
+            rows.append(_row(block, own, channel, residual, calibration))
+            if residual is None or not residual.model.weights[own].any():
+                continue
+            maps, noise = snr_maps(residual, own.start, own.stop, self.size)
+            precision, level = _weighted(maps, residual.model.precision[own, own])
+            _restore(maps, residual, own)
+            path = self.path.with_name(f"{self.path.name}_{channel}.npy")
+            np.save(path, maps.clip(-_LARGEST, _LARGEST, out=maps).astype(np.float16))
+            bursts = [burst for feed in residual.feeds.values() for burst in feed.bursts]
+            made.append(
+                ChannelMaps(
+                    path,
+                    self.size,
+                    residual.frequency_hz,
+                    block.channel_width_hz,
+                    block.times_s[own],
+                    precision,
+                    noise * level,
+                    level,
+                    calibration,
+                    np.reshape([burst.wave.enu for burst in bursts], (-1, 3)),
+                    np.array([burst.is_stray for burst in bursts], bool),
+                    steady_transmitters(residual),
+                )
+            )
+        self.path.write_bytes(pickle.dumps(made))
+        return Done(incoming, rows, (self.path, [row["status"] for row in rows if row["status"] != "ok"]))
+
+
+def load_maps(path: Path) -> list[ChannelMaps]:
+    """What a `MapTask` of this run left in the run's private folder, wherever that has been moved to."""
+    return [replace(maps, path=path.with_name(maps.path.name)) for maps in pickle.loads(path.read_bytes())]
+
+
+def _row(
+    block: Block, own: slice, channel: int, residual: Residual | None, calibration: Calibration
+) -> dict[str, Any]:
+    """Of fits.ecsv."""
+    feeds = list(residual.feeds.values()) if residual else []
+    return {
+        "time": frames.iso_time(block.times_s[own].mean()),
+        "frequency": float(block.frequencies_hz[channel]),
+        "polarisation": "+".join(block.polarisations),
+        "n_factors": max((len(feed.bursts) for feed in feeds), default=0),
+        "status": "ok" if residual else calibration.problem or "fewer than two samples to compare",
+        "method": "least-squares",
+        "n_antennas": max((np.count_nonzero(feed.response) for feed in feeds), default=0),
+    }

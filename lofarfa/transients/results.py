@@ -1,0 +1,86 @@
+"""What the process that leads a search keeps of it, whether the data are finished or still arrive."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lofarfa.errors import InputError
+from lofarfa.formats.chunk import Chunk
+from lofarfa.settings.search import SearchSettings
+from lofarfa.sky.flux_scale import Scale
+from lofarfa.transients.coverage import Coverage
+from lofarfa.transients.events import Event, Findings
+from lofarfa.transients.gains import Scales
+from lofarfa.transients.maps import load_maps
+from lofarfa.transients.spans import Mapped, sample_s
+
+MOST_SHOWN = 40  # candidates with figures in the report
+
+
+def refuse_tracking(chunk: Chunk) -> None:
+    if chunk.phase_centre is not None:
+        raise InputError(
+            f"{chunk.path.name} has dishes or beamformed stations, which track a field: "
+            "search needs dipoles that see the whole sky"
+        )
+
+
+class Results:
+    """The units that are mapped, the events that are found, and why some channels were not searched."""
+
+    def __init__(self, settings: SearchSettings) -> None:
+        self.settings, self.scales, self.coverage = settings, Scales(), Coverage()
+        self.units: list[Mapped] = []
+        self.events: list[Event] = []
+        self.problems: Counter[str] = Counter()
+        self._latest: list[Event] = []
+
+    def add_unit(self, unit: Chunk, path: Path, problems: Sequence[str]) -> None:
+        """`path` lists the maps of its channels, and `problems` say why others have none."""
+        self.problems.update(problems)
+        if made := load_maps(path):
+            step_s, times_s = sample_s(unit, self.settings), made[0].times_s
+            bands = frozenset(maps.frequency_hz for maps in made)
+            self.units.append(Mapped(path, unit.array, step_s, times_s[0], times_s[-1], bands))
+            self.scales.add((maps.calibration for maps in made), unit.in_jansky)
+            self.coverage.add(unit.array, step_s, made)
+
+    def add_findings(self, findings: Findings) -> list[Event]:
+        """Spans come in order of time. Returns the events that the one before had not found."""
+        self.coverage.add_threshold(findings.threshold, findings.trials)
+        new = [event for event in findings.events if not any(map(event.is_same, self._latest))]
+        self._latest = findings.events
+        self.events += new
+        hidden = {id(event) for event in self.ranked()[MOST_SHOWN:]}
+        self.events = [
+            replace(event, pictures=None) if id(event) in hidden else event for event in self.events
+        ]
+        return new
+
+    def ranked(self) -> list[Event]:
+        """The candidates, by falling SNR."""
+        return sorted((event for event in self.events if not event.veto), key=lambda event: -event.row["snr"])
+
+    def vetoed(self) -> list[Event]:
+        """In order of time."""
+        return sorted((event for event in self.events if event.veto), key=lambda event: event.row["time"])
+
+    def commonest_problem(self) -> str:
+        return self.problems.most_common(1)[0][0] if self.problems else "the inputs hold no usable data"
+
+    def notes(self, scales: Mapping[float, Scale]) -> list[str]:
+        summary, count = self.coverage.summary(), len(self.ranked())
+        notes = [
+            f"{count} candidate{'s' * (count != 1)} and {len(self.events) - count} vetoed above an SNR of "
+            f"{summary['threshold']:.1f}, in {summary['searched_s']:g} s: see report.html"
+        ]
+        if self.problems:
+            notes.append(
+                f"{self.problems.total()} parts of subbands were not searched ({self.commonest_problem()})"
+            )
+        if not scales:
+            notes.append(
+                "no calibrator was high enough for a flux scale, so fluxes and limits are left empty"
+            )
+        return notes
