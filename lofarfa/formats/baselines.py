@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import EMPTY, FLAGGED, NO_WEIGHT, USABLE, Chunk
-from lofarfa.formats.scatter import Matrices, MeanMatrices
+from lofarfa.formats.scatter import BaselineMatrices, Matrices, MeanMatrices, picked
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import parallel
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
@@ -33,6 +34,15 @@ class Baselines:
     first: NDArray[np.intp]
     second: NDArray[np.intp]
     w_m: NDArray[np.float64]
+
+    def take(self, matrices: NDArray, polarisations: Sequence[str], correlations: Sequence[str]) -> NDArray:
+        """(row, channel, correlation) of a block's matrices. A correlation that they lack is zero."""
+        own = matrices.transpose(0, 3, 4, 1, 2)[self.time, self.first, self.second]
+        values = picked(
+            own, [polarisations.index(name) if name in polarisations else 0 for name in correlations]
+        )
+        values[..., [name not in polarisations for name in correlations]] = 0
+        return values
 
     @property
     def known(self) -> NDArray[np.bool_]:
@@ -57,12 +67,17 @@ class BaselineChunk(Chunk):
     channels : which of the stored channels these are
     uvw_sign : +1 for position 1 − position 2. With −1, the rows hold the conjugate of the covariance
     scale : 2 where the file takes Stokes I as XX + YY, since we take it as their mean
+    by_baseline : whether blocks are laid out as `BaselineMatrices`
     """
 
     correlations: tuple[str, ...]
     channels: range
     uvw_sign: int
     scale: float = 1.0
+    by_baseline: bool = False
+
+    def for_rows(self) -> Self:
+        return replace(self, by_baseline=True)
 
     def cut_channels(self, start: int, stop: int, per_subband: int) -> Self:
         return replace(super().cut_channels(start, stop, per_subband), channels=self.channels[start:stop])
@@ -82,10 +97,7 @@ class BaselineChunk(Chunk):
 
         `matrices` are (time, channel, polarisation, antenna, antenna), with all of the chunk's polarisations.
         """
-        picked = matrices[rows.time, :, :, rows.first, rows.second]
-        values = np.zeros((*picked.shape[:2], len(self.correlations)), np.complex64)
-        for hand, name in enumerate(self.polarisations):
-            values[..., self.correlations.index(name)] = picked[..., hand]
+        values = rows.take(matrices, self.polarisations, self.correlations).astype(np.complex64, copy=False)
         if self.uvw_sign < 0:
             np.conjugate(values, out=values)
         if (unphasing := self.unphasing(rows, self.frequencies_hz)) is not None:
@@ -113,7 +125,7 @@ class BaselineChunk(Chunk):
         shape = (len(self), n_channels, len(polarisations), len(self.array), len(self.array))
         # Element [j, i] of XY is the conjugate of element [i, j] of YX.
         mirrored = [polarisations.index(name[::-1]) for name in polarisations]
-        matrices = Matrices(shape, mirrored)
+        matrices = (BaselineMatrices if self.by_baseline else Matrices)(shape, mirrored)
         if not all(matrices.add(*rows) for rows in self._averaged_rows(polarisations, merged)):
             self._refuse_unlike_repeats()
             matrices = MeanMatrices(shape, mirrored)
@@ -125,8 +137,9 @@ class BaselineChunk(Chunk):
         """What `Matrices.add` takes: the rows of known antennas, in our sign, phasing and scale."""
         frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
         products = [self.correlations.index(name) for name in polarisations]
+        merge = partial(_merge, products=products, merged=merged, by_baseline=self.by_baseline)
         for rows, samples in self._samples():
-            values, weights, good = _average_channels(samples, products, merged)
+            values, weights, good = _average_channels(samples, merge, merged)
             if (unphasing := self.unphasing(rows, frequencies_hz)) is not None:
                 values *= unphasing[..., None]
             if self.uvw_sign < 0:
@@ -140,37 +153,49 @@ class BaselineChunk(Chunk):
                 yield tuple(column[known] if column.ndim else column for column in columns)
 
 
-def _average_channels(samples: Samples, products: list[int], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+def _all_filled(data: NDArray) -> bool:
+    """A quick look at their squares and bits: True only if all are finite, and none is +0 or −0."""
+    if data.dtype != np.complex64 or not data.flags.c_contiguous:
+        return False
+    parts = data.reshape(-1).view(np.float32)
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(parts @ parts) and (parts.view(np.uint64) & 0x7FFFFFFF7FFFFFFF).min())
+
+
+def _average_channels(
+    samples: Samples, merge: Callable[[NDArray], NDArray], merged: int
+) -> tuple[NDArray, NDArray, NDArray]:
     """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
     data, bad, weights = samples
     least, most = weights.min(), weights.max()
     if not 0 < least <= most < np.inf:
         bad |= ~((weights > 0) & (weights < np.inf))
     # Correlators write zeros for what they lost, and not every writer flags them.
-    bad |= data == 0
-    bad |= ~np.isfinite(data)
-    clean = not bad.any()
+    if not (clean := not bad.any() and _all_filled(data)):
+        bad |= data == 0
+        bad |= ~np.isfinite(data)
+        clean = not bad.any()
     if clean and least == most:
-        values = _merge(data, products, merged)
+        values = merge(data)
         return values if merged == 1 else values / np.float32(merged), least * np.float32(merged), np.ones(())
     weights = np.where(bad, np.float32(0), weights)
-    totals = _merge(weights, products, merged)
+    totals = merge(weights)
     if not clean:
         data[bad] = 0
     with np.errstate(invalid="ignore", divide="ignore"):
-        values = _merge(data * weights, products, merged) * (1 / totals)
-    good = np.ones(()) if clean else _merge((~bad).astype(np.float32), products, merged) / merged
+        values = merge(data * weights) * (1 / totals)
+    good = np.ones(()) if clean else merge((~bad).astype(np.float32)) / merged
     return values, totals, good
 
 
-def _merge(values: NDArray, products: list[int], merged: int) -> NDArray:
+def _merge(values: NDArray, products: list[int], merged: int, by_baseline: bool) -> NDArray:
     """Pick products from finite (row, channel, correlation) values and sum each `merged` channels.
 
     One matrix product does both, far quicker than sums along a short middle axis.
     """
     n_rows, _, n_correlations = values.shape
-    if merged == 1:  # laid out product by product, as the matrices want them
-        return values.T[products].T
+    if merged == 1:  # laid out as the matrices are
+        return picked(values, products) if by_baseline else values.T[products].T
     selector = np.tile(np.eye(n_correlations, dtype=values.dtype)[:, products], (merged, 1))
     return (values.reshape(-1, merged * n_correlations) @ selector).reshape(n_rows, -1, len(products))
 

@@ -107,6 +107,10 @@ class Chunk(ABC):
         """Some of the channels."""
         return replace(self, frequencies_hz=self.frequencies_hz[start:stop], channels_per_subband=per_subband)
 
+    def for_rows(self) -> Self:
+        """The same chunk, for a caller that will turn its blocks into rows."""
+        return self
+
     def held_open(self) -> AbstractContextManager:
         """A context in which reading many cuts of this chunk is cheaper."""
         return nullcontext()

@@ -152,4 +152,6 @@ def ingest_pieces(chunk: Chunk) -> Iterator[Block]:
     """Every integration, channel and polarisation, as blocks of a bounded size."""
     length = _piece_length(chunk, channels=True)
     for start in range(0, len(chunk), length):
-        yield ingest(chunk.cut(start, start + length), cross_hands=True, channels=True).apply_gains()
+        yield ingest(
+            chunk.for_rows().cut(start, start + length), cross_hands=True, channels=True
+        ).apply_gains()

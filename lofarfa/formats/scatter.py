@@ -1,9 +1,15 @@
 """Putting rows, of one baseline each, into Hermitian matrices."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+def picked(values: NDArray, products: Sequence[int]) -> NDArray:
+    """A copy of `values[..., products]`, and far quicker than that."""
+    return values.take(products, axis=-1, mode="clip")
 
 
 class Matrices:
@@ -13,16 +19,14 @@ class Matrices:
     """
 
     def __init__(self, shape: tuple[int, ...], mirrored: list[int]) -> None:
-        self.shape, self.count = shape, shape[-1]
+        self.shape, self.count, self.mirrored = shape, shape[-1], mirrored
         self.covariance = np.full(np.prod(shape), np.nan, np.complex64)
         self.weights: NDArray | None = None  # made only once the weights turn out to differ
         self.common_weight: NDArray | None = None
         self.filled, self.present = np.zeros((2, *shape[:2]))
         self.planes = np.arange(shape[1] * shape[2]).reshape(shape[1:3]) * self.count**2
         self.mirrored_planes = self.planes[:, mirrored]
-        self._rows = np.zeros(
-            shape[0] * self.count**2, np.int32
-        )  # for each baseline and time, its row from 1
+        self._taken = np.zeros(shape[0] * self.count**2, bool)  # by time and baseline
 
     def add(
         self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray, good: NDArray
@@ -33,11 +37,7 @@ class Matrices:
         """
         if not self._claim(time, first, second):
             return False
-        origin = time * (self.covariance.size // self.shape[0])
-        there = self.planes.reshape(-1, 1) + (origin + first * self.count + second)
-        back = self.mirrored_planes.reshape(-1, 1) + (origin + second * self.count + first)
-        values = values.transpose(1, 2, 0).reshape(self.planes.size, -1)
-        self._put(there, back, values, weights.reshape(-1, self.planes.size).T if weights.ndim else weights)
+        self._put_rows(time, first, second, values, weights)
         # Rows of one time mostly come together, so they are summed run by run.
         starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
         if good.ndim:
@@ -51,27 +51,63 @@ class Matrices:
 
     def _claim(self, time: NDArray, first: NDArray, second: NDArray) -> bool:
         places = (time * self.count + np.minimum(first, second)) * self.count + np.maximum(first, second)
-        were_free, numbers = not self._rows[places].any(), np.arange(1, len(places) + 1, dtype=np.int32)
-        self._rows[places] = numbers
-        return were_free and bool((self._rows[places] == numbers).all())
+        span = self._taken[places.min() : places.max() + 1]
+        before = np.count_nonzero(span)
+        self._taken[places] = True
+        return bool(np.count_nonzero(span) - before == len(places))
+
+    def _put_rows(
+        self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray
+    ) -> None:
+        origin = time * (self.covariance.size // self.shape[0])
+        there = self.planes.reshape(-1, 1) + (origin + first * self.count + second)
+        back = self.mirrored_planes.reshape(-1, 1) + (origin + second * self.count + first)
+        values = values.transpose(1, 2, 0).reshape(self.planes.size, -1)
+        self._put(there, back, values, weights.reshape(-1, self.planes.size).T if weights.ndim else weights)
 
     def _put(self, there: NDArray, back: NDArray, values: NDArray, weights: NDArray) -> None:
         self.covariance[back] = values.conj()
         self.covariance[there] = values
+        if (own := self._weights_for(weights)) is not None:
+            own[there] = own[back] = weights
+
+    def _weights_for(self, weights: NDArray) -> NDArray | None:
+        """The array that is to hold them, unless they are one number, and the same as all before."""
         if self.weights is None and weights.ndim == 0 and self.common_weight in (None, weights):
             self.common_weight = weights
-            return
-        if self.weights is None:
+        elif self.weights is None:
             self.weights = np.full(self.covariance.size, self.common_weight or 0, np.float32)
-        self.weights[there] = self.weights[back] = weights
+        return self.weights
+
+    def _shaped(self, flat: NDArray) -> NDArray:
+        return flat.reshape(self.shape)
 
     def result(self) -> tuple[NDArray, NDArray, NDArray]:
         """What `Chunk._read` gives."""
         if self.weights is None:
             weights = np.full((*self.shape[:2], 1, 1, 1), self.common_weight or 1)
         else:
-            weights = self.weights.reshape(self.shape)
-        return self.covariance.reshape(self.shape), weights, self.filled / self.present.clip(1)
+            weights = self._shaped(self.weights)
+        return self._shaped(self.covariance), weights, self.filled / self.present.clip(1)
+
+
+class BaselineMatrices(Matrices):
+    """The same, but with each baseline's channels together in memory: far quicker to make rows of again."""
+
+    def _put_rows(
+        self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray
+    ) -> None:
+        by_baseline = self._shaped(self.covariance).transpose(0, 3, 4, 1, 2)
+        mirror = picked(values, self.mirrored)
+        by_baseline[time, second, first] = np.conjugate(mirror, out=mirror)
+        by_baseline[time, first, second] = values
+        if (own := self._weights_for(weights)) is not None:
+            by_baseline = self._shaped(own).transpose(0, 3, 4, 1, 2)
+            by_baseline[time, second, first] = picked(weights, self.mirrored) if weights.ndim else weights
+            by_baseline[time, first, second] = weights
+
+    def _shaped(self, flat: NDArray) -> NDArray:
+        return flat.reshape(self.shape[0], *self.shape[3:], *self.shape[1:3]).transpose(0, 3, 4, 1, 2)
 
 
 class MeanMatrices(Matrices):

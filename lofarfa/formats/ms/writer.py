@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.baselines import Baselines
 from lofarfa.formats.metadata import Metadata
 from lofarfa.formats.ms.observatories import observatory
 from lofarfa.formats.ms.tables import (
@@ -25,6 +26,7 @@ from lofarfa.sky.beam import feed_azimuths_deg
 from lofarfa.sky.block import Block, feeds
 
 _TILE_VALUES = 2**14
+_BATCH_VALUES = 2**16  # that are turned into rows at once: they stay in cache
 _EMPTY_BYTES = 2**20  # subtables, and tiles that are partly filled
 #: Columns that seldom change from row to row. As in LOFAR's own files, only their changes are stored.
 _STEADY = [
@@ -91,10 +93,13 @@ def _mounting(block: Block, metadata: Metadata) -> tuple[list[str], NDArray[np.f
     mounts, angles_rad = (
         dict(zip(metadata.names, own, strict=False)) for own in (metadata.mounts, metadata.feed_angles_rad)
     )
-    usual_rad = np.radians(feed_azimuths_deg(block.array, block.frequencies_hz[0]))
     names = block.array.antenna_names
-    own_rad = np.array([angles_rad.get(name, usual_rad) for name in names])
-    return [mounts.get(name) or "X-Y" for name in names], np.where(np.isnan(own_rad), usual_rad, own_rad)
+    own_rad = np.array([angles_rad.get(name, [np.nan] * 2) for name in names])
+    if (unknown := np.isnan(own_rad)).any():
+        own_rad = np.where(
+            unknown, np.radians(feed_azimuths_deg(block.array, block.frequencies_hz[0])), own_rad
+        )
+    return [mounts.get(name) or "X-Y" for name in names], own_rad
 
 
 def _describe(
@@ -150,50 +155,65 @@ def _describe(
             table.putcell(CLOCK_COLUMN, 0, metadata.clock_hz / 1e6)
 
 
+def _add_rows(table: Any, block: Block, n_baselines: int) -> None:
+    """A steady column repeats its last value in new rows, so only each time's first row is written."""
+    for time_s, duration_s in zip(block.times_s.tolist(), block.durations_s.tolist(), strict=True):
+        row = table.nrows()
+        table.addrows(1)
+        steady = {"TIME": time_s, "TIME_CENTROID": time_s, "INTERVAL": duration_s, "EXPOSURE": duration_s}
+        for name, value in (steady | ({} if row else {"STATE_ID": -1})).items():
+            table.putcell(name, row, value)
+        table.addrows(n_baselines - 1)
+
+
+def _absent_cross_hands(block: Block) -> NDArray[np.bool_]:
+    """(time, channel) where the correlator made none at all."""
+    if len(block.polarisations) < 4:
+        return np.zeros(block.covariance.shape[:2], bool)
+    absent = np.isnan(block.covariance[:, :, 2:, 0]).all(axis=(2, 3))
+    absent[absent] = np.isnan(block.covariance[absent, 2:]).all(axis=(1, 2, 3))
+    return absent
+
+
+def _row_columns(block: Block, rows: Baselines, products: list[str], absent: NDArray) -> dict[str, NDArray]:
+    data = rows.take(block.covariance, block.polarisations, products).astype(np.complex64, copy=False)
+    if block.phase_centre is None:
+        data *= frames.turns_to_phasors(rows.w_m[:, None] * (block.frequencies_hz / frames.SPEED_OF_LIGHT))[
+            ..., None
+        ]
+    weights = np.broadcast_to(
+        block.weights, (len(block.times_s), block.weights.shape[1], *block.covariance.shape[2:])
+    )
+    weights = rows.take(weights, block.polarisations, products).mean(axis=1, dtype=np.float32)
+    flags = np.zeros(data.shape, bool)
+    if not np.isfinite(data.view(np.float32)).all():
+        flags = ~np.isfinite(data)
+        data[flags] = 0
+    if (unmade := absent[rows.time]).any():
+        # DP3 flags all four products if one is flagged or has no weight, so these stay plain zeros.
+        flags[unmade, 1:3] = flags[unmade][:, ::3].any(axis=1, keepdims=True)
+        weights[:, 1:3] = np.where(weights[:, 1:3] > 0, weights[:, 1:3], weights[:, ::3].min(axis=1)[:, None])
+    sigmas = 1 / np.sqrt(np.where(weights > 0, weights, 1))
+    return {"DATA": np.conjugate(data, out=data), "FLAG": flags, "WEIGHT": weights, "SIGMA": sigmas}
+
+
 def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> None:
-    first, second = np.triu_indices(len(block.array))
-    order = [block.polarisations.index(name) for name in products]
-    crossed = len(products) == 4
-    all_weights = np.broadcast_to(block.weights, (len(block.times_s), *block.weights.shape[1:]))
-    for time_s, duration_s, covariance, weight in zip(
-        block.times_s, block.durations_s, block.covariance, all_weights, strict=True
-    ):
-        positions_m = antenna_uvw_m(block.array, time_s, centre)
-        uvw_m = positions_m[second] - positions_m[first]
-        picked = covariance.reshape(*covariance.shape[:2], -1).take(
-            first * len(block.array) + second, axis=-1
-        )
-        data = picked[:, order].transpose(2, 0, 1).astype(np.complex64, order="C")
-        if block.phase_centre is None:
-            turns = uvw_m[:, 2:] * (block.frequencies_hz / frames.SPEED_OF_LIGHT)
-            data *= frames.turns_to_phasors(turns)[..., None]
-        missing = ~np.isfinite(data)
-        data[missing] = 0
-        weights = np.broadcast_to(weight, (len(weight), *covariance.shape[1:]))[..., first, second]
-        weights = weights.mean(axis=0, dtype=np.float32)[order].T.copy()
-        if crossed:
-            # DP3 flags all four products if one is flagged, so cross hands that were never made stay zero.
-            absent = missing[..., 1:3].all(axis=(0, 2))
-            missing[:, absent, 1:3] = missing[:, absent][..., ::3].any(axis=2, keepdims=True)
-            if absent.all():
-                weights[:, 1:3] = weights[:, ::3].min(axis=1, keepdims=True)
-        columns = {
-            "DATA": np.conjugate(data, out=data),
-            "FLAG": missing,
-            "UVW": uvw_m,
-            "WEIGHT": weights,
-            "SIGMA": np.where(weights > 0, weights, 1) ** -0.5,
-            "ANTENNA1": first,
-            "ANTENNA2": second,
-        }
-        constants = {"TIME": time_s, "TIME_CENTROID": time_s, "INTERVAL": duration_s, "EXPOSURE": duration_s}
-        columns |= {
-            name: np.full(len(first), value) for name, value in (constants | {"STATE_ID": -1}).items()
-        }
-        start = table.nrows()
-        table.addrows(len(first))
-        for name, values in columns.items():
-            table.putcol(name, values, start, len(first))
+    pairs, start = np.triu_indices(len(block.array)), table.nrows()
+    _add_rows(table, block, len(pairs[0]))
+    time = np.arange(len(block.times_s)).repeat(len(pairs[0]))
+    first, second = np.tile(pairs, len(block.times_s))
+    positions_m = antenna_uvw_m(block.array, block.times_s, centre)
+    uvw_m = (positions_m[:, pairs[1]] - positions_m[:, pairs[0]]).reshape(-1, 3)
+    for name, values in {"UVW": uvw_m, "ANTENNA1": first, "ANTENNA2": second}.items():
+        table.putcol(name, values.astype(np.int32) if values.ndim == 1 else values, start, len(time))
+    absent, step = (
+        _absent_cross_hands(block),
+        max(1, _BATCH_VALUES // (len(block.frequencies_hz) * len(products))),
+    )
+    for offset in range(0, len(time), step):
+        rows = Baselines(*(own[offset : offset + step] for own in (time, first, second, uvw_m[:, 2])))
+        for name, values in _row_columns(block, rows, products, absent).items():
+            table.putcol(name, values, start + offset, len(values))
 
 
 def write_ms(
