@@ -211,7 +211,8 @@ def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> N
         max(1, _BATCH_VALUES // (len(block.frequencies_hz) * len(products))),
     )
     for offset in range(0, len(time), step):
-        rows = Baselines(*(own[offset : offset + step] for own in (time, first, second, uvw_m[:, 2])))
+        part = slice(offset, offset + step)
+        rows = Baselines(time[part], first[part], second[part], uvw_m[part, 2])
         for name, values in _row_columns(block, rows, products, absent).items():
             table.putcol(name, values, start + offset, len(values))
 
