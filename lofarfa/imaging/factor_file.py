@@ -1,4 +1,4 @@
-"""factors.h5: the loadings and the noise of every fit, one group for each array."""
+"""factors.h5: the loadings and the noise of every fit, one group for each array and kind of fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import MatrixFit
+from lofarfa.sky.block_fit import MatrixFit, polarisation_name
 
 FORMAT_VERSION = 1
 
@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 class PackedFactors:
     """The datasets of some fits. Their noise is Hermitian and mostly zero, and is kept in little space.
 
-    `nonzero` has a bit for each element of the (fit, antenna, antenna) noise, which is set for those that
+    `nonzero` has a bit for each element of the (fit, input, input) noise, which is set for those that
     `noise` holds: the nonzero ones on and above the diagonal.
     """
 
@@ -30,26 +30,32 @@ class PackedFactors:
     noise: NDArray[np.complex64]
 
     def datasets(self) -> dict[str, NDArray]:
-        noise = np.zeros((len(self.columns["n_factors"]), len(self.array), len(self.array)), np.complex64)
+        count, n_inputs, _ = self.columns["loadings"].shape
+        noise = np.zeros((count, n_inputs, n_inputs), np.complex64)
         kept = np.unpackbits(self.nonzero, count=noise.size).view(bool).reshape(noise.shape)
         noise.mT[kept] = self.noise.conj()
         noise[kept] = self.noise
         return self.columns | {"noise": noise}
 
 
-def pack_factors(block: Block, fits: Sequence[MatrixFit]) -> PackedFactors | None:
-    """None if there are no fits."""
-    if not fits:
-        return None
+def pack_factors(block: Block, fits: Sequence[MatrixFit]) -> list[PackedFactors]:
+    """The fits of single hands, then the joint ones, if there are any of each."""
+    kinds = ([matrix for matrix in fits if matrix.is_joint == joint] for joint in (False, True))
+    return [_pack(block, alike) for alike in kinds if alike]
+
+
+def _pack(block: Block, fits: Sequence[MatrixFit]) -> PackedFactors:
     times, channels, hands = np.array([matrix.place for matrix in fits]).T
     counts = np.array([matrix.loadings.shape[1] for matrix in fits])
-    loadings = np.zeros((len(counts), len(block.array), max(1, counts.max())), np.complex64)
+    loadings = np.zeros((len(counts), len(fits[0].loadings), max(1, counts.max())), np.complex64)
     for stored, matrix, count in zip(loadings, fits, counts, strict=True):
         stored[:, :count] = matrix.loadings
     columns = {
         "time_mjd_s": block.times_s[times],
         "frequency_hz": block.frequencies_hz[channels],
-        "polarisation": np.array(block.polarisations, "S2")[hands],
+        "polarisation": np.array(
+            [polarisation_name(block, hand) for hand in hands], f"S{2 + fits[0].is_joint}"
+        ),
         "n_factors": counts,
         "loadings": loadings,
     }
@@ -68,7 +74,8 @@ class FactorFile(NewHDF5):
 
     def append(self, factors: PackedFactors) -> None:
         array, columns = factors.array, factors.datasets()
-        if array.key not in self.groups:
+        key = array.key, (n_inputs := columns["loadings"].shape[1])
+        if key not in self.groups:
             group = self.file.create_group(f"array{len(self.groups)}")
             group.attrs["name"] = array.label
             group["antenna_names"], group["itrf_m"], group["enu_m"] = (
@@ -76,7 +83,7 @@ class FactorFile(NewHDF5):
                 array.itrf_m,
                 array.enu_m,
             )
-            self.groups[array.key] = {
+            self.groups[key] = {
                 name: group.create_dataset(
                     name,
                     (0, *values.shape[1:]),
@@ -84,11 +91,11 @@ class FactorFile(NewHDF5):
                     maxshape=(None,) * values.ndim,
                     chunks=(512,)
                     if values.ndim == 1
-                    else (1, len(array), 2 if name == "loadings" else len(array)),
+                    else (1, n_inputs, 2 if name == "loadings" else n_inputs),
                 )
                 for name, values in columns.items()
             }
-        for name, dataset in self.groups[array.key].items():
+        for name, dataset in self.groups[key].items():
             values, shape = columns[name], dataset.shape
             dataset.resize((shape[0] + len(values), *np.maximum(shape[1:], values.shape[1:]).astype(int)))
             dataset[(slice(shape[0], None), *(slice(length) for length in values.shape[1:]))] = values

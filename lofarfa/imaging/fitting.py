@@ -2,65 +2,181 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lofarfa.calibration.blocks import self_calibrate
 from lofarfa.calibration.status import MIRRORED
+from lofarfa.calibration.xy_phase import solve_xy_phase
 from lofarfa.execution.step import Done
-from lofarfa.imaging.epochs import Epoch
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import diagonal
+from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.names import sky_key
+from lofarfa.imaging.epochs import feed_mueller
 from lofarfa.imaging.factor_file import PackedFactors, pack_factors
-from lofarfa.imaging.light_curves import light_curve_rows
-from lofarfa.imaging.sources import name_sources
-from lofarfa.imaging.visibilities import Visibilities, fitted_visibilities
+from lofarfa.imaging.rows import Row, table_rows
+from lofarfa.imaging.scaling import Levels, Scalings, Subband
+from lofarfa.imaging.sources import UnitSources, find_sources
+from lofarfa.imaging.visibilities import Visibilities, block_visibilities
 from lofarfa.settings.image import ImageSettings
-from lofarfa.sky import catalogue
 from lofarfa.sky.averaging import average
-from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import fit_block, fit_row
+from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.block_fit import MatrixFit, feed_loadings, fit_block, fit_row, sound_block
+from lofarfa.sky.flux_scale import CALIBRATOR_SAMPLE, calibrator_samples
 
 CURE = "give --caltable, or --no-calibrate to image the data as they are"
+TOO_SPARSE = "too few baselines"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a block does not say of its input: the fields of its `Subband`s, and its `Epoch.feed_mueller`."""
+
+    sky: Any
+    setup: Any
+    in_jansky: bool
+    feed_mueller: NDArray | None
+
+    @classmethod
+    def of(cls, unit: Chunk) -> "Origin":
+        # Station files hold sums, which grow with the integration.
+        setup = (str(unit.caltable), unit.mode and (unit.mode, unit.integration_s))
+        return cls(sky_key(unit), setup, unit.in_jansky, feed_mueller(unit))
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What the fits of one unit give.
+    """What the fits of one unit give, in the data's units.
 
     Attributes
     ----------
-    sources, light_curves : rows of those tables
-    votes : how many more fits show the sky the right way round than mirrored
-    unsolved : why self-calibrations failed
+    samples : by (time, channel)
+    levels : of each channel that has samples
+    powers : (channel, feed) the typical autocorrelations, NaN where they are absent or ruined
+    failed, unsolved : why fits failed, and why self-calibrations did
     """
 
-    samples: list[Visibilities]
-    factors: PackedFactors | None
-    sources: list[dict[str, Any]]
-    light_curves: list[dict[str, Any]]
-    votes: int
+    samples: dict[tuple[int, int], Visibilities]
+    factors: list[PackedFactors]
+    sources: UnitSources
+    levels: dict[Subband, Levels]
+    powers: NDArray[np.float64]
+    phase_centre: NDArray[np.float64] | None
+    failed: Counter[str]
     unsolved: Counter[str]
 
+    @property
+    def votes(self) -> int:
+        """How many more fits show the sky the right way round than mirrored."""
+        return self.sources.votes - self.unsolved[MIRRORED]
 
-def fit_unit(incoming: Block, settings: ImageSettings) -> tuple[Fitted, list[dict[str, Any]]]:
+    def scaled(self, scalings: Scalings) -> "Fitted":
+        samples = {place: replace(one, scaling=scalings[one.subband]) for place, one in self.samples.items()}
+        return replace(self, samples=samples)
+
+    def rows(self, settings: ImageSettings) -> dict[str, list[Row]]:
+        return table_rows(self.samples, self.sources, self.powers, self.phase_centre, settings)
+
+
+def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[Fitted, list[Row]]:
     """The fits of a block, and their rows of fits.ecsv."""
-    block, unsolved = average(incoming.parallel_hands(), settings.interval_s), list[dict[str, Any]]()
-    if settings.calibrates(block.calibrated):
+    block = average(incoming if settings.polarised else incoming.parallel_hands(), settings.interval_s)
+    unsolved: list[Row] = []
+    if is_raw := settings.calibrates(block.calibrated):
         block, unsolved = self_calibrate(block, settings.mask)
-    fits = list(fit_block(block, settings))
+    fits = list(fit_block(block, settings, joint=settings.polarised))
     good = [matrix for matrix in fits if matrix.good]
-    samples = list(fitted_visibilities(block, good))
-    sources, votes = name_sources(block, good)
-    light_curves = list(light_curve_rows(block, samples, catalogue.find_sources(settings.light_curve)))
-
-    reasons = Counter(row["status"] for row in unsolved)
     rows = [row | {"status": f"not calibrated: {row['status']}; {CURE}"} for row in unsolved]
     rows += [fit_row(block, matrix) for matrix in fits]
+
+    sparse = [] if good else [matrix for matrix in fits if matrix.fit.status == TOO_SPARSE]
+    block = block if fits and len(sparse) == len(fits) else sound_block(block, good)
+    sources = find_sources(block, good, origin.feed_mueller, settings)
+    in_jansky = origin.in_jansky and incoming.gains is None and not is_raw
+    subbands = [
+        Subband(
+            origin.sky,
+            origin.setup,
+            in_jansky,
+            round(hz, -2),
+            _reference(block) if is_raw and settings.polarised else "",
+        )
+        for channel, hz in enumerate(block.frequencies_hz.tolist())
+    ]
+    samples, powers = _samples(block, good or sparse, subbands, sources), _powers(block, good or sparse)
+    levels = _levels(block, sources, powers, origin.feed_mueller is None and settings.polarised)
     fitted = Fitted(
-        samples, pack_factors(block, good), sources, light_curves, votes - reasons[MIRRORED], reasons
+        samples,
+        pack_factors(block, good),
+        sources,
+        {subbands[channel]: levels[channel] for _, channel in samples},
+        powers,
+        block.phase_centre,
+        Counter(str(matrix.fit.status) for matrix in fits if not matrix.good),
+        Counter(row["status"] for row in unsolved),
     )
     return fitted, rows
+
+
+def _reference(block: Block) -> str:
+    """The antenna at which gains from the sky have no X–Y phase: the first of those solved most often."""
+    solved = np.isfinite(block.covariance[:, :, : block.n_parallel]).any(axis=-1)
+    return block.array.antenna_names[solved.sum(axis=(0, 1, 2)).argmax()]
+
+
+def _samples(
+    block: Block, fits: Sequence[MatrixFit], subbands: Sequence[Subband], sources: UnitSources
+) -> dict[tuple[int, int], Visibilities]:
+    loadings: dict[tuple[int, int], dict[int, NDArray]] = {}
+    for matrix in fits:
+        loadings.setdefault(matrix.place[:2], {}).update(feed_loadings(block, matrix) if matrix.good else {})
+    shape = block.covariance.shape[:2]
+    variance, signals = np.full((*shape, 2), np.nan), np.zeros((*shape, 2, len(sources.sources), 2))
+    if photometry := sources.photometry:
+        variance = photometry.variance
+        signals = np.nan_to_num(np.stack([photometry.apparent, photometry.errors], axis=2)[..., :2])
+    samples = {
+        place: block_visibilities(block, place, subbands[place[1]], own, variance[place], signals[place])
+        for place, own in loadings.items()
+    }
+    return {place: sample for place, sample in samples.items() if sample}
+
+
+def _powers(block: Block, fits: Sequence[MatrixFit]) -> NDArray[np.float64]:
+    """(channel, feed) the typical autocorrelation, where a fit has found those sound."""
+    sound = np.zeros(block.covariance.shape[:2], bool)
+    for matrix in fits:
+        sound[matrix.place[:2]] |= "autocorrelations" not in str(matrix.fit.fallback)
+    autos = median(diagonal(block.covariance[:, :, : block.n_parallel]).real, axis=-1)
+    powers = np.full((len(block.frequencies_hz), 2), np.nan)
+    powers[:, feeds(block.polarisations[: block.n_parallel])[:, 0]] = median(
+        np.where(sound[..., None], autos, np.nan)
+    )
+    return powers
+
+
+def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: bool) -> list[Levels]:
+    """For each channel."""
+    calibrators, scatter = np.empty(0, CALIBRATOR_SAMPLE), np.full_like(powers, np.nan)
+    if sources.photometry and sources.beam and not block.tracks:
+        calibrators = calibrator_samples(block, sources.photometry, sources.beam)
+        scatter = np.sqrt(median(sources.photometry.variance))
+    phases = [(0.0, np.inf)] * len(powers)
+    if with_xy_phase and sources.photometry:
+        found = solve_xy_phase(block)
+        phases = list(zip(found.phase.tolist(), found.error.tolist(), strict=True))
+    return [
+        Levels(
+            calibrators[calibrators["frequency_hz"] == hz], powers[channel], scatter[channel], phases[channel]
+        )
+        for channel, hz in enumerate(block.frequencies_hz)
+    ]
 
 
 @dataclass(frozen=True)
@@ -68,10 +184,11 @@ class FitTask:
     """Fits a unit, and leaves what the second pass needs in the file `path`, which is its result."""
 
     settings: ImageSettings
+    origin: Origin
     path: Path
 
     def __call__(self, incoming: Block) -> Done:
-        fitted, rows = fit_unit(incoming, self.settings)
+        fitted, rows = fit_unit(incoming, self.origin, self.settings)
         with self.path.open("wb") as file:
             pickle.dump(fitted, file, pickle.HIGHEST_PROTOCOL)
         return Done(incoming, rows, self.path)
@@ -81,8 +198,3 @@ def load_fitted(path: Path) -> Fitted:
     """What a `FitTask` of this run left in the run's private folder."""
     with path.open("rb") as file:
         return pickle.load(file)
-
-
-def load_samples(paths: Sequence[Path], epoch: Epoch) -> Iterator[Visibilities]:
-    """Those of an epoch, one unit at a time."""
-    return (sample for path in paths for sample in load_fitted(path).samples if epoch.holds(sample.time_s))

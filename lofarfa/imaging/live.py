@@ -1,25 +1,31 @@
 """`image --watch`: both passes at once, for each unit as it arrives."""
 
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk
-from lofarfa.imaging import tables
+from lofarfa.formats.sky_map import diffuse_sky
+from lofarfa.imaging.beams import finished
 from lofarfa.imaging.epochs import Epoch, find_epochs
-from lofarfa.imaging.fits_image import ImageWriter
-from lofarfa.imaging.fitting import fit_unit
+from lofarfa.imaging.fits_image import ImageWriter, image_names
+from lofarfa.imaging.fitting import Origin, fit_unit
 from lofarfa.imaging.gridding import make_images
-from lofarfa.imaging.images import IMAGE_NAMES, SkyImages
+from lofarfa.imaging.images import SkyImages
 from lofarfa.imaging.movie import movie_frame
+from lofarfa.imaging.rows import Row
+from lofarfa.imaging.scaling import Levels, Subband, solve_scalings
 from lofarfa.imaging.snapshots import write_snapshot
 from lofarfa.imaging.summary import caption
+from lofarfa.imaging.tables import source_tables
 from lofarfa.settings.image import MOST_SPAN_S, ImageSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 
 _SUMMARY_PIXELS = 500  # across one sky
+_REMEMBERED = 120  # units of each subband: the latest that showed a calibrator set its flux scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +34,8 @@ class LiveResult:
 
     epoch: Epoch
     images: SkyImages | None
-    rows: dict[str, list[dict[str, Any]]]
+    rows: dict[str, list[Row]]
+    levels: Mapping[Subband, Levels]
     mirrored: bool
 
     @property
@@ -39,18 +46,24 @@ class LiveResult:
 @dataclass(frozen=True, eq=False)
 class _LiveTask:
     settings: ImageSettings
+    origin: Origin
     epoch: Epoch
+    earlier: Mapping[Subband, Sequence[Levels]]
     snapshots: Path
 
     def __call__(self, incoming: Block) -> Done:
-        fitted, fits = fit_unit(incoming, self.settings)
-        mirrored, images = fitted.votes < 0, None
-        if fitted.samples and not mirrored:
-            images = make_images(fitted.samples, self.epoch.grid, self.settings)
-            for sample in fitted.samples if self.settings.snapshots else ():
-                write_snapshot(f"{self.snapshots}/", sample, ImageWriter(self.epoch, self.settings))
-        rows = {"sources.ecsv": fitted.sources, "light_curves.ecsv": fitted.light_curves}
-        return Done(incoming, fits, LiveResult(self.epoch, images, rows, mirrored))
+        settings, epoch = self.settings, self.epoch
+        fitted, fits = fit_unit(incoming, self.origin, settings)
+        levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in fitted.levels.items()}
+        fitted = fitted.scaled(solve_scalings(levels, settings))
+        samples = [] if fitted.votes < 0 else list(fitted.samples.values())
+        if images := make_images(samples, epoch.grid, settings):
+            images = finished(images, epoch, with_beam=settings.beam_corrected)
+        for sample in samples if settings.snapshots else ():
+            write_snapshot(f"{self.snapshots}/", sample, ImageWriter(epoch, settings))
+        return Done(
+            incoming, fits, LiveResult(epoch, images, fitted.rows(settings), fitted.levels, fitted.votes < 0)
+        )
 
 
 class LiveImaging:
@@ -65,25 +78,33 @@ class LiveImaging:
     """
 
     def __init__(self, settings: ImageSettings) -> None:
-        catalogue.find_sources(settings.light_curve)  # refuses an unknown one before any work
-        self.settings, self.cross_hands = settings, False
-        self.newest = (*(f"{name}.fits" for name in IMAGE_NAMES), *(["summary.png"] if settings.plot else []))
-        self.tables = {"sources.ecsv": tables.SOURCES, "light_curves.ecsv": tables.LIGHT_CURVES}
+        catalogue.find_sources(settings.light_curve)  # these two refuse bad settings before any work
+        diffuse_sky(settings.sky_model)
+        self.settings, self.cross_hands = settings, settings.polarised
+        self.newest = (*(f"{name}.fits" for name in image_names(settings)), *["summary.png"] * settings.plot)
+        self.tables = source_tables(settings)
         self.imports = ("scipy.linalg", "finufft", "astropy.io.fits", "lofarfa.plots.raster")
+        self.levels: dict[Subband, deque[Levels]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def task(self, unit: Chunk, snapshots: Path) -> Task:
         """It gives a `LiveResult`, and writes any snapshots into that folder."""
-        return _LiveTask(
-            self.settings, find_epochs([unit], replace(self.settings, span=MOST_SPAN_S))[0], snapshots
-        )
+        epoch = find_epochs([unit], replace(self.settings, span=MOST_SPAN_S))[0]
+        own_hz = set(unit.subband_frequencies_hz.round(-2).tolist())
+        earlier = {
+            subband: list(own) for subband, own in self.levels.items() if subband.frequency_hz in own_hz
+        }
+        return _LiveTask(self.settings, Origin.of(unit), epoch, earlier, snapshots)
 
     def collect(self, result: LiveResult) -> None:
         """Learn from a result, before later tasks are made."""
+        for subband, levels in result.levels.items():
+            if len(levels.calibrators) and not result.mirrored:
+                self.levels[subband].append(levels)
 
     def write_newest(self, folder: Path, result: LiveResult) -> None:
         """Write the files of a result that has images."""
         assert result.images
         ImageWriter(result.epoch, self.settings).write(f"{folder}/", result.images)
         if self.settings.plot:
-            frame = movie_frame(result.images, result.epoch.unit, _SUMMARY_PIXELS)
+            frame = movie_frame(result.images, self.settings, _SUMMARY_PIXELS)
             frame.draw().save(folder / "summary.png", compress_level=1)

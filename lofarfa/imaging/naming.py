@@ -10,6 +10,7 @@ from lofarfa.sky.frames import steering
 from lofarfa.sky.mirror import least_match
 from lofarfa.sky.wavefront import best_plane_wave, nearest_plane_waves
 
+_MOSTLY = 0.5  # of its power is in the plane wave, if a factor is to have a position
 _LOWEST_SOURCE = np.sin(np.radians(5))  # lower down the dipoles hardly see the sky, and transmitters stand
 
 
@@ -24,13 +25,15 @@ class Component:
     enu : (3,) the fitted direction
     match : the share of a plane wave from there that lies in the factors, 0 to 1
     signature : (antenna,) its column of the rotated loadings
+    is_plane_wave : False if `enu` is only the best of poor matches, and no position on the sky
     """
 
     name: str
     power: float
     enu: NDArray[np.float64]
     match: float
-    signature: NDArray[np.complex128]
+    signature: NDArray[np.complexfloating]
+    is_plane_wave: bool = True
 
 
 def _choose(basis: NDArray, vectors: NDArray) -> list[int]:
@@ -78,4 +81,5 @@ def name_factors(
 
 def _unidentified(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Component:
     wave = best_plane_wave(signature, enu_m, frequency_hz)
-    return Component("", float(np.mean(np.abs(signature) ** 2)), wave.enu, wave.match, signature)
+    power = float(np.mean(np.abs(signature) ** 2))
+    return Component("", power, wave.enu, wave.match, signature, wave.found and wave.match > _MOSTLY)

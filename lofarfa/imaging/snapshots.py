@@ -9,30 +9,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.errors import printable
 from lofarfa.execution.journal import Journal, fingerprint
 from lofarfa.execution.run import Run
 from lofarfa.execution.runner import Failure
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
+from lofarfa.imaging.beams import finished
 from lofarfa.imaging.epochs import Epoch
-from lofarfa.imaging.fits_image import ImageWriter
-from lofarfa.imaging.fitting import load_samples
+from lofarfa.imaging.fits_image import ImageWriter, image_names
 from lofarfa.imaging.gridding import make_images
-from lofarfa.imaging.images import IMAGE_NAMES, SkyImages
-from lofarfa.imaging.movie import MOST_FRAMES, Frame, Movie, movie_frame
+from lofarfa.imaging.images import SkyImages
+from lofarfa.imaging.movie import MOST_FRAMES, Frame, movie_frame, save_movie
+from lofarfa.imaging.scaling import Scalings
+from lofarfa.imaging.stored import Stored
 from lofarfa.imaging.visibilities import Visibilities
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky.averaging import interval_bounds
 
-#: The names of the files, from the output folder.
-SNAPSHOT_NAMES = tuple(f"snapshots/*MHz_{name}.fits" for name in IMAGE_NAMES)
-_BYTES_PER_PIXEL = 4 * len(IMAGE_NAMES)
+
+def snapshot_names(settings: ImageSettings) -> list[str]:
+    """Patterns of the files, from the output folder."""
+    return [f"snapshots/*MHz_{name}.fits" for name in image_names(settings) if settings.snapshots]
 
 
-def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> SkyImages:
-    """Write one sample's images to `prefix` + its time and frequency."""
-    images = make_images([sample], writer.epoch.grid.at(sample.array, sample.time_s), writer.settings)
-    writer.write(f"{prefix}{file_stamp(sample.time_s)}_{sample.frequency_hz / 1e6:.4f}MHz_", images)
+def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> SkyImages | None:
+    """Write one sample's images, if it gives any, to `prefix` + its time and frequency."""
+    epoch, settings = writer.epoch, writer.settings
+    if images := make_images([sample], epoch.grid.at(sample.array, sample.time_s), settings):
+        images = finished(images, epoch, with_beam=settings.beam_corrected)
+        writer.write(f"{prefix}{file_stamp(sample.time_s)}_{sample.frequency_hz / 1e6:.4f}MHz_", images)
     return images
 
 
@@ -40,24 +46,24 @@ def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> Sk
 class _UnitSnapshots:
     """A job: write a fitted unit's snapshots, and return those of the movie's (time, frequency) `shown`."""
 
-    path: Path
-    epoch: Epoch
+    unit: Stored
+    scalings: Scalings
     prefix: str
     shown: Sequence[tuple[float, float]]
     settings: ImageSettings
 
     def __call__(self) -> list[Frame]:
-        writer, frames = ImageWriter(self.epoch, self.settings), []
-        for sample in load_samples([self.path], self.epoch):
-            images = write_snapshot(self.prefix, sample, writer)
-            (start_s, stop_s), (low_hz, high_hz) = images.span_s, images.band_hz
-            if any(start_s <= time_s < stop_s and low_hz <= hz < high_hz for time_s, hz in self.shown):
-                frames.append(movie_frame(images, self.epoch.unit))
+        writer, frames = ImageWriter(self.unit.epoch, self.settings), []
+        for sample in self.unit.samples(self.unit.load(self.scalings)):
+            if images := write_snapshot(self.prefix, sample, writer):
+                (start_s, stop_s), (low_hz, high_hz) = images.span_s, images.band_hz
+                if any(start_s <= time_s < stop_s and low_hz <= hz < high_hz for time_s, hz in self.shown):
+                    frames.append(movie_frame(images, self.settings))
         return frames
 
 
 class Snapshots:
-    """Learns of the fitted units one by one, and then writes the snapshots of all."""
+    """Names the snapshots and picks the movie's, from a run's chunks. Later it writes them."""
 
     def __init__(
         self,
@@ -71,30 +77,32 @@ class Snapshots:
         self.skies = list(dict.fromkeys(epoch.key for epoch in epochs))
         self.tags = _input_tags(chunks)
         self.shown = _movie_samples(chunks) if settings.plot else np.empty((0, 2))
-        self.jobs: list[_UnitSnapshots] = []
         pixels = {epoch.key: epoch.grid.size**2 for epoch in epochs}
-        n_bytes = _BYTES_PER_PIXEL * _count_pixels(chunks, pixels, settings.interval_s)
+        n_planes = len(image_names(settings)) * len(settings.stokes)
+        n_bytes = 4 * n_planes * _count_pixels(chunks, pixels, settings.interval_s)
         run.output.require_space(n_bytes, "lower --size or raise --average")
 
-    def add(self, unit: Chunk, path: Path, epoch: Epoch) -> None:
-        number, times_s = self.skies.index(epoch.key), self.shown[:, 0]
-        prefix = f"{safe_name(unit.array.label)}_{number + 1}_" if len(self.skies) > 1 else ""
-        prefix = f"{self.folder}/snapshots/{prefix}{self.tags.get(unit.path, '')}"
-        shown = self.shown[(unit.times_s[0] <= times_s) & (times_s <= unit.times_s[-1]) & (number == 0)]
-        self.jobs.append(_UnitSnapshots(path, epoch, prefix, shown.tolist(), self.settings))
+    def _job(self, unit: Stored, scalings: Scalings) -> _UnitSnapshots:
+        number, times_s = self.skies.index(unit.epoch.key), self.shown[:, 0]
+        prefix = f"{safe_name(unit.label)}_{number + 1}_" if len(self.skies) > 1 else ""
+        prefix = f"{self.folder}/snapshots/{prefix}{self.tags.get(unit.input, '')}"
+        shown = self.shown[(unit.span_s[0] <= times_s) & (times_s <= unit.span_s[1]) & (number == 0)]
+        return _UnitSnapshots(unit, unit.own(scalings), prefix, shown.tolist(), self.settings)
 
-    def write(self) -> None:
+    def write(self, units: Sequence[Stored], scalings: Scalings) -> None:
         (self.folder / "snapshots").mkdir(exist_ok=True)
-        identity = fingerprint([job.path for job in self.jobs], [])
-        journal, movie = Journal(self.run.output.work / f"snapshots-{identity}"), Movie()
-        results = self.run.runner.map(self.jobs, len(self.jobs), "Snapshots", journal=journal)
-        for result, job in zip(results, self.jobs, strict=True):
+        identity = fingerprint([unit.path for unit in units], [])
+        journal, frames = Journal(self.run.output.work / f"snapshots-{identity}"), []
+        jobs = (self._job(unit, scalings) for unit in units)
+        for result, unit in zip(
+            self.run.runner.map(jobs, len(units), "Snapshots", journal=journal), units, strict=True
+        ):
             if isinstance(result, Failure):
-                self.run.failures.append(f"snapshots {job.epoch.name}".strip() + f": {result.message}")
-                continue
-            for frame in result:
-                movie.add(frame)
-        movie.save(self.folder / "movie.gif")
+                self.run.failures.append(f"snapshots of {printable(unit.input.name)}: {result.message}")
+            else:
+                frames += result
+        if frames:
+            save_movie(self.folder / "movie.gif", frames)
 
 
 def _count_pixels(chunks: Sequence[Chunk], pixels: Mapping[Any, int], interval_s: float | None) -> int:

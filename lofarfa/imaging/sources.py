@@ -1,38 +1,169 @@
-"""The rows of sources.ecsv."""
+"""The sources of a unit: its factors by name, and the photometry of those and of the requested positions."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lofarfa.imaging.naming import name_factors
+from lofarfa.factor.stacks import orthogonal, power
+from lofarfa.formats.sky_map import diffuse_sky
+from lofarfa.imaging.naming import Component, name_factors
+from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import MatrixFit, place_row
+from lofarfa.sky.block_fit import MatrixFit, feed_loadings, fitted_baselines
+from lofarfa.sky.flux_scale import BRIGHT_SOURCES, source_beams
 from lofarfa.sky.mirror import handedness
+from lofarfa.sky.photometry import SAME_LOBE, Photometry, measure_sources, without_diffuse
+from lofarfa.sky.stokes import Beam, feed_beam
 
-_ROUNDED = ("ra", "dec", "azimuth", "elevation", "match")
+_STRONG = 2.0  # a factor's power over a baseline's noise, above which its sidelobes outweigh a flux's error
 
 
-def name_sources(block: Block, fits: list[MatrixFit]) -> tuple[list[dict[str, Any]], int]:
-    """The rows of sources.ecsv, and how many more fits show the sky the right way round than mirrored."""
-    rows, votes = [], 0
-    to_enu = block.array.icrs_to_enu(block.times_s)
-    known = catalogue.directions(block.times_s) @ to_enu.swapaxes(-1, -2)
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One rotated factor of one hand. Its signature is that of `_signature`.
+
+    `apparent` (4,) is what the photometry finds toward an unidentified plane wave.
+    """
+
+    time: int
+    channel: int
+    feed: int
+    component: Component
+    apparent: NDArray[np.float64] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class UnitSources:
+    """In the data's units.
+
+    Attributes
+    ----------
+    sources : those measured: any bright ones, then the requested ones
+    directions : (time, source, 3) ICRS
+    photometry, beam : with the axes (time, channel, source); None if there are no sources
+    votes : how many more fits show the sky the right way round than mirrored
+    """
+
+    sources: tuple[catalogue.Source, ...]
+    directions: NDArray[np.float64]
+    photometry: Photometry | None
+    beam: Beam | None
+    factors: list[Factor]
+    votes: int
+
+
+def measured_sources(tracks: bool, settings: ImageSettings) -> tuple[catalogue.Source, ...]:
+    """The bright sources are outside the field of an array that tracks."""
+    return tuple(
+        dict.fromkeys((*(() if tracks else BRIGHT_SOURCES), *catalogue.find_sources(settings.light_curve)))
+    )
+
+
+def find_sources(
+    block: Block, fits: Sequence[MatrixFit], feed_mueller: NDArray | None, settings: ImageSettings
+) -> UnitSources:
+    """Name the factors of a block's good fits. Then measure the sources, beside the factors that are none."""
+    factors, votes = _name(block, fits)
+    sources = measured_sources(block.tracks, settings)
+    if not (sources and fits):
+        return UnitSources(sources, np.empty((len(block.times_s), 0, 3)), None, None, factors, votes)
+    directions, usable = catalogue.directions(block.times_s, sources), fitted_baselines(block, fits)
+    others = _other_signatures(block, factors)
+    if settings.sky_model and feed_mueller is None:
+        block = without_diffuse(block, diffuse_sky(settings.sky_model), usable)
+    photometry = measure_sources(block, directions, usable=usable, others=others)
+    shape = photometry.apparent.shape[:3]
+    beam = source_beams(block, directions) if feed_mueller is None else feed_beam(feed_mueller, shape)
+    factors = [_measured(block, factor, directions, others, photometry) for factor in factors]
+    return UnitSources(sources, directions, photometry, beam, factors, votes)
+
+
+def _hands(block: Block, matrix: MatrixFit) -> Iterator[tuple[int, NDArray]]:
+    """Each feed with its loadings. An unpolarised source is two joint factors, but one in each feed."""
+    for feed, loadings in feed_loadings(block, matrix).items():
+        if matrix.is_joint:
+            loadings = orthogonal(loadings)
+            loadings = loadings[:, power(loadings).sum(axis=0) > matrix.least_power]
+        yield feed, loadings
+
+
+def _name(block: Block, fits: Sequence[MatrixFit]) -> tuple[list[Factor], int]:
+    factors, votes = [], 0
+    known = catalogue.directions(block.times_s) @ block.array.icrs_to_enu(block.times_s).mT
     for matrix in fits:
         time, channel, _ = matrix.place
-        where, used = place_row(block, matrix.place), matrix.fit.used
-        loadings = matrix.loadings[used]
-        if block.tracks:  # the catalogue is outside the beam
-            powers = (np.abs(loadings) ** 2).mean(axis=0)
-            rows += [where | {"source": "unidentified", "power": float(power)} for power in powers]
-            continue
         candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=True)}
-        scene = (loadings, block.array.enu_m[used], block.frequencies_hz[channel], candidates)
-        votes += handedness(*scene)
-        for component in name_factors(*scene):
-            row: dict[str, Any] = where | {"source": component.name or "unidentified"}
-            row["ra"], row["dec"] = frames.ra_dec(component.enu @ to_enu[time])
-            row["azimuth"], row["elevation"] = frames.azimuth_elevation(component.enu)
-            row["power"], row["match"] = component.power, component.match
-            rows.append(row | {key: round(float(row[key]), 3) for key in _ROUNDED})
-    return rows, votes
+        for feed, loadings in _hands(block, matrix):
+            used = np.count_nonzero(loadings, axis=1) > 0
+            if block.tracks:
+                nowhere = np.full(3, np.nan)
+                components = [
+                    Component("", float(power(one).mean()), nowhere, np.nan, one, False)
+                    for one in loadings[used].T
+                ]
+            else:
+                scene = (loadings[used], block.array.enu_m[used], block.frequencies_hz[channel], candidates)
+                components, votes = name_factors(*scene), votes + handedness(*scene)
+            unnamed = any(not component.name for component in components)
+            scatter = _scatter(block, matrix, feed) if unnamed else 0
+            for component in components:
+                signature = _signature(block, channel, component, used, scatter)
+                factors.append(Factor(time, channel, feed, replace(component, signature=signature)))
+    return factors, votes
+
+
+def _scatter(block: Block, matrix: MatrixFit, feed: int) -> float:
+    """The r.m.s. of what a fit leaves on one feed's unmasked baselines."""
+    time, channel, hand = matrix.place
+    loadings, own = feed_loadings(block, matrix)[feed], slice(len(block.array))
+    if matrix.is_joint:
+        hand, own = feed, slice(feed * len(block.array), (feed + 1) * len(block.array))
+    residual = block.covariance[time, channel, hand] - loadings @ loadings.conj().T
+    return float(np.sqrt(power(residual[matrix.fitted[own, own]].astype(complex)).mean()))
+
+
+def _signature(block: Block, channel: int, component: Component, used: NDArray, scatter: float) -> NDArray:
+    """What stands for a factor in the photometry: (antenna,) at unit mean power, or empty for nothing.
+
+    The signature of a weak factor is partly noise: it would take flux from sources and hide their errors.
+    """
+    if not component.name and component.power > _STRONG * scatter:
+        signature = np.zeros(len(used), np.complex64)
+        signature[used] = component.signature / np.sqrt(component.power)
+        return signature
+    if not component.name and component.is_plane_wave:
+        return frames.steering(block.array.enu_m, block.frequencies_hz[channel], component.enu[None])[:, 0]
+    return np.empty(0, np.complex64)
+
+
+def _other_signatures(block: Block, factors: Sequence[Factor]) -> NDArray[np.complex64]:
+    """(time, channel, antenna, other) of the factors that have one, padded with zeros."""
+    counts, placed = np.zeros(block.covariance.shape[:2], int), []
+    for factor in (factor for factor in factors if len(factor.component.signature)):
+        placed.append((factor, counts[factor.time, factor.channel]))
+        counts[factor.time, factor.channel] += 1
+    others = np.zeros((*counts.shape, len(block.array), counts.max()), np.complex64)
+    for factor, column in placed:
+        others[factor.time, factor.channel, :, column] = factor.component.signature
+    return others
+
+
+def _measured(
+    block: Block, factor: Factor, directions: NDArray, others: NDArray, photometry: Photometry
+) -> Factor:
+    """An unidentified plane wave gets the flux of the requested position that it is at, or else its own."""
+    component, place = factor.component, (factor.time, factor.channel)
+    if component.name or not component.is_plane_wave:
+        return factor
+    own = component.enu @ block.array.icrs_to_enu(block.times_s[factor.time])
+    wavefronts = block.steering(*place, np.vstack([own, directions[factor.time]]))
+    shares = power(component.signature.conj() @ wavefronts[:, 1:]) / len(wavefronts) ** 2
+    if shares.max() > SAME_LOBE:
+        is_requested = shares.argmax() >= len(BRIGHT_SOURCES)
+        return replace(factor, apparent=photometry.apparent[place][shares.argmax()] if is_requested else None)
+    shares = power(wavefronts[:, 0].conj() @ others[place]) / len(wavefronts) ** 2
+    fitted = np.isfinite(photometry.others[place]).any(axis=1)
+    return replace(factor, apparent=shares[fitted] @ photometry.others[place][fitted])

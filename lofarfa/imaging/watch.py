@@ -12,7 +12,7 @@ from lofarfa.execution.step import Task
 from lofarfa.execution.watch import LiveStep, Rows, Status, follow
 from lofarfa.formats.chunk import Chunk
 from lofarfa.imaging.live import LiveImaging, LiveResult
-from lofarfa.imaging.snapshots import SNAPSHOT_NAMES
+from lofarfa.imaging.snapshots import snapshot_names
 from lofarfa.plots.pages import render
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky.mirror import mirror_message
@@ -31,7 +31,7 @@ class _LiveImageStep(LiveStep):
         self.catches_up = bool(settings.snapshots or settings.light_curve)
         self.current = [*self.live.newest, "status.html"]
         self.tables, self.imports = self.live.tables, self.live.imports
-        self.patterns = SNAPSHOT_NAMES if settings.snapshots else ()
+        self.patterns = snapshot_names(settings)
         self.page: dict[str, Any] = {"inputs": [path.name for path in paths], "caption": ""}
 
     def task(self, unit: Chunk, folder: Path) -> Task:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from lofarfa.plots.figures import MARK
-from lofarfa.plots.sky import Panel, colour_limits, shrink
+from lofarfa.plots.sky import STRETCHES, Panel, colour_limits, shrink
 
 _N_SHADES = 250
 _PAPER, _INK, _MARK = _N_SHADES, _N_SHADES + 1, _N_SHADES + 2  # the palette's entries after the shades
@@ -43,8 +43,8 @@ def resample(values: NDArray, size: int) -> NDArray[np.float32]:
 
 def _shades(panel: Panel, limits: tuple[float, float]) -> Image.Image:
     low, high = limits
-    shades = (panel.values[::-1] - np.float32(low)) * np.float32(_N_SHADES / ((high - low) or 1))
-    shades = shades.clip(0, _N_SHADES - 1).astype(np.uint8)
+    shares = ((panel.values[::-1] - np.float32(low)) / np.float32((high - low) or 1)).clip(0, 1)
+    shades = (STRETCHES[panel.stretch][0](shares) * (_N_SHADES - 1)).round().astype(np.uint8)
     if panel.whole_sky:
         squares = np.linspace(-1, 1, len(shades), dtype=np.float32) ** 2
         shades[squares[:, None] + squares > 1] = _PAPER

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 Stretch = Literal["linear", "sqrt", "log", "asinh"]
 
+#: Each maps 0 to 1 onto itself, and comes with its inverse. The constants are those of astropy.visualization.
+STRETCHES: dict[str, tuple[Any, Any]] = {
+    "linear": (np.positive, np.positive),
+    "sqrt": (np.sqrt, np.square),
+    "log": (lambda x: np.log1p(1000 * x) / np.log(1001), lambda y: (1001**y - 1) / 1000),
+    "asinh": (lambda x: np.arcsinh(10 * x) / np.arcsinh(10), lambda y: np.sinh(y * np.arcsinh(10)) / 10),
+}
 #: What a step that draws coordinate grids should add to its `imports`.
 GRID_MODULES = ("astropy.wcs", "astropy.visualization.wcsaxes")
 PANEL_WIDTH_IN = PAGE_WIDTH_IN / 3
@@ -24,6 +31,7 @@ TITLE_HEIGHT_IN = 0.25
 _SKY_IN = 1.95
 _BELOW_SKY_IN = 0.52
 _MOST_PIXELS = 600  # across one sky, at the figures' resolution
+_SIGNED_MAP = "RdBu_r"
 _COMPASS = {"N": (0, 1), "E": (-1, 0), "S": (0, -1), "W": (1, 0)}
 
 
@@ -36,6 +44,7 @@ class Panel:
     labels : the column and row of each name, which gets a ring
     limits : of the colour scale; by default `colour_limits`
     whole_sky : whether the image ends at the horizon. It then gets rings at 30° and 60° elevation
+    signed : whether zero is the middle of the colour scale, as for Q, U and V. NaN is then left white
     wcs : a celestial `astropy.wcs.WCS`, if its coordinate grid is to be drawn
     """
 
@@ -46,6 +55,7 @@ class Panel:
     whole_sky: bool = True
     stretch: Stretch = "linear"
     wcs: Any = None
+    signed: bool = False
 
 
 def sky_labels(directions: Mapping[str, NDArray], size: int) -> dict[str, list[float]]:
@@ -78,13 +88,7 @@ def _norm(limits: tuple[float, float], stretch: Stretch) -> Any:
     low, high = limits if limits[1] > limits[0] else (limits[0], limits[0] + 1)
     if stretch == "linear":
         return Normalize(low, high)
-    # The constants are those of DS9 and astropy.visualization.
-    functions: dict[str, tuple[Any, Any]] = {
-        "sqrt": (np.sqrt, np.square),
-        "log": (lambda x: np.log1p(1000 * x), lambda y: np.expm1(y) / 1000),
-        "asinh": (lambda x: np.arcsinh(10 * x), lambda y: np.sinh(y) / 10),
-    }
-    forward, inverse = functions[stretch]
+    forward, inverse = STRETCHES[stretch]
     return FuncNorm(
         (lambda x: forward(np.maximum(x - low, 0) / (high - low)), lambda y: low + inverse(y) * (high - low)),
         low,
@@ -156,10 +160,12 @@ def draw_sky(figure: "Figure", panel: Panel, unit: str, left_in: float, bottom_i
     )
     size, limits = len(panel.values), panel.limits or colour_limits(panel.values)
     values = shrink(panel.values, _MOST_PIXELS)
+    if panel.signed and values is not panel.values:
+        values = np.where(values > (troughs := shrink(-panel.values, _MOST_PIXELS)), values, -troughs)
     edge = size // len(values) * len(values) - 0.5
     image = axes.imshow(
-        np.nan_to_num(values, nan=sum(limits) / 2 if np.isnan(values).all() else np.nanmean(values)),
-        COLOUR_MAP,
+        np.nan_to_num(values, nan=0 if panel.signed or np.isnan(values).all() else np.nanmean(values)),
+        _SIGNED_MAP if panel.signed else COLOUR_MAP,
         _norm(limits, panel.stretch),
         interpolation="bilinear",
         interpolation_stage="data",

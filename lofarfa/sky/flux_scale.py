@@ -9,18 +9,23 @@ from numpy.typing import NDArray
 from lofarfa.factor.robust import typical
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
+from lofarfa.sky.galaxy import SPECTRAL_INDEX, jy_per_kelvin
 from lofarfa.sky.photometry import Photometry, measure_sources
 from lofarfa.sky.stokes import Beam, beam_toward
 
 #: The sources that every photometric fit holds. Hydra A is the calibrator of the southern sky.
 BRIGHT_SOURCES = (*catalogue.SOURCES, catalogue.HYDRA_A)
-_WORST_SPECTRUM = 0.4  # its fractional error; with more, a source is no calibrator
-_DETECTION_SIGMAS = 4.0  # noise reaches that in one subband of 30,000
+WORST_SPECTRUM = 0.4  # its fractional error; with more, a source is no calibrator
+DETECTION_SIGMAS = 4.0  # noise reaches that in one subband of 30,000
 #: The r.m.s. by which a calibrator strays in one snapshot of a station, and how long that lasts.
 _SCINTILLATION, _SCINTILLATION_S = 0.1, 60.0
+#: No source that is high in the sky is off its published flux by this factor.
+IMPLAUSIBLE = 3.0
 _OUTLIER_SIGMAS = 2.0  # a calibrator that is further from the others counts as if it were that far
 #: The errors of a system's SEFD that is carried over from another time, and per e-fold of frequency.
 _SEFD_IN_TIME, _SEFD_IN_FREQUENCY = 0.2, 2.0
+#: The coldest sky at 60 MHz, and the least solid angle of a dipole's beam.
+_COLDEST_K, _NARROWEST_SR = 2500.0, 1.5
 
 #: One calibrator in one snapshot. `source` indexes `BRIGHT_SOURCES`; `gain` is XX and YY over their
 #: predictions in Jy, with the standard error `noise`; `model_error` is the fraction that the spectrum and
@@ -74,10 +79,17 @@ class Scale:
         return np.where(np.isnan(apparent), np.nan, values), covariance
 
 
+def least_sefd_jy(frequency_hz: float) -> float:
+    """Of a single dipole, which sees at least the sky."""
+    return _COLDEST_K * (frequency_hz / 60e6) ** SPECTRAL_INDEX * jy_per_kelvin(frequency_hz, _NARROWEST_SR)
+
+
 def source_beams(block: Block, directions: NDArray) -> Beam:
     """(time, channel, source, ...) toward (time, source, 3) ICRS directions."""
     enu = directions @ block.array.icrs_to_enu(block.times_s).mT
     beams = [beam_toward(block.array, enu, hz) for hz in block.frequencies_hz.tolist()]
+    for beam in beams if block.polarisations == ("I",) else ():
+        beam.mueller[..., 0, :] = beam.mueller[..., :2, :].mean(axis=-2)
     return Beam(
         *(np.stack(parts, axis=1) for parts in zip(*(vars(beam).values() for beam in beams), strict=True))
     )
@@ -92,7 +104,7 @@ def calibrator_samples(block: Block, photometry: Photometry, beam: Beam) -> NDAr
     # A requested position may be a calibrator's own, but a calibrator must not be one with the Sun.
     alone = (photometry.leaders[..., :count, None] == photometry.leaders[..., None, :count]).sum(axis=-1) == 1
     measured = np.isfinite(photometry.apparent[:, :, :count, :2]).any(axis=-1)
-    chosen = np.nonzero(beam.trusted[..., :count] & (errors < _WORST_SPECTRUM) & alone & measured)
+    chosen = np.nonzero(beam.trusted[..., :count] & (errors < WORST_SPECTRUM) & alone & measured)
     times, channels, sources = chosen
     predicted_jy = beam.mueller[chosen][:, :2, 0] * fluxes_jy[channels, sources, None]
     samples = np.empty(len(times), CALIBRATOR_SAMPLE)
@@ -132,26 +144,35 @@ def solve_scale(samples: NDArray[np.void]) -> Scale | None:
         [len(np.unique((one["time_s"] - one["time_s"].min()) // _SCINTILLATION_S)) for one in own]
     )
     models = np.hypot([one["model_error"].mean() for one in own], _SCINTILLATION / np.sqrt(spells))
-    feeds = [
-        _mean_gain(gains[:, feed], noise[:, feed], models)
-        for feed in (0, 1)
-        if np.isfinite(gains[:, feed]).any()
-    ]
-    values, errors = np.reshape(feeds, (-1, 2)).T
-    if not (feeds and (values > 0).all()):
+    live = [feed for feed in (0, 1) if np.isfinite(gains[:, feed]).any()]
+    noise = np.maximum(noise, np.finfo(np.float32).eps * np.abs(gains))
+    kept = np.all([_in_agreement(gains[:, feed], noise[:, feed]) for feed in live], axis=0)
+    if not (live and kept.any()):
         return None
-    names = tuple(BRIGHT_SOURCES[number].name for number in numbers)
-    return Scale(np.resize(1 / values, 2), float(errors.mean()), names)
+    values, errors = np.transpose(
+        [_mean_gain(gains[kept, feed], noise[kept, feed], models[kept]) for feed in live]
+    )
+    names = tuple(BRIGHT_SOURCES[number].name for number in np.compress(kept, numbers))
+    return Scale(np.resize(1 / values, 2), float(errors.mean()), names) if (values > 0).all() else None
+
+
+def _in_agreement(gains: NDArray, noise: NDArray) -> NDArray[np.bool_]:
+    """The largest group of calibrators within `IMPLAUSIBLE` of one; of equal groups, the best detected.
+
+    The others are not what the catalogue says: they are hidden, or interference stands in their place.
+    """
+    low, high = (gains + sign * DETECTION_SIGMAS * noise for sign in (-1, 1))
+    agree = (high > gains[:, None] / IMPLAUSIBLE) & (low < gains[:, None] * IMPLAUSIBLE)
+    snr = np.nan_to_num(gains / np.where(noise > 0, noise, np.inf))
+    detected = snr > DETECTION_SIGMAS
+    return agree[np.lexsort([snr, (agree & detected).sum(axis=1) * detected])[-1]]
 
 
 def _mean_gain(gains: NDArray, noise: NDArray, model_errors: NDArray) -> tuple[float, float]:
     """One feed's gain and its fractional error, from (calibrator,) values; NaN unless it is detected."""
-    known = np.isfinite(gains)
-    gains, model_errors = gains[known], model_errors[known]
-    noise = np.maximum(noise[known], np.finfo(np.float32).eps * np.abs(gains).max())
     weights = (noise.min() / noise) ** 2
     gain = weights @ gains / weights.sum()
-    if not gain > _DETECTION_SIGMAS * noise.min() / np.sqrt(weights.sum()):
+    if not gain > DETECTION_SIGMAS * noise.min() / np.sqrt(weights.sum()):
         return np.nan, np.nan
     variances = (noise / gain) ** 2 + model_errors**2
     for _ in range(5):

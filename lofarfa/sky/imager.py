@@ -124,9 +124,8 @@ def baseline_sum(values: NDArray, positions_m: NDArray, frequency_hz: float, dir
     )
 
 
-def uniform_weights(uvw: NDArray, weights: NDArray, cell: float) -> NDArray:
-    """Rescale (baseline,) weights so that each occupied uv cell, `cell` wavelengths wide, counts once."""
+def cell_weights(uvw: NDArray, weights: NDArray, cell: float) -> NDArray:
+    """For each of (baseline,) weights, the sum of those in its uv cell, `cell` wavelengths wide."""
     u, v = np.rint(uvw[:2] / cell).astype(np.int64)
     _, index = np.unique(np.abs(u * (2 * np.abs(v).max() + 1) + v), return_inverse=True)  # ±(u, v) are one
-    totals = np.bincount(index, weights)[index]
-    return np.divide(weights, totals, out=np.zeros(len(weights)), where=totals > 0)
+    return np.bincount(index, weights)[index]

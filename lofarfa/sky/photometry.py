@@ -4,7 +4,7 @@ A source's *apparent* values are the four real numbers XX, YY, Re XY and Im XY t
 the data's units. `sky.flux_scale` puts them in Jy, and `sky.stokes` takes the beam out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,14 @@ from lofarfa.factor.stacks import adjoint, diagonal, power
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.block_fit import masked_matrices
+from lofarfa.sky.galaxy import DiffuseSky
 from lofarfa.sky.noise import fit_noise
+from lofarfa.sky.predict import predict_diffuse
 
 #: Sources whose wavefronts share more of their power than this, a fifth of a beam apart, are fitted as one.
 BLENDED = 0.9
-_SAME_LOBE = 0.5  # a signature that shares more with a source's wavefront is that source
+#: A signature that shares more than this with a source's wavefront is that source.
+SAME_LOBE = 0.5
 _N_PROBES = 16  # their scatter gives an error to 18%
 _PROBE_BEAMS = (1.5, 4.0)  # from a source, in widths of the array's beam
 _RIDGE = 1e-5  # above the rounding error of the sums, which are in single precision
@@ -104,6 +107,19 @@ def measure_sources(
         apparent[own], covariance[own], leaders[own] = fit.apparent, fit.covariance, shown[fit.leaders]
         nuisance[times, channels], variance[times, channels] = fit.others, fit.variance
     return Photometry(apparent, covariance, leaders, nuisance, variance)
+
+
+def without_diffuse(block: Block, sky: DiffuseSky, usable: NDArray) -> Block:
+    """Less a diffuse sky, scaled to each product on the baselines that are not `usable` for photometry."""
+    covariance = block.covariance.copy()
+    for time, channel in np.argwhere(usable.any(axis=(2, 3))).tolist():
+        data, hz = covariance[time, channel], block.frequencies_hz[channel]
+        model = predict_diffuse(block.array, block.times_s[time], hz, sky, polarisations=block.polarisations)
+        short = np.isfinite(data) & ~usable[time, channel] & ~np.eye(len(block.array), dtype=bool)
+        template = (model * short).reshape(len(model), -1).astype(complex)
+        sums = np.vecdot(template, np.where(short, data, 0).reshape(template.shape))
+        data -= model * (sums / np.vecdot(template, template).real.clip(np.finfo(float).tiny))[:, None, None]
+    return replace(block, covariance=covariance)
 
 
 def _unmasked(block: Block, wavelengths: float | None) -> NDArray[np.bool_]:
@@ -201,7 +217,7 @@ def _distinct(wavefronts: NDArray, others: NDArray) -> tuple[NDArray[np.intp], N
     leaders = alike.argmax(axis=1) if n_sources else np.zeros((len(others), 0), np.intp)
     while (leaders != (further := np.take_along_axis(leaders, leaders, 1))).any():
         leaders = further
-    is_source = (shares[..., n_sources:] > _SAME_LOBE).any(axis=1)
+    is_source = (shares[..., n_sources:] > SAME_LOBE).any(axis=1)
     return leaders, wavefronts * (leaders == np.arange(n_sources))[:, None], others * ~is_source[:, None]
 
 

@@ -50,10 +50,20 @@ class Beam:
 def beam_toward(array: AntennaArray, directions_enu: NDArray, frequency_hz: float) -> Beam:
     matrices, up = mueller(array, directions_enu, frequency_hz), directions_enu[..., 2]
     gains = matrices[..., :2, 0].mean(axis=-1)
-    trusted = (up > LOWEST_TRUSTED) & (gains > _WEAKEST_TRUSTED)
+    trusted = (up > LOWEST_TRUSTED) & (gains > _WEAKEST_TRUSTED) & (not array.unknown_beam)
     errors = _LOFAR_ERRORS if beam_name(array, frequency_hz).startswith("Hamaker") else _OTHER_ERRORS
     corrects = (up > LOWEST_CORRECTED) & (gains > 0)
     return Beam(matrices, trusted, np.where(trusted[..., None], errors, _UNTRUSTED_ERRORS), corrects)
+
+
+def feed_beam(feed_mueller: NDArray, shape: tuple[int, ...]) -> Beam:
+    """Where the beam is not known: the same (4, 4) matrix toward so many directions, never trusted."""
+    return Beam(
+        np.broadcast_to(feed_mueller, (*shape, 4, 4)),
+        np.zeros(shape, bool),
+        np.zeros((*shape, 4)),
+        np.ones(shape, bool),
+    )
 
 
 @dataclass(frozen=True, eq=False)

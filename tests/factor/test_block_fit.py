@@ -9,7 +9,7 @@ from lofarfa.factor import attenuation, fit_factors
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames, stations
 from lofarfa.sky.block import concatenate
-from lofarfa.sky.block_fit import fit_block, masked_matrices, sound_data
+from lofarfa.sky.block_fit import fit_block, masked_matrices, sound_block
 from lofarfa.sky.simulation import Scene
 
 
@@ -49,4 +49,4 @@ def test_wild_samples_are_left_out(block, size, n_factors):
     assert [matrix.outliers for matrix in fits] == [2, 0, 0, 0, 0, 0]
     assert fits[0].loadings.shape == clean.loadings.shape
     assert attenuation(fits[0].loadings, clean.loadings) < 0.01
-    assert np.isnan(sound_data(replace(block, covariance=covariance), fits[0])).sum() == 4
+    assert np.isnan(sound_block(replace(block, covariance=covariance), fits).covariance[:, :, :2]).sum() == 4

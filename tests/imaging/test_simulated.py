@@ -95,7 +95,7 @@ def test_snapshots_show_a_flare_in_its_second_alone(flare):
         False,
     ]
     header = skies[2].header
-    assert (header["DATE-OBS"], header["BUNIT"]) == ("2020-11-11T17:00:02.000", "UNCALIB")
+    assert (header["DATE-OBS"], header["BUNIT"]) == ("2020-11-11T17:00:02.000", "JY/BEAM")
     assert 2 < header["BMIN"] <= header["BMAJ"] < 5
     assert 100 < header["NOISE"] < 3000
     assert Image.open(flare / "movie.gif").n_frames == 5

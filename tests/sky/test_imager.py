@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import lofarfa
 from lofarfa.sky import frames, stations
 from lofarfa.sky.grid import SkyGrid
-from lofarfa.sky.imager import baseline_uvw, direct_sum, uniform_weights
+from lofarfa.sky.imager import baseline_uvw, cell_weights, direct_sum
 from lofarfa.sky.nufft import visibilities_to_image
 
 
@@ -104,9 +104,9 @@ def test_bad_arguments_are_named(shape, frequency, size, cause):
         lofarfa.sky_image(np.ones(shape), np.ones((4, 3)), frequency, size)
 
 
-def test_uniform_weights_count_each_cell_once():
+def test_opposite_baselines_share_a_uv_cell():
     uvw = np.array([[1.0, 1.1, -1.0, 5.0], [2.0, 2.1, -2.0, 0.0], [0, 0, 0, 0]])
-    np.testing.assert_allclose(uniform_weights(uvw, np.array([1.0, 1, 2, 7]), 0.5), [0.25, 0.25, 0.5, 1])
+    np.testing.assert_allclose(cell_weights(uvw, np.array([1.0, 1, 2, 7]), 0.5), [4, 4, 4, 7])
 
 
 def test_the_beam_of_a_gaussian_array_is_its_fourier_transform():

@@ -87,7 +87,9 @@ def test_the_scale_ignores_scintillation_and_a_calibrator_that_is_far_off():
     samples["gain"], samples["noise"], samples["model_error"] = 2, 0.02, 0.07
     samples["gain"][0, :4] = 9
     assert solve_scale(samples.ravel()).jy_per_unit == pytest.approx([0.5, 0.5])
-    samples["gain"][2] = 6
+    samples["gain"][1] = 0.01
+    assert solve_scale(samples[:2].ravel()).jy_per_unit == pytest.approx([0.5, 0.5])
+    samples["gain"][1:] = [[[2]], [[5]]]
     scale = solve_scale(samples.ravel())
     assert scale.jy_per_unit == pytest.approx([0.5, 0.5], rel=0.12)
     assert scale.error > 0.1

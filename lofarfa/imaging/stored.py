@@ -1,0 +1,55 @@
+"""What the leader keeps of each fitted unit between the two passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lofarfa.formats.chunk import Chunk
+from lofarfa.imaging.epochs import Epoch
+from lofarfa.imaging.fitting import Fitted, load_fitted
+from lofarfa.imaging.scaling import Scalings, Subband
+from lofarfa.imaging.visibilities import Visibilities
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The part of a unit that lies in one epoch.
+
+    Attributes
+    ----------
+    path, input : the file of its fits, and the one that its data came from
+    label, span_s : of its array, and its first and last time
+    n_baselines : over all its times and subbands
+    is_fitted : False if it is too sparse for a fit, and has only its dirty image to give
+    is_first : of its unit's parts. That one gives the unit's rows
+    """
+
+    path: Path
+    input: Path
+    label: str
+    epoch: Epoch
+    span_s: tuple[float, float]
+    subbands: tuple[Subband, ...]
+    n_baselines: int
+    is_fitted: bool
+    is_first: bool
+
+    def own(self, scalings: Scalings) -> Scalings:
+        """The few that a job on this unit needs to be sent."""
+        return {subband: scalings[subband] for subband in self.subbands}
+
+    def load(self, scalings: Scalings) -> Fitted:
+        return load_fitted(self.path).scaled(scalings)
+
+    def samples(self, fitted: Fitted) -> list[Visibilities]:
+        return [sample for sample in fitted.samples.values() if self.epoch.holds(sample.time_s)]
+
+
+def stored_parts(unit: Chunk, path: Path, fitted: Fitted, epochs: Sequence[Epoch]) -> Iterator[Stored]:
+    """One for each of its sky's epochs that the unit has samples in."""
+    is_first, span_s = True, (float(unit.times_s[0]), float(unit.times_s[-1]))
+    for epoch in epochs:
+        if count := sum(one.data.shape[-1] for one in fitted.samples.values() if epoch.holds(one.time_s)):
+            own = (tuple(fitted.levels), count, bool(fitted.factors), is_first)
+            yield Stored(path, unit.path, unit.array.label, epoch, span_s, *own)
+            is_first = False
