@@ -39,9 +39,9 @@ def on_reading(monkeypatch):
     return install
 
 
-@pytest.mark.parametrize("verb", ["subtract", "image", "calibrate", "locate", "convert"])
+@pytest.mark.parametrize("verb", ["subtract", "image", "calibrate", "locate", "convert", "search"])
 def test_a_failed_input_gives_status_3_and_the_same_command_tries_again(xst, command, tmp_path, verb):
-    whole, arguments = xst[1].read_bytes(), [verb, *xst[:2], "-o", tmp_path / "out"]
+    whole, arguments = xst[1].read_bytes(), [verb, *xst[:2], "--no-plot", "-o", tmp_path / "out"]
     os.truncate(xst[1], 100_001)
     assert command(*arguments) == 3
     assert [xst[1].name in line for line in command.errors if line.startswith("failed")] == [True]
@@ -57,13 +57,13 @@ def test_info_also_gives_status_3(xst, command):
     assert command("info", *xst) == 3
 
 
-@pytest.mark.parametrize("verb", ["subtract", "image", "calibrate", "locate", "convert"])
+@pytest.mark.parametrize("verb", ["subtract", "image", "calibrate", "locate", "convert", "map", "search"])
 def test_an_ms_of_nan_is_an_error_alone_and_a_failure_among_others(ms, command, tmp_path, verb):
     with tables.table(str(ms[0]), readonly=False, ack=False) as table:
         table.putcol("DATA", table.getcol("DATA") * np.nan)
     assert command(verb, ms[0], "-o", tmp_path / "out") == 1
     assert len(command.errors) == 1 and not (tmp_path / "out").exists()
-    assert command(verb, *ms, "-o", tmp_path / "out") == 3
+    assert command(verb, *ms, "--no-plot", "-o", tmp_path / "out") == 3
     assert len(list(tmp_path.glob("out/*.ms"))) == (verb in ("subtract", "convert"))
 
 
@@ -143,6 +143,9 @@ def test_a_locked_ms_says_so_in_one_line(ms, start, tmp_path):
         "subtract",
         "locate",
         "convert",
+        "map --nside 8",
+        "search",
+        "search --watch --idle 0",
     ],
 )
 def test_names_that_are_not_utf_8(xst, command, tmp_path, options):

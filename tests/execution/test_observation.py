@@ -91,7 +91,7 @@ def test_subtract_hands_back_what_it_makes_of_the_same_file(station, tmp_path, w
     np.testing.assert_array_equal(arguments[0], before)
 
 
-@pytest.mark.parametrize("verb", ["image", "calibrate", "locate", "convert"])
+@pytest.mark.parametrize("verb", ["image", "calibrate", "locate", "convert", "map", "search"])
 def test_every_verb_takes_observations_on_workers(station, tmp_path, verb):
     matrices, array, _, times_s, frequencies_hz = station[1]
     halves = [

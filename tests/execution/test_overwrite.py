@@ -112,6 +112,7 @@ def voltages(tmp_path_factory):
 
 
 VERBS = ["image", "epochs", "calibrate", "subtract", "locate", "convert", "unmix", "simulate", "demo", "run"]
+VERBS += ["map", "search"]
 
 
 @pytest.fixture
@@ -124,6 +125,8 @@ def job(xst, ms, voltages, tmp_path):
         "calibrate": ["calibrate", xst[0]],
         "subtract": ["subtract", ms[0], xst[0]],
         "locate": ["locate", xst[0], *SMALL],
+        "map": ["map", ms[0], "--nside", 8],
+        "search": ["search", xst[0]],
         "convert": ["convert", xst[0]],
         "unmix": ["unmix", voltages],
         "simulate": ["simulate", "--subbands", 1, "--duration", 1],

@@ -72,13 +72,17 @@ def test_a_span_of_frequency_takes_just_its_channels(channels, first, last, form
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("verb", ["image", "calibrate", "subtract", "locate", "convert"])
+@pytest.mark.parametrize("verb", ["image", "calibrate", "subtract", "locate", "convert", "map", "search"])
 def test_every_verb_selects(xst, command, tmp_path, verb):
     options = ["--frequencies", "50..58", "--times", "17:00:01..", "--exclude", "7", "--no-plot"]
     assert command(verb, *xst, *options, "-o", tmp_path / "out") == 0
     if verb == "convert":
         (block,) = lofarfa.read(tmp_path / "out")
         assert len(block.times_s) == 3 and np.isnan(block.covariance[..., 7, :]).all()
+        return
+    assert any("2 of 3 inputs" in line for line in command.errors)
+    assert any("left out" in line and "LBA055 X" in line for line in command.errors)
+    if verb == "map":
         return
     rows = table(tmp_path / "out/fits.ecsv")
     assert (set(rows["input"]), set(rows["n_antennas"].tolist()) - {None}) == ({xst[0].name}, {47})
