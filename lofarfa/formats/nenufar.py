@@ -78,7 +78,7 @@ def _open_fits(path: Path) -> Iterator[Any]:
             yield file
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, IndexError) as error:
+    except (OSError, KeyError, ValueError, TypeError, IndexError, AttributeError, fits.VerifyError) as error:
         raise InputError(f"{path.name} is incomplete or damaged: copy it again ({one_line(error)})") from None
 
 

@@ -126,3 +126,15 @@ def test_imaging(sound, monkeypatch, kind, change):
 
     shutil.rmtree(output, ignore_errors=True)
     assert attempt(sound, kind, change, image) == output.exists()
+
+
+@settings(max_examples=40)
+@given(change=damage())
+def test_reading_nenufars_headers(real, tmp_path_factory, change):
+    content, path = real("other/nenufar*").read_bytes(), tmp_path_factory.getbasetemp() / "nenufar.fits"
+    headers = content.index(b"xstSubband") + 2880
+    path.write_bytes(change(content[:headers]) + content[headers:])
+    try:
+        check_blocks(path, subband=351)
+    except InputError as error:
+        assert len(str(error).splitlines()) == 1
