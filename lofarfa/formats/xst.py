@@ -39,7 +39,8 @@ def write_station_file(path: Path, blocks: Iterable[Block]) -> None:
             index = flat_index(block.array.rcus, stored_rcus(block.array), block.polarisations)
             stored = np.zeros((len(block.times_s), stored_rcus(block.array) ** 2), DTYPE)
             stored[:, index] = np.nan_to_num(block.covariance[:, 0])
-            file.write(stored.data)
+            stored = stored.reshape(len(stored), *[stored_rcus(block.array)] * 2)
+            file.write(((stored + stored.conj().swapaxes(1, 2)) / 2).tobytes())  # exactly Hermitian
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,13 +107,18 @@ def _is_hermitian(stored: NDArray) -> bool:
 @np.errstate(all="ignore")
 def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
     """Where (time, rcu, rcu) values are the conjugates of those across the diagonal, as they must be."""
-    mirror = stored.conj().swapaxes(-1, -2)
-    if (equal := stored == mirror).all():  # a station writes them exactly; other programs round
-        return equal
+    mirror = np.conjugate(stored.swapaxes(-1, -2), order="C")
+    if (mirrored := stored == mirror).all():  # a station writes them exactly; other programs round
+        return mirrored
+    places = np.flatnonzero(~mirrored)
+    own, other = stored.ravel()[places], mirror.ravel()[places]
     # Rounding errors follow the inputs' power, but a garbled power must not excuse a gross difference.
-    power = np.median(np.abs(np.diagonal(stored, axis1=1, axis2=2)), axis=1)[:, None, None]
-    smaller = np.minimum(np.abs(stored), np.abs(mirror))
-    return np.abs(stored - mirror) <= np.fmin(0.1 * smaller, 1e-4 * np.fmax(smaller, 0.01 * power))
+    power = np.median(np.abs(np.diagonal(stored, axis1=1, axis2=2)), axis=1)[places // stored[0].size]
+    smaller = np.minimum(np.abs(own), np.abs(other))
+    mirrored.flat[places] = np.abs(own - other) <= np.fmin(
+        0.1 * smaller, 1e-4 * np.fmax(smaller, 0.01 * power)
+    )
+    return mirrored
 
 
 @np.errstate(all="ignore")
