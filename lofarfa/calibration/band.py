@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.gauge import common_phase, phases_of, relative_phases
-from lofarfa.calibration.records import MOST_ERROR
 from lofarfa.factor.robust import median, robust_sigma
 
 LEAST_SUBBANDS = 4
 MOST_DELAY_ERROR_S = 1e-9  # 11° at 30 MHz from the middle of the data
 _MOST_DELAY_S = 600e-9  # 150 m of cable
+_CURVES = 2  # the polynomials beyond the line that show its errors
 _MOST_TRIALS = 4096
 _OUTLYING_SUBBAND = 3.0  # its scatter over its errors, against the median subband's
 _MOST_SCATTER = 0.5  # radians, of the median input in a subband
@@ -62,7 +62,7 @@ def _regress(offsets_hz: NDArray, angles: NDArray, weights: NDArray) -> tuple[ND
     total = weights.sum(axis=0) + np.finfo(float).tiny
     mean_x, mean_y = (weights * x).sum(axis=0) / total, (weights * angles).sum(axis=0) / total
     spread = (weights * (x - mean_x) ** 2).sum(axis=0)
-    spread = np.where((weights > 0).sum(axis=0) > 1, spread, np.inf)
+    spread = np.where(((weights > 0).sum(axis=0) > 1) & (spread > 0), spread, np.inf)
     slopes = (weights * (x - mean_x) * angles).sum(axis=0) / spread
     return slopes, mean_y - slopes * mean_x, 1 / spread, 1 / total + mean_x**2 / spread
 
@@ -70,13 +70,26 @@ def _regress(offsets_hz: NDArray, angles: NDArray, weights: NDArray) -> tuple[ND
 def fit_lines(offsets_hz: NDArray, phasors: NDArray) -> tuple[NDArray, NDArray]:
     """The delays and phases that best match (subband, input) weighted phasors, however often those wrap."""
     delays_s = np.zeros(phasors.shape[1])
-    if len(offsets_hz) > 1:
+    if np.ptp(offsets_hz) > 0:
         trials_s = _trial_delays_s(offsets_hz)
         delays_s = trials_s[np.abs(_line(offsets_hz, -trials_s, np.zeros(1)).T @ phasors).argmax(axis=0)]
     phases = np.angle((phasors * _line(offsets_hz, -delays_s, np.zeros(1))).sum(axis=0))
     angles = np.angle(phasors * _line(offsets_hz, delays_s, phases).conj())
     slopes, intercepts, _, _ = _regress(offsets_hz, angles, np.abs(phasors))
     return delays_s + slopes, phases + intercepts
+
+
+def _excess_variance(offsets_hz: NDArray, angles: NDArray, weights: NDArray) -> float:
+    """By how much the variances of a line exceed those for independent subbands.
+
+    Confusion and coupling change slowly with frequency, so neighbouring subbands err alike. The line takes
+    up such errors unseen, but the next few polynomials get as much of them, and those can be measured.
+    """
+    if len(np.unique(offsets_hz)) < LEAST_SUBBANDS or not (fitted := (weights > 0).mean(axis=0) > 0.5).any():
+        return 1.0
+    powers = np.vander(offsets_hz / np.ptp(offsets_hz), min(len(offsets_hz), 2 + _CURVES), increasing=True)
+    curves = np.linalg.qr(powers * np.sqrt(weights.mean(axis=1))[:, None])[0][:, 2:]
+    return max(1.0, float(robust_sigma((curves.T @ (np.sqrt(weights) * angles)[:, fitted]).ravel())) ** 2)
 
 
 def _problem(offsets_hz: NDArray, weights: NDArray, delay_error_s: float) -> str:
@@ -95,19 +108,21 @@ def _problem(offsets_hz: NDArray, weights: NDArray, delay_error_s: float) -> str
     return ""
 
 
-def fit_band(frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference: int) -> BandFit:
+def fit_band(
+    frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference: int, centre_hz: float
+) -> BandFit:
     """A robust fit to (subband, antenna) gains, each subband with a phase of its own, at rising frequencies.
 
     Subbands are weighted by how well they fit, and rejected if they fit far worse than the rest. Within
-    those that stay, outliers are weighted down.
+    those that stay, outliers are weighted down. Errors are NaN where there is no gain.
+    If all frequencies are `centre_hz`, the delays are zero.
     """
-    valid = errors < MOST_ERROR
+    valid = np.isfinite(errors)
     phasors, errors = phases_of(np.where(valid, gains, 0)), np.where(valid, errors, np.nan)
     floor = median(errors, axis=1)[:, None]  # an input's own estimate is noisy, and may be too small
     errors = np.maximum(errors, floor)
     weights = np.nan_to_num(np.maximum(errors, median(floor)) ** -2.0)
     used = np.asarray(valid.any(axis=1))
-    centre_hz = float(np.average(frequencies_hz, weights=weights.sum(axis=1) + np.finfo(float).tiny))
     offsets_hz = frequencies_hz - centre_hz
 
     turned, rows = phasors * phasors[:, [reference]].conj(), used if used.any() else ~used
@@ -135,15 +150,16 @@ def fit_band(frequencies_hz: NDArray, gains: NDArray, errors: NDArray, reference
     near = np.nan_to_num(weights / (1 + (sizes - median(sizes)) ** 2 / (9 * variances)))
     sizes = (near * np.nan_to_num(sizes)).sum(axis=0) / np.where(counts > 0, near.sum(axis=0), np.nan)
     sizes *= fitted
-    delay_errors_s = np.sqrt(np.where(counts > 1, delay_variances, np.inf)) * fitted
+    excess = _excess_variance(offsets_hz[used], np.nan_to_num(angles[used]), weights[used])
+    delay_errors_s = np.sqrt(excess * np.where(delay_variances > 0, delay_variances, np.inf)) * fitted
     return BandFit(
         centre_hz,
         np.exp(sizes - median(sizes)),
         (delays_s - delays_s[reference]) * fitted,
         np.angle(np.exp(1j * (phases - phases[reference]))) * fitted,
         delay_errors_s,
-        np.sqrt(phase_variances) * fitted,
+        np.sqrt(excess * phase_variances) * fitted,
         np.sqrt((weights * np.nan_to_num(angles) ** 2).sum(axis=0) / total),
         used,
-        _problem(offsets_hz[used], median(weights[used], axis=1), float(median(delay_errors_s))),
+        _problem(offsets_hz[used], median(weights[used], axis=1) / excess, float(median(delay_errors_s))),
     )

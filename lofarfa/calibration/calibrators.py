@@ -25,8 +25,6 @@ _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux sca
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
 _MOST_EXCESS = np.exp(2 * _LOW_ERROR, dtype=np.float32)
 _CONFUSION_WIDTH = 0.35  # the r.m.s. direction cosine of the squared element beam
-#: Coupling between antennas spoils the Galaxy's XY on shorter baselines, and near the low band's resonance.
-_COUPLED_WAVELENGTHS, _COUPLED_HZ = 2.0, (50e6, 100e6)
 _N_BLANK = 40  # so many give an r.m.s. to 10%
 
 
@@ -49,9 +47,11 @@ class SkyModel(Stack):
     fluxes_jy, flux_errors : (matrix, calibrator) apparent, and their standard errors as fractions
     cross_jy : (matrix, calibrator) their XY, which the beam gives them
     diffuse_jy : (matrix, antenna, antenna), zero on the diagonal and beyond `DIFFUSE_WAVELENGTHS`
-    diffuse_cross_jy : the Galaxy's XY, if it was asked for, wherever the model holds it; else zero or empty
+    diffuse_cross_jy : the Galaxy's XY, on the longer half of those baselines, where coupling spoils it
+        less; empty unless it was asked for
     redundancy : (matrix, calibrator) how many neighbouring antennas see the same confusion around it
     blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
+    is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
     """
 
     wavefronts: NDArray[np.complex64]
@@ -62,6 +62,7 @@ class SkyModel(Stack):
     diffuse_cross_jy: NDArray[np.complex64]
     redundancy: NDArray[np.float32]
     blank: NDArray[np.complex64]
+    is_map: NDArray[np.bool_]
 
     def bounded(self, powers: NDArray) -> NDArray[np.float32]:
         """(..., matrix, calibrator) powers within zero and what the bright calibrators' flux scale allows.
@@ -100,8 +101,7 @@ def sky_model(
     fluxes_jy, redundancy = np.empty((2, *enu.shape[:2]), np.float32)
     cross_jy = np.empty(enu.shape[:2], complex)
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
-    polarised = cross_hands & ~((_COUPLED_HZ[0] < frequencies_hz) & (frequencies_hz < _COUPLED_HZ[1]))
-    diffuse_cross_jy = np.zeros(diffuse_jy.shape if polarised.any() else (len(enu), 0, 0), np.complex64)
+    diffuse_cross_jy = np.zeros(diffuse_jy.shape if cross_hands else (len(enu), 0, 0), np.complex64)
     spans = (times_s - moments_s[0]) // _REFRESH_S
     for span, hz in set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True)):
         own = (spans == span) & (frequencies_hz == hz)
@@ -109,13 +109,13 @@ def sky_model(
         sources = predict_sources(array, middle_s, hz, CALIBRATORS)
         fluxes_jy[own], cross_jy[own] = sources.apparent_jy.T[feeds[own]], sources.coherencies[:, 0, 1]
         redundancy[own] = _redundancy(lengths, wavefronts[own.argmax()])
-        hands = POLARISATIONS[: 2 + polarised[own].any()]
+        hands = POLARISATIONS[: 2 + cross_hands]
         galaxy = predict_diffuse(
             array, middle_s, hz, diffuse, polarisations=hands, wavelengths=DIFFUSE_WAVELENGTHS
         )
         diffuse_jy[own] = galaxy[feeds[own]]
-        if len(hands) > 2:
-            diffuse_cross_jy[own] = galaxy[2] * (lengths > _COUPLED_WAVELENGTHS)
+        if cross_hands:
+            diffuse_cross_jy[own] = galaxy[2] * (lengths > DIFFUSE_WAVELENGTHS / 2)
     diagonal(diffuse_jy)[...] = 0
     up = enu[..., 2] > _LOWEST
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
@@ -128,6 +128,7 @@ def sky_model(
         diffuse_cross_jy,
         redundancy,
         blank,
+        np.full(len(enu), diffuse is not GALAXY),
     )
 
 

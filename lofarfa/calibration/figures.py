@@ -1,13 +1,17 @@
 """The figures of the calibration report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.antenna_table import binned_sefd_jy, input_numbers
+from lofarfa.calibration.faults import RCUS_PER
 from lofarfa.calibration.held_out import Comparison
+from lofarfa.calibration.intervals import Intervals
+from lofarfa.calibration.quality import HARMFUL_PHASE
 from lofarfa.calibration.station import Calibration
 from lofarfa.plots.captions import sky_title
 from lofarfa.plots.figures import FONT_PT, PAGE_WIDTH_IN, new_figure
@@ -15,6 +19,7 @@ from lofarfa.plots.sky import Panel, colour_limits, sky_figure, sky_labels
 from lofarfa.sky.array import AntennaArray
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 FEED_COLOURS = ("#1f63c4", "#e0590b")
@@ -22,12 +27,16 @@ STATUS_COLOURS = {
     "ok": "#a9cdb2",
     "dead": "#191919",
     "swapped": "#7b3294",
+    "exchanged": "#00897b",
+    "misplaced": "#8d5524",
+    "misfit": "#5c6bc0",
     "weak": "#e6b800",
     "noisy": "#d7301f",
     "oscillating": "#f768a1",
     "reversed": "#1f63c4",
     "delay changed": "#f07c00",
     "unsolved": "#999999",
+    "excluded": "#dddddd",
 }
 _REJECTED = "#aaaaaa"
 _MOST_LABELS = 128
@@ -73,9 +82,7 @@ def field_map(array: AntennaArray, statuses: NDArray) -> "Figure":
     axes.legend(
         legend.values(), legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=FONT_PT + 1
     )
-    axes.set_xlabel("East (m)", size=FONT_PT + 1)
-    axes.set_ylabel("North (m)", size=FONT_PT + 1)
-    axes.tick_params(labelsize=FONT_PT)
+    _label(axes, "East (m)", "North (m)")
     return figure
 
 
@@ -94,10 +101,15 @@ def band_hz(calibration: Calibration) -> tuple[float, float]:
     return float(solved_hz[0] - margin_hz), float(solved_hz[-1] + margin_hz)
 
 
-def gain_grid(calibration: Calibration, titles: Sequence[str], faulty: NDArray[np.bool_]) -> "Figure":
+def gain_grid(calibration: Calibration, faulty: NDArray[np.bool_]) -> "Figure":
     """Each antenna's phases and amplitudes against frequency. One axes holds all, which is far quicker."""
     from matplotlib.collections import PolyCollection
 
+    array = calibration.array
+    titles = [
+        name if array.rcus is None else f"{name[-6:]}  RCU {', '.join(map(str, array.rcus[number]))}"
+        for number, name in enumerate(array.antenna_names)
+    ]
     n_columns = 8 if len(titles) <= _MOST_LABELS else 12
     row, column = np.divmod(np.arange(len(titles)), n_columns)
     figure = new_figure(PAGE_WIDTH_IN, 0.9 * PAGE_WIDTH_IN * (row[-1] + 1) / n_columns)
@@ -131,6 +143,100 @@ def gain_grid(calibration: Calibration, titles: Sequence[str], faulty: NDArray[n
             lines = _heights(fit.gains(line_hz))
             lines[:, 1:][np.abs(np.diff(lines, axis=1)) > _BOX_HEIGHT / 2] = np.nan  # where a phase wraps
             draw(line_hz, lines, "-", colour)
+    return figure
+
+
+def _input_axis(array: AntennaArray) -> tuple[NDArray[np.intp], str]:
+    """(feed, antenna) the number of each input, and what that is."""
+    if array.rcus is None:
+        return np.arange(2 * len(array)).reshape(-1, 2).T, "Input (2 × antenna + feed)"
+    return array.rcus.T, "RCU"
+
+
+def _label(axes: "Axes", x: str, y: str) -> None:
+    axes.set_xlabel(x, size=FONT_PT)
+    axes.set_ylabel(y, size=FONT_PT)
+    axes.tick_params(labelsize=FONT_PT - 1)
+
+
+def by_input(calibration: Calibration, feeds: Mapping[int, str]) -> "Figure":
+    """Phase, delay and SEFD against the RCU's number, as changes if there is a previous table."""
+    numbers, (places, name) = input_numbers(calibration), _input_axis(calibration.array)
+    rows = [("Phase (°)", numbers["phase"], "phase_error"), ("Delay (ns)", numbers["delay"], "delay_error")]
+    if (changes := calibration.changes) and "phase_change" in numbers:
+        rows = [
+            (
+                "Change of phase (°)",
+                (numbers["phase_change"] + numbers["shared_change"] + 180) % 360 - 180,
+                "phase_error",
+            ),
+            ("Change of delay (ns)", numbers["delay_change"] + 1e9 * changes.shared_delays_s, "delay_error"),
+        ]
+    rows = [
+        row for row in (*rows, ("SEFD (MJy)", numbers["sefd"] / 1e6, "")) if np.isfinite(row[1]).any()
+    ] or rows[:1]
+    figure = new_figure(PAGE_WIDTH_IN, 0.4 + 1.5 * len(rows))
+    layout = {
+        "left": 0.08,
+        "right": 0.99,
+        "top": 0.98,
+        "bottom": 0.4 / figure.get_figheight(),
+        "hspace": 0.06,
+    }
+    grid = figure.subplots(len(rows), sharex=True, squeeze=False, gridspec_kw=layout)
+    for axes, (label, values, error) in zip(grid[:, 0], rows, strict=True):
+        for feed, letter in feeds.items():
+            axes.plot(places[feed], values[feed], "o", ms=2.5, color=FEED_COLOURS[feed], label=letter)
+            if error:
+                bars = values[feed] + np.array([[-1], [1], [np.nan]]) * numbers[error][feed]
+                axes.plot(places[feed].repeat(3), bars.T.ravel(), lw=0.6, color=FEED_COLOURS[feed])
+        _label(axes, name if axes is grid[-1, 0] else "", label)
+        if calibration.array.rcus is not None:
+            edges = np.arange(0, places.max() + 2, RCUS_PER["subrack"])
+            axes.vlines(edges - 0.5, 0, 1, "#999999", lw=0.6, transform=axes.get_xaxis_transform())
+    grid[0, 0].legend(fontsize=FONT_PT, ncols=2)
+    return figure
+
+
+def residuals(calibration: Calibration, intervals: Intervals, feeds: Sequence[int]) -> "Figure":
+    """Each input's phase less its fit, against frequency and against time; and its SEFD against frequency."""
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+    (places, name), frequencies_hz = _input_axis(calibration.array), calibration.frequencies_hz
+    figure = new_figure(PAGE_WIDTH_IN, 6.2)
+    limit = np.degrees(2 * HARMFUL_PHASE)
+    panels = (
+        (
+            np.angle(calibration.gains * calibration.model(frequencies_hz).conj()),
+            frequencies_hz / 1e6,
+            "Frequency (MHz)",
+        ),
+        (intervals.history, (intervals.history_s - intervals.history_s[0]) / 60, "Minutes from the start"),
+    )
+    for left, (phases, ticks, label) in zip((0.08, 0.52), panels, strict=True):
+        values = np.full((places.max() + 1, len(phases)), np.nan)
+        values[places] = np.degrees(phases).transpose(1, 2, 0)
+        axes = figure.add_axes((left, 0.45, 0.39, 0.54), facecolor=_REJECTED)
+        image = axes.imshow(
+            values, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", origin="lower", interpolation="nearest"
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_formatter(
+            FuncFormatter(lambda n, _, ticks=ticks: f"{ticks[int(np.clip(n, 0, len(ticks) - 1))]:.1f}")
+        )
+        _label(axes, label, name * (phases is panels[0][0]))
+    _label(
+        figure.colorbar(image, figure.add_axes((0.92, 0.45, 0.012, 0.54))).ax, "", "Phase less the fit (°)"
+    )
+
+    axes = figure.add_axes((0.08, 0.07, 0.83, 0.3))
+    frequencies_hz, sefd_jy = binned_sefd_jy(calibration)
+    for feed in feeds:
+        values = np.pad(sefd_jy[:, feed].T / 1e6, ((0, 0), (0, 1)), constant_values=np.nan)
+        mhz = np.tile(np.append(frequencies_hz / 1e6, np.nan), len(values))
+        axes.plot(mhz, values.ravel(), ".-", ms=1.5, lw=0.4, alpha=0.5, color=FEED_COLOURS[feed])
+    axes.set_ylim(0, 3 * np.nanpercentile(sefd_jy, 75) / 1e6 if len(sefd_jy) else 1)
+    _label(axes, "Frequency (MHz)", "SEFD of each input (MJy)")
     return figure
 
 

@@ -15,13 +15,15 @@ from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, products, stefcal, unit
 from lofarfa.factor.low_rank import factor_step, next_factor
 from lofarfa.factor.rank import eigenvalue_threshold
+from lofarfa.factor.robust import median
 from lofarfa.factor.rotation import rotate_out, subspace_match
 from lofarfa.factor.stacks import adjoint, orthogonal, power, real_view
-from lofarfa.sky.noise import fit_noise
+from lofarfa.sky.noise import fit_noise, outlier_level
 
 TINY = np.finfo(np.float32).tiny
 _AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
 LOW_AMPLITUDE = 1 - 4 * _AMPLITUDE_SPREAD
+MOST_MISFIT = np.float32(3)  # the median of 40 sound baselines passes this once in a million
 _FALSE_ALARM = 1e-3  # of the rank test
 _WORTH_A_FACTOR = 0.15  # the share of the gains' variance that it must remove
 _MOST_FACTORS = 4  # besides the strong ones
@@ -44,7 +46,8 @@ class Fit(Stack):
     powers, diffuse : (matrix, calibrator) P, and (matrix,) d per jansky
     factors : (matrix, antenna, factor), with zero columns to fill up
     weights : (matrix, antenna, antenna) inverse variances from the noise model
-    rounds : (matrix,) of the descent, so far
+    misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
+    outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent so far
     """
 
     gains: NDArray[np.complex64]
@@ -52,6 +55,8 @@ class Fit(Stack):
     diffuse: NDArray[np.float32]
     factors: NDArray[np.complex64]
     weights: NDArray[np.float32]
+    misfits: NDArray[np.float32]
+    outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
 
     def signatures(self, matrices: Matrices) -> NDArray[np.complex64]:
@@ -94,9 +99,32 @@ def beam_sums(matrices: NDArray, signatures: NDArray) -> NDArray[np.float32]:
 
 
 def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
-    """Inverse variances of the fitted baselines."""
+    """Inverse variances of all baselines outside the mask."""
     n_samples = np.where(matrices.trusted, matrices.n_samples, MOST_SAMPLES)
-    return fit_noise(residual, matrices.fitted, positions_m, n_samples).weights(matrices.fitted)
+    return fit_noise(residual, matrices.fitted, positions_m, n_samples).weights(
+        matrices.fitted + matrices.suspect
+    )
+
+
+def _reweighted(matrices: Matrices, fit: Fit, positions_m: NDArray) -> Fit:
+    """With the noise model of its residual. Outliers get no weight, and inputs that fit badly get less.
+
+    All the baselines of such an input may be far off, so they count as outliers only against its own level.
+    """
+    residual = fit.residual(matrices)
+    weights = noise_weights(matrices, residual, positions_m)
+    squares = weights * power(residual)
+    misfits = np.nan_to_num(median(np.where(weights > 0, squares, np.nan), axis=-1)) / np.float32(np.log(2))
+    if (misfits > MOST_MISFIT).any():
+        shares = MOST_MISFIT / np.maximum(misfits, MOST_MISFIT)
+        pairs = shares[:, :, None] * shares[:, None]
+        weights *= pairs
+        squares *= np.where(matrices.suspect, 1, pairs)
+    outliers = squares > outlier_level()
+    weights[outliers] = 0
+    return replace(
+        fit, weights=weights, misfits=misfits, outliers=np.count_nonzero(outliers, axis=(1, 2)) // 2
+    )
 
 
 def normal_matrix(signatures: NDArray, weights: NDArray) -> NDArray[np.float32]:
@@ -220,32 +248,22 @@ def fit_gains(
     most_added: int = _MOST_FACTORS,
 ) -> Fit:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
-    count = len(matrices)
-    powers, diffuse = np.zeros_like(matrices.sky.fluxes_jy), np.zeros(count, np.float32)
-    fit = Fit(phases, powers, diffuse, matrices.strong, weights, np.zeros(count, int))
+    none = np.zeros(len(matrices), int)
+    powers, diffuse = np.zeros_like(matrices.sky.fluxes_jy), none.astype(np.float32)
+    fit = Fit(
+        phases, powers, diffuse, matrices.strong, weights, np.ones(phases.shape, np.float32), none, none
+    )
     fit = _calibrators_out_of_factors(matrices, fit)
     fit = _descend(matrices, replace(fit, factors=fit.factors[..., :n_factors]), _ROUGH)
-    fit = _with_more_factors(matrices, fit, n_factors, most_added)
+    rough = _reweighted(matrices, fit, positions_m)
+    fit = _with_more_factors(matrices, rough, n_factors, most_added)
     if n_factors is None:
         fit = _calibrators_out_of_factors(matrices, fit)
-    fit = replace(fit, weights=noise_weights(matrices, fit.residual(matrices), positions_m))
-    return _descend(matrices, fit, _FINE, free_amplitudes=True)
-
-
-def gain_errors(matrices: Matrices, fit: Fit, residual: NDArray) -> NDArray[np.float32]:
-    """(matrix, antenna) standard deviations of the phase in radians, and of the relative amplitude.
-
-    They follow from the noise model, scaled by each antenna's own misfit. The confusion in it averages
-    down only over baselines that are far enough apart.
-    """
-    counts = fit.weights.astype(bool).sum(axis=-1)
-    free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
-    misfit = np.vecdot(fit.weights, power(residual)) / (free * counts.clip(1))
-    thermal = (
-        matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
-    ).clip(max=1)
-    shares = fit.powers.astype(float) ** 2 + TINY
-    redundancy = np.vecdot(shares, matrices.sky.redundancy) / shares.sum(axis=1)
-    misfit *= (thermal + (1 - thermal) * redundancy)[:, None]
-    known = 2 * information(fit.weights * power(fit.sky(matrices)), fit.gains) * power(fit.gains)
-    return np.sqrt(misfit / (known + TINY**0.5)).clip(_FINE / 4, np.pi).astype(np.float32)
+    if (grown := ranks(fit.factors) > ranks(rough.factors)).any():
+        fit = fit.updated(grown, _reweighted(matrices[grown], fit[grown], positions_m))
+    fit = _descend(matrices, fit, _FINE, free_amplitudes=True)
+    # What stood out of a rough model need not stand out of this one.
+    if (again := (fit.outliers > 0) | (fit.misfits > MOST_MISFIT).any(axis=1)).any():
+        part = _reweighted(matrices[again], fit[again], positions_m)
+        fit = fit.updated(again, _descend(matrices[again], part, _FINE, free_amplitudes=True))
+    return fit

@@ -9,6 +9,11 @@ def phases_of(values: NDArray) -> NDArray[np.complex128]:
     return np.nan_to_num(np.sign(values))
 
 
+def wrapped(angles: NDArray) -> NDArray[np.float64]:
+    """Between −π and π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
 def common_phase(values: NDArray) -> NDArray[np.complex128]:
     """The phasor that most of the last axis has, whatever the outliers; 1 if all are NaN."""
     phases = phases_of(values)

@@ -13,7 +13,6 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.imager import direct_sum, sky_image
 
-_MOST_SAMPLES = 16
 _SPARE_SUBBANDS = 8  # with this many, the band fit does not miss one
 _SIZE = 256
 _LOWEST_SOURCE = np.sin(np.radians(10))
@@ -56,11 +55,11 @@ class Comparison:
     independent: bool
 
 
-def sample_places(chunks: Sequence[Chunk]) -> set[tuple[float, float]]:
-    """The time and first frequency of some integrations, spread over the run. Their units keep a sample."""
+def spread_places(chunks: Sequence[Chunk], count: int) -> set[tuple[float, float]]:
+    """The time and first frequency of about so many integrations, spread over the run."""
     ordered = sorted(chunks, key=lambda chunk: chunk.frequencies_hz[0])
     starts = np.cumsum([0, *map(len, ordered)])
-    picks = (np.arange(_MOST_SAMPLES) * 2 + 1) * starts[-1] // (2 * _MOST_SAMPLES)
+    picks = (np.arange(count) * 2 + 1) * starts[-1] // (2 * count)
     owners = np.searchsorted(starts, picks, side="right") - 1
     return {
         (ordered[owner].times_s[pick - starts[owner]], ordered[owner].frequencies_hz[0])

@@ -10,6 +10,8 @@ from lofarfa.calibration.stack import Stack
 from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
 from lofarfa.factor.stacks import adjoint, orthogonal
 from lofarfa.factor.whitening import SKY_CORRELATION, Whitened, rescaled, rewhiten, whiten
+from lofarfa.sky.noise import outlier_level
+from lofarfa.sky.outliers import row_levels
 
 #: The correlation between antennas that no steady source in the sky brings about.
 STRONG = 4 * SKY_CORRELATION
@@ -25,9 +27,10 @@ class Matrices(Stack):
     Attributes
     ----------
     data : (matrix, antenna, antenna), zero on the diagonal and where missing
-    fitted : the same shape; 1 on the baselines outside the mask, else 0
+    fitted : the same shape; 1 on the baselines outside the mask that are not `suspect`, else 0
     scale, autos, trusted : as in `factor.whitening.Whitened`
     strong : (matrix, antenna, factor) the factors that were taken out to whiten the data
+    suspect : the shape of `data`; samples far above the rest of their row and column, which a start avoids
     n_samples : (matrix,) bandwidth × time
     """
 
@@ -37,6 +40,7 @@ class Matrices(Stack):
     autos: NDArray[np.float64]
     trusted: NDArray[np.bool_]
     strong: NDArray[np.complex64]
+    suspect: NDArray[np.bool_]
     n_samples: NDArray[np.float64]
     sky: SkyModel
 
@@ -51,6 +55,12 @@ class Matrices(Stack):
         return self.fitted.sum(axis=(1, 2)) / self.used.sum(axis=1).clip(1)
 
     @property
+    def galaxy_fitted(self) -> NDArray[np.floating]:
+        """(matrix,) the share of the baselines with a model of the Galaxy that the gains are fitted to."""
+        modelled = (self.sky.diffuse_jy != 0) & (self.data != 0)
+        return (self.fitted * modelled).sum(axis=(1, 2)) / modelled.sum(axis=(1, 2)).clip(1)
+
+    @property
     def most_factors(self) -> NDArray[np.float32]:
         """(matrix,) how many factors the baselines fix well."""
         return self.partners // _BASELINES_PER_FACTOR
@@ -62,7 +72,7 @@ class Matrices(Stack):
     def with_noise(self, noise: NDArray) -> "Matrices":
         """Whitened again, by a (matrix, antenna) power in the present units."""
         white, strong = rescaled(self.white, self.strong, noise)
-        return Matrices(*white, strong, self.n_samples, self.sky)
+        return Matrices(*white, strong, self.suspect, self.n_samples, self.sky)
 
     def conjugated(self) -> "Matrices":
         return replace(self, data=self.data.conj(), strong=self.strong.conj())
@@ -114,14 +124,17 @@ def with_another_factor(matrices: Matrices, least_power: float = 0.0) -> tuple[M
     start = with_column(part.strong, candidate.column[passed])
     strong = orthogonal(fit_low_rank(part.data, part.fitted, start, tolerance=1e-3).loadings)
     white, strong = rewhiten(part.white, strong)
-    return matrices.updated(grows, Matrices(*white, strong, part.n_samples, part.sky)), grows
+    return matrices.updated(grows, Matrices(*white, strong, part.suspect, part.n_samples, part.sky)), grows
 
 
 def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> Matrices:
     """From (matrix, antenna, antenna) covariances, NaN where missing, and their `baselines_to_fit`."""
+    sizes = np.where(fitted, np.abs(covariance), np.nan)
+    suspect = sizes > np.sqrt(outlier_level() / np.log(2)) * row_levels(sizes)
+    suspect |= suspect.mT
     # Where autocorrelations do not give the scale, it is such that a factor is strong if it dominates.
-    white = whiten(covariance, fitted, level=STRONG, dtype=np.complex64)
-    matrices = Matrices(*white, white.data[..., :0], n_samples, sky)
+    white = whiten(covariance, fitted & ~suspect, level=STRONG, dtype=np.complex64)
+    matrices = Matrices(*white, white.data[..., :0], suspect, n_samples, sky)
     growing = np.ones(len(matrices), bool)
     while growing.any():
         part, grew = with_another_factor(matrices[growing], STRONG)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.gauge import phases_of
-from lofarfa.calibration.records import MOST_ERROR, succeeded
+from lofarfa.calibration.records import succeeded
 
-_AGREEMENT = 0.7  # mean cosine of the phase differences between two solutions of the same gains
+_AGREEMENT = np.cos(np.pi / 4)  # the mean cosine of the phase differences between solutions of the same gains
 _LOUD, _LOUDER_THAN_USUAL = 2.5, 4.0
 
 
@@ -17,6 +17,11 @@ def disturbed(summaries: NDArray) -> NDArray[np.bool_]:
     good, interference = succeeded(summaries), summaries["interference"]
     usual = np.median(interference[good]) if good.any() else 0
     return good & (interference > max(_LOUD, _LOUDER_THAN_USUAL * usual))
+
+
+def agree(products: NDArray) -> NDArray[np.bool_]:
+    """Whether two solutions are of the same gains, from (..., antenna) one's phasors over the other's."""
+    return np.abs(products.sum(axis=-1)) > _AGREEMENT * np.count_nonzero(products, axis=-1)
 
 
 class SubbandMeans:
@@ -41,15 +46,18 @@ class SubbandMeans:
         """Take in the (record, feed) solutions that are `wanted`."""
         rows, feeds = np.nonzero(wanted)
         subbands = np.searchsorted(self.frequencies_hz, records["frequency_hz"][rows])
-        gains, errors, levels, crossed = (
-            records[name][rows, feeds] for name in ("gains", "errors", "levels", "crossed")
+        gains, errors, levels, crossed, sound, sefd_jy = (
+            records[name][rows, feeds]
+            for name in ("gains", "errors", "levels", "crossed", "sound", "sefd_jy")
         )
         values = {
             "present": np.isfinite(gains),
+            "sound": np.where(np.isfinite(gains), sound, np.nan),
             "power": levels,
             "log_power": np.log(levels),
             "log_power_squared": np.log(levels) ** 2,
             "crossed": crossed,
+            "log_sefd": np.log(np.where(sound, sefd_jy, np.nan)),
         }
         for name, value in values.items():
             np.add.at(self._means[name][0], (subbands, feeds), np.nan_to_num(value.astype(float)))
@@ -57,7 +65,7 @@ class SubbandMeans:
         # All inputs of a solution weigh the same: weights from their own amplitudes would bias the mean.
         weights = np.isfinite(gains) / records["error"][rows, feeds, None].astype(float) ** 2
         variances = np.nan_to_num((np.abs(gains) * errors).astype(float) ** 2)
-        clear = phases_of(np.where(errors < MOST_ERROR, gains, 0))
+        clear = phases_of(np.where(sound, gains, 0))
         places = zip(subbands, feeds, strict=True)
         for place, *solution in zip(places, np.nan_to_num(gains), clear, weights, variances, strict=True):
             self._vote(place, *solution)
@@ -67,12 +75,11 @@ class SubbandMeans:
     ) -> None:
         self.offered[place] += 1
         if self._votes[place]:
-            products = np.sign(self._sums[place]) * clear.conj()
-            if abs(total := products.sum()) <= _AGREEMENT * np.count_nonzero(products):
+            if not agree(products := np.sign(self._sums[place]) * clear.conj()):
                 self._votes[place] -= 1
                 return
-            gains = gains * np.sign(total)
-        else:
+            gains = gains * np.sign(products.sum())
+        elif self.kept[place]:
             for sums in (self._sums, self._weights, self._variances, self._squares, self.kept):
                 sums[place] = 0
         self._votes[place] += 1
@@ -94,6 +101,11 @@ class SubbandMeans:
             return np.sqrt(self._variances * np.sqrt(self.kept)[..., None]) / np.abs(self._sums)
 
     @property
+    def sound(self) -> NDArray[np.bool_]:
+        """Whether the input's gain could be used in most of the subband's solutions."""
+        return self.mean("sound") > 0.5
+
+    @property
     def wander(self) -> NDArray[np.float64]:
         """The relative scatter of the gains over time, beyond twice their errors; NaN with too few."""
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -102,6 +114,6 @@ class SubbandMeans:
             return np.where(self.kept[..., None] > 2, np.sqrt(excess.clip(0)), np.nan)
 
     def mean(self, name: str) -> NDArray[np.float64]:
-        """Over time, of "present", "power", "log_power", "log_power_squared" or "crossed"."""
+        """Over time, of one of the values that `add` names."""
         sums, counts = self._means[name]
         return sums / np.where(counts > 0, counts, np.nan)

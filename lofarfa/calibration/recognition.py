@@ -86,15 +86,22 @@ def odds_of_sky(matrices: Matrices, fit: Fit, residual: NDArray) -> Odds:
 
     def from_calibrators(per_jy: NDArray) -> NDArray:
         snr, expected = fit.powers / noise, sky.fluxes_jy * per_jy[:, None] / noise
-        right = _log_student(snr, expected, np.hypot(1, sky.flux_errors * expected))
+        # Fluxes err by factors, so a calibrator that is missing is further off than its error says.
+        full, here = (np.hypot(1, sky.flux_errors * np.sqrt(expected * size)) for size in (expected, snr + 1))
+        right = _log_student((snr - expected) / np.minimum(full, here), 0, 1) - np.log(full)
         return ((right - _log_student(snr, 0, 1)) * others).sum(axis=1)
 
     short = fit.without_points(matrices) if fit.diffuse.any() else residual
     products, galaxy_per_jy, count = galaxy_products(short, matrices)
     correlation = np.vecdot(unit(fit.gains), np.matvec(products, unit(fit.gains))).real
+    # Gains that are fitted to those baselines make even noise correlate by about this much.
+    tuned = sky.is_map * matrices.galaxy_fitted * np.sqrt(matrices.used.sum(axis=1) / (count + 1))
     right, wrong = (
         _log_student(correlation, mean, np.sqrt(spread**2 + 0.5 / (count + 1)), freedom=10)
-        for mean, spread in (_RIGHT_CORRELATION, _WRONG_CORRELATION)
+        for mean, spread in (
+            _RIGHT_CORRELATION,
+            (np.hypot(_WRONG_CORRELATION[0], tuned), _WRONG_CORRELATION[1]),
+        )
     )
     ratio = np.log(
         (fit.powers[rows, first] + TINY**0.5) / (galaxy_per_jy * sky.fluxes_jy[rows, first] + TINY**0.5)

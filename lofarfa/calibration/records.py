@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.status import NO_DATA, OK, code
+from lofarfa.sky.catalogue import CALIBRATORS
 
-MOST_ERROR = 0.4  # radians; an input with more does not see the sky
-
-#: What is small enough to keep in memory for a day of sweeps. `status` indexes `status.STATUSES`.
+#: What is small enough to keep in memory for a day of sweeps. `status` indexes `status.STATUSES`, `error` is
+#: the median input's, and the X–Y phase is the one that the record's gains leave in the data.
 SUMMARY = np.dtype(
     [
         ("time_s", "f8"),
@@ -16,6 +16,9 @@ SUMMARY = np.dtype(
         ("status", "u1", 2),
         ("interference", "f4", 2),
         ("error", "f4", 2),
+        ("response_weights", "f4", (2, len(CALIBRATORS))),
+        ("xy_phase", "f4"),
+        ("xy_error", "f4"),
     ]
 )
 
@@ -23,17 +26,20 @@ SUMMARY = np.dtype(
 def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     """Records with the fields of `SUMMARY`, and these of shape (feed, antenna), NaN where unknown.
 
-    gains, errors : as in `solve.Gains`
+    gains, errors, sound : as in `solve.Gains`
     levels : the autocorrelation over the typical one
+    sefd_jy : the flux at the zenith that would double the autocorrelation
     crossed : as `cross_hands.crossed_amplitudes` gives
+    responses : (feed, calibrator, antenna) from `quality.responses`; zero where unknown
     """
-    inputs = {"gains": "c8", "errors": "f4", "levels": "f4", "crossed": "f4"}
+    inputs = {"gains": "c8", "errors": "f4", "levels": "f4", "sefd_jy": "f4", "crossed": "f4"}
+    fields = [(name, kind, (2, n_antennas)) for name, kind in (inputs | {"sound": "?"}).items()]
     records = np.zeros(
-        shape, SUMMARY.descr + [(name, kind, (2, n_antennas)) for name, kind in inputs.items()]
+        shape, [*SUMMARY.descr, *fields, ("responses", "c8", (2, len(CALIBRATORS), n_antennas))]
     )
     for name in (*inputs, "interference", "error"):
         records[name] = np.nan
-    records["status"] = code(NO_DATA)
+    records["status"], records["xy_error"] = code(NO_DATA), np.inf
     return records
 
 
@@ -53,12 +59,5 @@ def succeeded(records: NDArray) -> NDArray[np.bool_]:
 
 
 def usable_gains(records: NDArray) -> NDArray[np.complex64]:
-    """(..., feed, antenna) NaN where the fit failed or the input does not see the sky."""
-    usable = succeeded(records)[..., None] & (records["errors"] < MOST_ERROR)
-    return np.where(usable, records["gains"], np.nan)
-
-
-def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:
-    """(..., antenna) whether each live input sees mainly the other feed's sky, from (..., feed, antenna)."""
-    absent = np.isnan(amplitudes + crossed)
-    return (((crossed > 0.6) & (amplitudes < 0.5)) | absent).all(axis=-2) & ~absent.all(axis=-2)
+    """(..., feed, antenna) NaN where the fit failed, or the input does not see the sky or fit the model."""
+    return np.where(succeeded(records)[..., None] & records["sound"], records["gains"], np.nan)

@@ -1,13 +1,13 @@
 """Gains from covariance matrices, against the calibrators that are up and beside unknown interferers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration import status
-from lofarfa.calibration.calibrators import SkyModel
-from lofarfa.calibration.fit import LOW_AMPLITUDE, TINY, Fit, fit_gains, gain_errors, inner, noise_weights
+from lofarfa.calibration.calibrators import VARIABLE, SkyModel
+from lofarfa.calibration.fit import LOW_AMPLITUDE, TINY, Fit, fit_gains, inner, noise_weights
 from lofarfa.calibration.matrices import (
     Matrices,
     baselines_to_fit,
@@ -16,14 +16,16 @@ from lofarfa.calibration.matrices import (
     with_another_factor,
     without,
 )
+from lofarfa.calibration.quality import Quality, input_quality, responses
 from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
 from lofarfa.calibration.stack import Stack
-from lofarfa.calibration.start import alike, starting_phases
+from lofarfa.calibration.start import alike, galaxy_phases, starting_phases
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
 from lofarfa.factor.robust import median, typical
 from lofarfa.factor.stacks import power
+from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.sky.mirror import vote
 
 _DEPTHS, _TRIES = 3, 2  # of a cold search: factors taken out beforehand, and starts for each
@@ -44,7 +46,10 @@ class Gains(Stack):
     noise : (matrix, antenna) the autocorrelations without strong interferers; NaN if they cannot be used
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
-    n_factors, rounds : (matrix,) the columns of F, and the rounds of the descent
+    sound : as in `quality.Quality`
+    responses, response_weights : from `quality.responses`; zero unless they were asked for
+    jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
+    n_factors, outliers, rounds : (matrix,) the columns of F, samples left out, and rounds of the descent
     """
 
     statuses: NDArray[np.intp]
@@ -53,7 +58,12 @@ class Gains(Stack):
     noise: NDArray[np.float64]
     powers: NDArray[np.float64]
     interference: NDArray[np.float64]
+    sound: NDArray[np.bool_]
+    responses: NDArray[np.complex64]
+    response_weights: NDArray[np.float32]
+    jy: NDArray[np.float64]
     n_factors: NDArray[np.intp]
+    outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
 
     @property
@@ -65,14 +75,28 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
     count, n_antennas, n_sources = sky.wavefronts.shape
     empty, none = np.full((count, n_antennas), np.nan), np.zeros(count, int)
     powers = np.full((count, n_sources), np.nan)
-    return Gains(statuses, empty + 0j, empty, empty, powers, powers[:, 0], none, none)
+    return Gains(
+        statuses,
+        empty + 0j,
+        empty,
+        empty,
+        powers,
+        powers[:, 0],
+        empty > 0,
+        0 * sky.wavefronts,
+        0 * sky.fluxes_jy,
+        powers[:, 0],
+        none,
+        none,
+        none,
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class _Attempt(Stack):
     matrices: Matrices
     fit: Fit
-    errors: NDArray[np.float32]
+    quality: Quality
     odds: Odds
 
 
@@ -83,9 +107,13 @@ class _Solver:
 
     def rough_weights(self, matrices: Matrices) -> NDArray[np.float32]:
         """Before there is a model, all the sky counts as confusion."""
-        return noise_weights(matrices, without(matrices.data, matrices.strong), self.positions_m)
+        return (
+            noise_weights(matrices, without(matrices.data, matrices.strong), self.positions_m)
+            * matrices.fitted
+        )
 
-    def attempt(self, matrices: Matrices, weights: NDArray, phases: NDArray) -> _Attempt:
+    def attempt(self, matrices: Matrices, weights: NDArray, phases: NDArray, tried: int = 0) -> _Attempt:
+        """Each start that was tried before is one more chance for a wrong solution, and lowers the odds."""
         if (rough := ~matrices.trusted).any():
             # Without autocorrelations the scale is rough, and the calibrators alone give a better one.
             part = matrices[rough]
@@ -93,19 +121,24 @@ class _Solver:
             matrices = matrices.updated(rough, part.with_noise(np.abs(gains).clip(LOW_AMPLITUDE) ** 2))
         fit = fit_gains(matrices, weights, phases, self.positions_m, self.n_factors)
         residual = fit.residual(matrices)
-        return _Attempt(
-            matrices, fit, gain_errors(matrices, fit, residual), odds_of_sky(matrices, fit, residual)
-        )
+        odds = odds_of_sky(matrices, fit, residual)
+        odds = replace(odds, log_odds=odds.log_odds - np.log(1 + tried))
+        return _Attempt(matrices, fit, input_quality(matrices, fit, residual), odds)
 
-    def best_start(self, matrices: Matrices) -> _Attempt:
-        """Follow up the most promising starts, until one is beyond doubt."""
+    def best_start(self, matrices: Matrices, tried: int = 0) -> _Attempt:
+        """Follow up the most promising starts, until one is beyond doubt. `tried` others came before."""
         weights = self.rough_weights(matrices)
         phases, merits = starting_phases(matrices, weights)
-        best = self.attempt(matrices, weights, phases[:, 0])
+        best = self.attempt(matrices, weights, phases[:, 0], tried)
+        if (again := matrices.sky.is_map).any():
+            rival = self.attempt(matrices[again], weights[again], galaxy_phases(matrices[again]))
+            best = _better(best, again, rival)
         for start in range(1, _TRIES):
             if (again := ~best.odds.settled & np.isfinite(merits[:, start])).any():
                 best = _better(
-                    best, again, self.attempt(matrices[again], weights[again], phases[again, start])
+                    best,
+                    again,
+                    self.attempt(matrices[again], weights[again], phases[again, start], tried + start),
                 )
         return best
 
@@ -116,14 +149,14 @@ class _Solver:
         stays in doubt, its leading factor is taken out exactly, and the rest is searched again.
         """
         best, pending = self.best_start(matrices), np.ones(len(matrices), bool)
-        for _ in range(_DEPTHS):
+        for depth in range(1, _DEPTHS + 1):
             if not (pending := pending & ~best.odds.settled).any():
                 break
             deeper, grew = with_another_factor(matrices[pending])
             matrices = matrices.updated(pending, deeper)
             pending[pending] = grew
             if pending.any():
-                best = _better(best, pending, self.best_start(matrices[pending]))
+                best = _better(best, pending, self.best_start(matrices[pending], depth * _TRIES))
         return best
 
 
@@ -169,7 +202,7 @@ def _cold(solver: _Solver, matrices: Matrices) -> tuple[_Attempt, NDArray[np.int
 def _warm(solver: _Solver, matrices: Matrices, earlier: NDArray) -> tuple[_Attempt, NDArray[np.intp]]:
     """From earlier gains. Where those no longer hold, from a cold start."""
     phases = unit(np.nan_to_num(earlier, nan=1).astype(np.complex64))
-    best = solver.attempt(matrices, solver.rough_weights(matrices), phases)
+    best = solver.attempt(matrices, matrices.fitted / np.float32(SKY_CORRELATION**2), phases)
     statuses = np.full(len(matrices), status.code(status.OK))
     same = alike(unit(best.fit.gains)[:, None], phases[:, None])[:, 0, 0]
     if (lost := ~(same & best.odds.recognised)).any():
@@ -178,11 +211,23 @@ def _warm(solver: _Solver, matrices: Matrices, earlier: NDArray) -> tuple[_Attem
     return best, statuses
 
 
-def _in_data_units(attempt: _Attempt, statuses: NDArray) -> Gains:
+@np.errstate(invalid="ignore", divide="ignore")
+def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
+    """(matrix,) the flux scale of the steady calibrators; NaN if none is seen."""
+    weights = ~VARIABLE * sky.fluxes_jy / sky.flux_errors**2
+    per_jy = np.vecdot(weights, powers) / np.vecdot(weights, sky.fluxes_jy)
+    return np.where(per_jy > 0, per_jy, np.nan)
+
+
+def _in_data_units(attempt: _Attempt, statuses: NDArray, with_responses: NDArray) -> Gains:
     matrices, fit = attempt.matrices, attempt.fit
+    toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
+    if (wanted := with_responses & (statuses == status.code(status.OK))).any():
+        toward[wanted], toward_weights[wanted] = responses(matrices[wanted], fit[wanted])
     used = np.where(matrices.used, 1, np.nan)
-    gains, errors = fit.gains * matrices.scale * used, attempt.errors * used
+    gains, errors = fit.gains * matrices.scale * used, attempt.quality.errors * used
     sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
+    from_map = matrices.sky.is_map * fit.diffuse * np.abs(matrices.sky.diffuse_jy).mean(axis=(1, 2))
     too_noisy = (statuses == status.code(status.OK)) & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
     return Gains(
         np.where(too_noisy, status.code(status.TOO_FAINT), statuses),
@@ -191,8 +236,13 @@ def _in_data_units(attempt: _Attempt, statuses: NDArray) -> Gains:
         np.where(matrices.trusted[:, None], matrices.scale**2 * used, np.nan),
         fit.powers * sizes**2,
         power(fit.factors).sum(axis=(1, 2))
-        / (matrices.used.sum(axis=1) * fit.powers.sum(axis=1, dtype=float) + TINY),
+        / (matrices.used.sum(axis=1) * (fit.powers.sum(axis=1, dtype=float) + from_map) + TINY),
+        attempt.quality.sound,
+        toward,
+        toward_weights,
+        _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         ranks(fit.factors),
+        fit.outliers,
         fit.rounds,
     )
 
@@ -206,6 +256,7 @@ def solve_gains(
     *,
     n_factors: int | None = None,
     earlier: NDArray | None = None,
+    with_responses: NDArray | bool = False,
 ) -> Gains:
     """Fit R = G (A P Aᴴ + d D) Gᴴ + F Fᴴ + Ψ to each matrix, with Ψ free on its mask.
 
@@ -216,9 +267,11 @@ def solve_gains(
     n_samples : (matrix,) bandwidth × time
     n_factors : the columns of F. By default, as many as help the gains
     earlier : (matrix, antenna) good gains of a moment ago, which are tried before a cold start
+    with_responses : (matrix,) where to measure those
     """
     fitted = baselines_to_fit(covariance, masks)
-    up, enough = sky.fluxes_jy.any(axis=1), fitted.any(axis=-1).sum(axis=1) >= status.LEAST_ANTENNAS
+    up = sky.fluxes_jy.any(axis=1) | sky.is_map
+    enough = fitted.any(axis=-1).sum(axis=1) >= status.LEAST_ANTENNAS
     result = unsolved(np.where(up, status.code(status.TOO_FEW), status.code(status.NO_CALIBRATOR)), sky)
     if not (able := up & enough).any():
         return result
@@ -226,4 +279,4 @@ def solve_gains(
     matrices = whitened(covariance[which], fitted[which], n_samples[which], sky[able])
     solver = _Solver(positions_m, n_factors)
     found = _cold(solver, matrices) if earlier is None else _warm(solver, matrices, earlier[able])
-    return result.updated(able, _in_data_units(*found))
+    return result.updated(able, _in_data_units(*found, np.broadcast_to(with_responses, len(able))[able]))

@@ -42,6 +42,13 @@ def _trial_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray, NDArra
     return data, np.concatenate([t.reshape(len(t), t.shape[1] * t.shape[2], t.shape[3]) for t in trials], 1)
 
 
+def galaxy_phases(matrices: Matrices) -> NDArray[np.complex64]:
+    """(matrix, antenna) those that make the short baselines most like the Galaxy. They need no calibrator."""
+    products = galaxy_products(without(matrices.data, matrices.strong), matrices)[0]
+    phases = unit(np.linalg.eigh(products)[1][..., -1])
+    return np.where(phases == 0, 1, phases)
+
+
 def starting_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray[np.complex64], NDArray]:
     """(matrix, start, antenna) phases that turn leading directions into calibrators, the best first.
 

@@ -1,16 +1,19 @@
-"""From the gains of all subbands to a station's calibration."""
+"""From the mean gains of all subbands to a station's calibration and the health of its inputs."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.band import BandFit, fit_band, fit_lines
-from lofarfa.calibration.gauge import aligned, common_phase, phases_of, referenced
-from lofarfa.calibration.health import CHANGES, UNUSABLE, Finding, Levels, diagnose, input_levels
+from lofarfa.calibration import health
+from lofarfa.calibration.band import BandFit, fit_band
+from lofarfa.calibration.changes import Changes, find_changes, own_changes
+from lofarfa.calibration.faults import SWAPPED, UNUSABLE, Finding
+from lofarfa.calibration.gauge import aligned, referenced
+from lofarfa.calibration.geometry import ClockError, Responses, clock_error, position_faults
 from lofarfa.calibration.means import SubbandMeans
-from lofarfa.calibration.records import MOST_ERROR
 from lofarfa.factor.robust import median
+from lofarfa.sky.array import AntennaArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,97 +22,132 @@ class Calibration:
 
     Attributes
     ----------
-    gains : (subband, feed, antenna) the mean over time, NaN where there is none, in the phase of `fits`
+    gains, sefd_jy : (subband, feed, antenna) means over time, NaN where there are none. The gains have the
+        phase of `fits`
     previous : the same from the previous table, if there is one
-    fits, changes : of each feed: to the gains, and to their ratio to `previous`
-    kept_xy_phase : whether the phase between the feeds is the previous table's; else it is undetermined
-    problem : why the fits make no table, or ""
+    usable : (feed, antenna) False for inputs whose faults no gain mends
+    fits : of each feed. Phases and delays count from those of the `reference` antenna
+    problem : why the fits do not fix the delays, or ""
     """
 
+    array: AntennaArray
     frequencies_hz: NDArray[np.float64]
     gains: NDArray[np.complex128]
+    sefd_jy: NDArray[np.float64]
     previous: NDArray[np.complex128] | None
+    usable: NDArray[np.bool_]
     reference: int
     fits: tuple[BandFit, ...]
-    changes: tuple[BandFit, ...] | None
-    levels: Levels
+    levels: health.Levels
+    changes: Changes | None
+    clock: ClockError
     findings: tuple[Finding, ...]
-    kept_xy_phase: bool
     problem: str
 
     def model(self, frequencies_hz: NDArray) -> NDArray[np.complex128]:
         """(frequency, feed, antenna) the fitted gains."""
-        return _model(self.fits, frequencies_hz)
+        return np.stack([fit.gains(frequencies_hz) for fit in self.fits], axis=1)
+
+    @property
+    def used(self) -> NDArray[np.bool_]:
+        """(subband, feed) those that the fits rest on."""
+        return np.column_stack([fit.used for fit in self.fits])
+
+    @property
+    def band_hz(self) -> tuple[float, float]:
+        """Their lowest and highest frequency."""
+        used_hz = self.frequencies_hz[self.used.any(axis=1) | ~self.used.any()]
+        return float(used_hz[0]), float(used_hz[-1])
 
 
-def _model(fits: tuple[BandFit, ...], frequencies_hz: NDArray) -> NDArray[np.complex128]:
-    return np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
+def _usable(array: AntennaArray, findings: list[Finding]) -> NDArray[np.bool_]:
+    usable = np.ones((2, len(array)), bool)
+    for found in findings:
+        usable[found.feed, found.antenna] &= found.fault not in UNUSABLE
+    return usable
 
 
-def choose_reference(means: SubbandMeans, levels: Levels) -> int:
+def _choose_reference(means: SubbandMeans, levels: health.Levels, faulty: list[int]) -> int:
     """The first antenna that is solved about as often as any, in both feeds, and is ordinary in every way."""
-    errors = means.errors[:, means.offered.any(axis=0)]
-    coverage = (errors < MOST_ERROR).sum(axis=0).min(axis=0)
+    coverage = means.sound[:, means.offered.any(axis=0)].sum(axis=0).min(axis=0)
+    coverage[faulty] = 0
     with np.errstate(invalid="ignore", divide="ignore"):
         offsets = [*np.abs(np.log(levels.amplitude)), *np.abs(np.log(levels.power)) / 2]
         oddity = np.fmax.reduce([*offsets, *(1 - levels.present), *median(means.wander)])
     return int(np.argmin(np.where(coverage >= 0.98 * coverage.max(), np.fmax(oddity, 0.15), np.inf)))
 
 
-def _like_previous(fit: BandFit, frequencies_hz: NDArray, previous: NDArray) -> BandFit:
-    """The fit with the delay and phase that the previous table's inputs have in common."""
-    ratios = previous * fit.gains(frequencies_hz).conj()
-    known = np.isfinite(ratios).any(axis=1)
-    (delay_s,), (phase,) = fit_lines((frequencies_hz - fit.centre_hz)[known], common_phase(ratios[known]))
-    return replace(fit, delays_s=fit.delays_s + delay_s, phases=np.angle(np.exp(1j * (fit.phases + phase))))
+def calibrate_station(
+    array: AntennaArray, means: SubbandMeans, responses: Responses, previous: NDArray | None = None
+) -> Calibration:
+    """Find the inputs that have no gain, fit the band to the others, and look for changes.
 
-
-def calibrate_station(means: SubbandMeans, previous: NDArray | None = None) -> Calibration:
-    """Fit the band and judge the inputs. `previous` are (subband, feed, antenna) gains, NaN where unknown."""
-    frequencies_hz, gains, errors = means.frequencies_hz, means.gains, means.errors
-    levels = input_levels(means)
-    reference = choose_reference(means, levels)
-
-    def fit_feeds(values: NDArray) -> tuple[BandFit, ...]:
-        known = np.where(np.isfinite(values), errors, np.nan)
-        return tuple(fit_band(frequencies_hz, values[:, feed], known[:, feed], reference) for feed in (0, 1))
-
-    fits = fit_feeds(gains)
-    changes = None if previous is None else fit_feeds(gains * (previous.conj() * np.abs(previous) ** -2.0))
-    findings = diagnose(means, levels, fits, changes)
-    usable = np.ones(gains.shape[1:])
-    for number, finding in enumerate(findings):
-        place = finding.feed, finding.antenna
-        if finding.fault in UNUSABLE:
-            usable[place] = np.nan
-        elif previous is not None and finding.fault in CHANGES and (previous[:, *place] == 1).all():
-            findings[number] = replace(finding, reason=f"{finding.reason} (that table left it uncorrected)")
-    fits = tuple(
-        replace(fit, amplitudes=fit.amplitudes * alive) for fit, alive in zip(fits, usable, strict=True)
-    )
-    model = _model(fits, frequencies_hz)
-    tied = previous is not None and bool(np.isfinite(model * previous).any(axis=(0, 2)).all())
-    if previous is not None and tied:
-        fits = tuple(_like_previous(fit, frequencies_hz, previous[:, feed]) for feed, fit in enumerate(fits))
-        model = _model(fits, frequencies_hz)
-    problem = next((fit.problem for fit in fits if fit.problem), "")
-    gains = np.where(errors < MOST_ERROR, gains, np.nan) * usable
-    gains = referenced(gains, reference, previous) if problem else aligned(gains, model)
-    return Calibration(
-        frequencies_hz, gains, previous, reference, fits, changes, levels, tuple(findings), tied, problem
-    )
-
-
-def in_phase(gains: NDArray, calibration: Calibration, subbands: NDArray) -> NDArray:
-    """(record, feed, antenna) gains with zero phase at the reference antenna, and the X–Y phase of the table.
-
-    Where that antenna has no gain, the others keep the phases that they usually have against it.
+    `previous` are (subband, feed, antenna) gains, NaN where unknown.
     """
-    usual = calibration.gains[subbands]
-    unknown = np.isnan(usual).all(axis=-1, keepdims=True)
-    if unknown.any():
-        usual = np.where(unknown, calibration.model(calibration.frequencies_hz[subbands]), usual)
-    gains = aligned(gains, usual)
-    turn = phases_of(np.where(np.isnan(gains), usual, gains)[..., [calibration.reference]]).conj()
-    turn = turn[:, :1] if calibration.kept_xy_phase else turn
-    return gains * np.where(turn == 0, 1, turn)
+    frequencies_hz, gains, levels = means.frequencies_hz, means.gains, health.input_levels(means)
+    clock = clock_error(array, responses)
+    by_level = list(health.level_faults(means, levels))
+    # A misplaced antenna's gain may look weak, but one without signal, or with swapped cables, has no place.
+    first = [one for one in by_level if one.fault == SWAPPED or levels.present[one.feed, one.antenna] <= 0.5]
+    rest = [one for one in by_level if one not in first]
+    by_place = [] if clock.significant else position_faults(array, responses, _usable(array, first))
+    findings = health.merged(first, by_place, rest)
+    usable = _usable(array, findings)
+    reference = _choose_reference(means, levels, [found.antenna for found in findings])
+
+    errors = np.where(means.sound & usable, means.errors, np.nan)
+    weights = np.nan_to_num(np.fmax(median(errors, axis=2), median(errors.ravel())) ** -2.0) * (
+        errors > 0
+    ).any(axis=2)
+    centre_hz = float(np.average(frequencies_hz, weights=weights.sum(axis=1) + np.finfo(float).tiny))
+
+    def fit_feeds(values: NDArray, hz: NDArray = frequencies_hz) -> tuple[BandFit, ...]:
+        known = np.where(np.isfinite(values), errors, np.nan)
+        return tuple(fit_band(hz, values[:, f], known[:, f], reference, centre_hz) for f in (0, 1))
+
+    fits, solved = fit_feeds(gains), np.flatnonzero(means.offered.any(axis=0)).tolist()
+    problem = next((fits[feed].problem for feed in solved if fits[feed].problem), "")
+    unsteady = [found for feed in solved for found in health.oscillations(means, levels, feed, fits[feed])]
+    changes = None
+    if (
+        previous is not None
+        and np.isfinite(ratios := gains * previous.conj() * np.abs(previous) ** -2.0).any()
+    ):
+        # Where the band does not fix the delays, the previous ones stand.
+        lines = fit_feeds(ratios, np.full_like(frequencies_hz, centre_hz) if problem else frequencies_hz)
+        changes = find_changes(array, lines, float(frequencies_hz[weights.any(axis=1)].std()))
+    if changes and not changes.foreign:
+        turned = [_with_history(found, previous) for found in own_changes(changes)]
+    else:
+        turned = [found for feed in solved for found in health.reversals(feed, fits[feed])]
+    drifting = {(one.feed, one.antenna) for one in unsteady if "power" not in one.reason}
+    findings = health.merged(
+        findings, unsteady, [one for one in turned if (one.feed, one.antenna) not in drifting]
+    )
+
+    gains = np.where(np.isfinite(errors), gains, np.nan)
+    gains = aligned(
+        referenced(gains, reference), np.stack([fit.gains(frequencies_hz) for fit in fits], axis=1)
+    )
+    sefd_jy = np.where(usable, np.exp(means.mean("log_sefd")), np.nan)
+    return Calibration(
+        array,
+        frequencies_hz,
+        gains,
+        sefd_jy,
+        previous,
+        usable,
+        reference,
+        fits,
+        levels,
+        changes,
+        clock,
+        tuple(findings),
+        problem,
+    )
+
+
+def _with_history(found: Finding, previous: NDArray | None) -> Finding:
+    if previous is not None and (previous[:, found.feed, found.antenna] == 1).all():
+        return replace(found, reason=f"{found.reason} (that table left it uncorrected)")
+    return found

@@ -15,6 +15,8 @@ ONLY_NOISE = "only noise"
 UNRECOGNISED = "no calibrator recognised"
 INTERFERENCE = "interference hides the sky"
 MIRRORED = "mirrored sky"
+#: These two were solved, but the station's calibration does not rest on them.
+DISTURBED, DISAGREES = "rejected: interference", "rejected: disagrees with the rest"
 TOO_FAINT = "the calibrators are too faint"
 STATUSES = (
     OK,
@@ -27,6 +29,8 @@ STATUSES = (
     INTERFERENCE,
     MIRRORED,
     TOO_FAINT,
+    DISTURBED,
+    DISAGREES,
 )
 
 _CURES = {

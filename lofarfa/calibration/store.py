@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.records import SUMMARY, empty_records, usable_gains
-from lofarfa.calibration.station import Calibration, in_phase
+from lofarfa.calibration.intervals import Intervals, final_gains
+from lofarfa.calibration.records import SUMMARY, empty_records
+from lofarfa.calibration.station import Calibration
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.h5parm import H5parmWriter
-from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import parallel
 
-_PIECE_BYTES = 2**19
+_PIECE_BYTES = 2**21
 
 
 class Store:
@@ -31,6 +33,9 @@ class Store:
 
     def read(self, start: int, count: int) -> NDArray[np.void]:
         return np.fromfile(self.path, self.dtype, count, offset=start * self.dtype.itemsize)
+
+    def pick(self, numbers: NDArray) -> NDArray[np.void]:
+        return np.concatenate([self.read(0, 0), *(self.read(int(number), 1) for number in numbers)])
 
     def pieces(self) -> Iterator[tuple[slice, NDArray[np.void]]]:
         """All records, a bounded number at a time, each piece with its place among them."""
@@ -83,20 +88,28 @@ def write_gains(
     path: Path,
     store: Store,
     summaries: NDArray,
-    array: AntennaArray,
-    polarisations: Sequence[str],
     calibration: Calibration,
-    *,
-    conjugated: bool,
+    intervals: Intervals,
+    chunks: Sequence[Chunk],
 ) -> None:
     """All solutions as an H5parm."""
     slots, times_s = time_slots(summaries)
-    frequencies_hz = calibration.frequencies_hz
-    with closing(
-        H5parmWriter(path, array, polarisations, times_s, frequencies_hz, conjugated=conjugated)
-    ) as writer:
+    frequencies_hz, first = calibration.frequencies_hz, chunks[0]
+    writer = H5parmWriter(
+        path,
+        calibration.array,
+        parallel(first.polarisations),
+        times_s,
+        frequencies_hz,
+        conjugated=first.ms_is_conjugate,
+        listed={name: place for chunk in chunks for name, place in chunk.metadata.antennas.items()},
+        xy_phase_error_deg=float(np.degrees(intervals.xy.error))
+        if intervals.xy and not calibration.clock.significant
+        else None,
+    )
+    with closing(writer):
         for span, records in store.pieces():
             subbands = np.searchsorted(frequencies_hz, records["frequency_hz"])
-            gains = in_phase(usable_gains(records), calibration, subbands)
+            gains, errors = final_gains(calibration, intervals, span, records)
             for run, place in _runs(slots[span], subbands):
-                writer.write(place, gains[run], records["errors"][run])
+                writer.write(place, gains[run], errors[run])

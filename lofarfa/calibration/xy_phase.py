@@ -25,7 +25,9 @@ MOST_ERROR = np.radians(15)
 _LEAKAGE = 0.12
 #: On station data, the Galaxy's phase repeats to this, and three baselines share each error of its model.
 _GALAXY_ERROR, _GALAXY_REDUNDANCY = np.radians(7), 3
-_MOST_SNAPSHOTS = 4  # of each subband of a block: more would share the same errors
+#: Around the low band's resonance, coupling spoils that model unless it correlates with the data at 0.6.
+_COUPLED_HZ, _MOST_MISFIT = (50e6, 100e6), 0.6**-2 - 1
+MOST_SNAPSHOTS = 4  # of each subband of a block: more would share the same errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +60,25 @@ def _phase_of(total: NDArray, variance: NDArray) -> tuple[NDArray, NDArray]:
     return np.nan_to_num(np.angle(total)), np.where(error > 0, error, np.inf)
 
 
-def _from_galaxy(residual: NDArray, weights: NDArray, model: NDArray) -> tuple[NDArray, NDArray]:
-    weighted = (weights * model).reshape(len(model), -1)
-    total, size = (np.vecdot(weighted, values.reshape(weighted.shape)) for values in (residual, model))
-    variance = _GALAXY_REDUNDANCY * size.real + 2 * _GALAXY_ERROR**2 * power(total)
-    return _phase_of(total, variance)
+def _from_galaxy(
+    residual: NDArray, weights: NDArray, model: NDArray, frequencies_hz: NDArray
+) -> tuple[NDArray, NDArray]:
+    weights = weights * (model != 0)
+    total, size, whole = (
+        np.vecdot((weights * first).reshape(len(model), -1), second.reshape(len(model), -1))
+        for first, second in ((model, residual), (model, model), (residual, residual))
+    )
+    misfit = (size * whole).real / power(total) - 1
+    coupled = (_COUPLED_HZ[0] < frequencies_hz) & (frequencies_hz < _COUPLED_HZ[1])
+    # There the model may be wrong altogether, and is only as good as the data show it to be.
+    error = np.where(coupled, np.where(misfit < _MOST_MISFIT, 2 * np.sqrt(misfit), np.inf), 1) * _GALAXY_ERROR
+    return _phase_of(total, _GALAXY_REDUNDANCY * size.real + 2 * error**2 * power(total))
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def measure_xy_phase(xy: NDArray, masks: NDArray, sky: SkyModel, positions_m: NDArray) -> XYPhase:
+def measure_xy_phase(
+    xy: NDArray, masks: NDArray, sky: SkyModel, positions_m: NDArray, frequencies_hz: NDArray
+) -> XYPhase:
     """(matrix,) from calibrated (matrix, antenna, antenna) XY in any units, which is NaN where missing."""
     present, wavefronts = np.isfinite(xy), sky.wavefronts
     diagonal(present)[...] = False
@@ -84,9 +96,7 @@ def measure_xy_phase(xy: NDArray, masks: NDArray, sky: SkyModel, positions_m: ND
     total = np.vecdot(model, seen)
     leakage = _LEAKAGE * sky.flux_errors * sky.fluxes_jy * (np.abs(total) / power(model).sum(axis=1))[:, None]
     variance = np.vecdot(power(model), leakage**2 + power(blank).mean(axis=1, keepdims=True))
-    found = [_phase_of(total, variance)]
-    if sky.diffuse_cross_jy.any():
-        found.append(_from_galaxy(residual, every, sky.diffuse_cross_jy))
+    found = [_phase_of(total, variance), _from_galaxy(residual, every, sky.diffuse_cross_jy, frequencies_hz)]
     return XYPhase(*np.swapaxes(found, 0, 1)).mean()
 
 
@@ -98,7 +108,7 @@ def solve_xy_phase(block: Block) -> XYPhase:
     n_subbands, count = len(block.frequencies_hz) // block.channels_per_subband, len(block.array)
     if block.tracks or block.polarisations != ("XX", "YY", "XY", "YX"):
         return XYPhase(np.zeros(n_subbands), np.full(n_subbands, np.inf))
-    picks = np.unique(np.linspace(0, len(block.times_s) - 1, _MOST_SNAPSHOTS).round().astype(int))
+    picks = np.unique(np.linspace(0, len(block.times_s) - 1, MOST_SNAPSHOTS).round().astype(int))
     block = average(block.at(picks), None)
     found = []
     for channel, hz in enumerate(block.frequencies_hz):
@@ -112,7 +122,7 @@ def solve_xy_phase(block: Block) -> XYPhase:
         quiet = without(white.data, white.strong * white.trusted[:, None, None])[:, :count, count:]
         xy = quiet * white.scale[:, :count, None] * white.scale[:, None, count:]
         xy[np.isnan(matrix[:, :count, count:])] = np.nan
-        found.append(measure_xy_phase(xy, mask, sky, block.array.enu_m).mean())
+        found.append(measure_xy_phase(xy, mask, sky, block.array.enu_m, np.full(size, hz)).mean())
     return XYPhase(np.array([one.phase for one in found]), np.array([one.error for one in found]))
 
 

@@ -27,6 +27,12 @@ def h5parm_gains(folder):
         return np.where(phase["weight"][()] > 0, gains, np.nan).swapaxes(-1, -2)
 
 
+def h5parm_errors(folder):
+    """(time, frequency, feed, antenna) in degrees."""
+    with h5py.File(folder / "gains.h5") as file:
+        return np.degrees(file["sol000/error000/val"][()]).swapaxes(-1, -2)
+
+
 def table_gains(path, array):
     """(subband, feed, antenna)."""
     count = 512 * array.rcus.size * 16

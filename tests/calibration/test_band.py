@@ -24,7 +24,7 @@ def test_the_band_fit_copes_with_wraps_gaps_and_outliers(seed, most_delay_s):
     spoilt[:30:6] = True
     gains[spoilt] *= np.exp(2j * np.pi * random.random(spoilt.sum()))
     errors = np.where(random.random(gains.shape) < 0.1, np.nan, 0.05)
-    fit = fit_band(frequencies_hz, gains, errors, reference=3)
+    fit = fit_band(frequencies_hz, gains, errors, 3, frequencies_hz.mean())
     assert not fit.problem
     assert not fit.used[:30:6].any()
     assert np.abs(fit.delays_s - (delays_s - delays_s[3])).max() < 1e-9
@@ -34,7 +34,9 @@ def test_the_band_fit_copes_with_wraps_gaps_and_outliers(seed, most_delay_s):
 
 def test_two_narrow_clusters_of_subbands_do_not_fix_the_delays():
     frequencies_hz = np.array([200, 201, 202, 380, 381, 382]) * 195312.5
-    fit = fit_band(frequencies_hz, np.ones((6, 20), complex), np.full((6, 20), 0.05), 0)
+    fit = fit_band(
+        frequencies_hz, np.ones((6, 20), complex), np.full((6, 20), 0.05), 0, frequencies_hz.mean()
+    )
     assert "whole turns" in fit.problem
 
 
@@ -44,6 +46,7 @@ def test_the_majority_of_a_subbands_solutions_prevails(order):
     records = empty_records((9,), 30)
     records["gains"] = (phases[[0, 0, 0, 0, 0, 1, 1, 2, 3]] * 1j ** np.arange(9)[:, None])[order, None]
     records["errors"] = records["error"] = 0.05
+    records["sound"] = True
     means = SubbandMeans(np.zeros(1), 30)
     means.add(records, np.ones((9, 2), bool))
     assert phase_errors_deg(means.gains, phases[0]).max() < 1e-3

@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import lofarfa
 from lofarfa.formats.h5parm import read_gains
@@ -34,7 +35,7 @@ def covariances(ms, **options):
     )
 
 
-def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder):
+def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder, least_share=0.9):
     steps = "steps=[applycal] applycal.steps=[amplitude,phase]"
     kinds = "applycal.amplitude.correction=amplitude000 applycal.phase.correction=phase000"
     peer(
@@ -46,7 +47,7 @@ def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder):
     )
     ours, theirs = covariances(ms, caltable=h5parm), covariances(folder / "dp3.ms")
     both = np.isfinite(ours + theirs)
-    assert both.mean() > 0.9
+    assert both.mean() > least_share
     assert not (np.isfinite(theirs) & np.isnan(ours)).any()  # DP3 flags all four products if one is bad
     np.testing.assert_allclose(theirs[both], ours[both], rtol=1e-4, atol=1e-6 * np.abs(ours[both]).max())
     return theirs
@@ -76,7 +77,11 @@ def test_dp3_applies_the_gains_of_a_station_file_to_its_converted_ms(peer, tmp_p
 
 def test_dp3_applies_our_h5parm_to_an_ms_with_the_other_sign(real_ms, peer, tmp_path):
     lofarfa.calibrate(real_ms("aavs3"), tmp_path / "out")
-    assert_dp3_applies_it_as_we_do(peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path)
+    # Some antennas are dead, and the short baselines confirm that these two are not in their places.
+    rows = Table.read(tmp_path / "out/antennas.ecsv")
+    faults = {row["antenna"]: row["status"] for row in rows if row["status"] not in ("ok", "dead")}
+    assert faults == {"SB7-6": "exchanged", "SB17-6": "exchanged"}
+    assert_dp3_applies_it_as_we_do(peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, 0.88)
 
 
 def test_losoto_opens_it(solved, peer):

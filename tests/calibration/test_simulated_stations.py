@@ -75,8 +75,11 @@ def test_the_previous_table_and_the_workers_do_not_change_the_solution(healthy, 
     data, table, out = healthy
     lofarfa.calibrate(data, tmp_path / "cold", workers=1)
     assert faults_by_rcu(tmp_path / "cold") == {}
-    assert phase_errors_deg(*(table_gains(f / TABLE, OUTER) for f in (out, tmp_path / "cold"))).max() < 1e-3
-    assert "undetermined" in read_caltable(tmp_path / "cold" / TABLE).header["Comment"]
+    warm, cold = (table_gains(folder / TABLE, OUTER) for folder in (out, tmp_path / "cold"))
+    assert phase_errors_deg(warm, cold)[SUBBANDS[0] : SUBBANDS[-1]].max() < 1e-3
+    assert np.abs(np.angle(cold[:, :, 0])).max() < 1e-12  # the observatory's convention
+    comment = read_caltable(tmp_path / "cold" / TABLE).header["Comment"]
+    assert comment.startswith("holds from 35.2 to 77.0 MHz, and elsewhere is extrapolated; no X-Y phase")
     lofarfa.calibrate(data, tmp_path / "two", caltable=table, workers=2)
     np.testing.assert_array_equal(h5parm_gains(tmp_path / "two"), h5parm_gains(out))
 

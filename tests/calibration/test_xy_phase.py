@@ -8,7 +8,6 @@ import pytest
 import lofarfa
 from lofarfa.calibration.xy_phase import solve_xy_phase, without_xy_phase
 from lofarfa.sky import frames
-from lofarfa.sky.stations import station_array
 from tests.calibration.results import OUTER, START_S
 from tests.independent_sky import IndependentSky
 
@@ -36,7 +35,7 @@ def test_a_polarised_transmitter_does_not_turn_it(block):
 
 
 def test_without_cross_hands_or_polarised_calibrators_it_is_unknown(block):
-    overhead = IndependentSky(station_array("CS002", "LBA_OUTER")).observe([START_S], [70e6])
+    overhead = IndependentSky(OUTER, diffuse=False).observe([START_S], [70e6])
     flagged = replace(block, covariance=block.covariance * np.array([1, 1, np.nan, np.nan])[:, None, None])
     for hopeless in (block.parallel_hands(), flagged, overhead):
         assert not solve_xy_phase(hopeless).known.any()

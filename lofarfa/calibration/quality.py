@@ -1,0 +1,87 @@
+"""How well a fit holds for each input: the error of its gain, and whether that gain can be used."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, Fit
+from lofarfa.calibration.matrices import STRONG, Matrices, ranks
+from lofarfa.calibration.stack import Stack
+from lofarfa.calibration.stefcal import information
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import power
+from lofarfa.sky.noise import OUTLIER_PROBABILITY, outlier_level
+
+#: A phase that is this far off takes 7% of the input's power out of a beam. Less is no fault.
+HARMFUL_PHASE = np.radians(15)
+#: An input whose whitened gain is below this has 16 times the typical SEFD, and only adds noise.
+LEAST_AMPLITUDE = 0.25
+_MOST_ERROR = 0.4  # radians: beyond it, errors are far from Gaussian
+_LEAST_ERROR = 1e-3  # of a converged fit
+_DETECTED = (-2 * np.log(OUTLIER_PROBABILITY)) ** -0.5  # the error of a gain that noise alone cannot mimic
+
+
+@dataclass(frozen=True, eq=False)
+class Quality(Stack):
+    """What a fit says of each input.
+
+    Attributes
+    ----------
+    errors : (matrix, antenna) standard deviations of the phase in radians, and of the relative amplitude
+    sound : (matrix, antenna) whether the input sees the sky, and its baselines fit the model
+    """
+
+    errors: NDArray[np.float32]
+    sound: NDArray[np.bool_]
+
+
+def _redundancy(matrices: Matrices, fit: Fit, counts: NDArray) -> NDArray:
+    """(matrix,) confusion averages down only over baselines that are far enough apart."""
+    thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
+    shares = fit.powers.astype(float) ** 2 + TINY
+    redundancy = np.vecdot(shares, matrices.sky.redundancy) / shares.sum(axis=1)
+    return redundancy - np.minimum(thermal, 1) * (redundancy - 1)
+
+
+def input_quality(matrices: Matrices, fit: Fit, residual: NDArray) -> Quality:
+    """The errors follow from the noise model, scaled by each input's own residual."""
+    counts, weighted = np.count_nonzero(fit.weights, axis=-1), fit.weights * residual
+    free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
+    variances = np.vecdot(weighted, residual).real / (free * counts.clip(1))
+    signal = information(fit.weights * power(fit.sky(matrices)), fit.gains) * power(fit.gains) + TINY**0.5
+    errors = np.sqrt(variances * _redundancy(matrices, fit, counts)[:, None] / (2 * signal))
+
+    amplitudes = np.abs(fit.gains)
+    sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (
+        amplitudes > LEAST_AMPLITUDE
+    )
+    misfit = (fit.misfits > MOST_MISFIT) & (variances * counts > HARMFUL_PHASE**2 * signal)
+
+    return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), sees_sky & ~misfit)
+
+
+def responses(matrices: Matrices, fit: Fit) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
+    """(matrix, antenna, calibrator) each input's whitened gain toward each calibrator alone.
+
+    Also (matrix, calibrator) one over their variance, for the typical input. Only strong factors are taken
+    off first: weaker ones may have taken up the very errors of geometry that these gains are to show.
+    """
+    strong = fit.factors * (power(fit.factors).mean(axis=1, keepdims=True) > STRONG)
+    rest = replace(fit, powers=0 * fit.powers, factors=strong).residual(matrices)
+    # A baseline that is truly short holds far more of the Galaxy than all the calibrators could give.
+    most = 2 * fit.powers.sum(axis=1)[:, None, None]
+    weights = fit.weights * (fit.weights * (power(rest) - most**2) < outlier_level())
+    signatures, (count, n_antennas, n_sources) = fit.signatures(matrices), matrices.sky.wavefronts.shape
+    pairs = (signatures[..., None] * signatures.conj()[..., None, :]).reshape(count, n_antennas, -1)
+    normals = (weights @ pairs).reshape(count, n_antennas, n_sources, n_sources)
+    seen = information(weights, fit.gains)
+    normals += (0.01 * seen + TINY**0.5)[..., None, None] * np.eye(n_sources, dtype=np.float32)
+    sums = np.linalg.solve(normals, ((weights * rest) @ signatures)[..., None])[..., 0]
+    sums *= matrices.sky.wavefronts.conj()
+    usual = median(np.where(matrices.used, seen, np.nan), axis=1, keepdims=True)
+    # A calibrator that is not where the model has it shows in each row, though its fitted power is low.
+    shown = median(np.where(matrices.used[..., None], power(sums), np.nan), axis=1) - MOST_MISFIT / usual
+    powers = np.maximum(fit.powers, np.sqrt(shown.clip(0)))
+    weights = np.where(usual * powers**2 > _LEAST_ERROR, usual * powers**2, 0)
+    return sums / np.where(weights > 0, powers, np.inf)[:, None], weights
