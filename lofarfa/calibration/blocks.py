@@ -199,6 +199,7 @@ def solve(
         "interference": found.interference,
         "error": median(found.errors, axis=1),
         "gains": found.gains,
+        "galaxy_matches": found.galaxy_matches,
         "sound": found.sound,
         "responses": found.responses.mT,
         "response_weights": found.response_weights,

@@ -11,12 +11,14 @@ from lofarfa.calibration.held_out import Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
 from lofarfa.calibration.table import NewTable, previous_caltable
+from lofarfa.factor.robust import median
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky import frames
 
 LOAD, NO_NEED = "Load this table", "Keep the previous table"
 DO_NOT_LOAD, NO_TABLE = "Do not load this table", "No table was written"
 _SAME_CONTRAST = 0.03  # the share of the peak that phase errors of 10° take
+_SAME_AMPLITUDE = 2**0.5  # 3 dB
 _MOST_UNSOLVED = 0.25  # of the inputs
 _MOST_NAMES = 8  # in a line of text
 
@@ -62,6 +64,17 @@ def why_no_table(calibration: Calibration, chunk: Chunk, n_feeds: int) -> str:
     return calibration.problem
 
 
+def _unchanged(calibration: Calibration) -> bool:
+    """Whether the previous table has a gain for each input that has one now, and about the same."""
+    changes, previous = calibration.changes, calibration.previous
+    if previous is None or not changes or changes.foreign or changes.offsets:
+        return False
+    ratios = median(np.abs(calibration.gains) / np.abs(previous))
+    same = np.abs(np.log(ratios / median(ratios, axis=1, keepdims=True))) < np.log(_SAME_AMPLITUDE)
+    moved = any(ACTIONS[found.fault] == ABSORBED for found in calibration.findings)
+    return bool(same[np.isfinite(calibration.gains).any(axis=0)].all()) and not moved
+
+
 def decide(
     calibration: Calibration,
     table: NewTable | None,
@@ -77,7 +90,8 @@ def decide(
     changes, rise, measured = calibration.changes, np.nan, "no interval was left to try it on"
     if comparison and comparison.contrasts:
         name, (old, new) = max(comparison.contrasts.items(), key=lambda item: item[1][1])
-        rise, other = new / old - 1 if old > 0 else np.inf, "the previous table" if changes else "no table"
+        rise = new / max(old, 1e-3) - 1 if comparison.independent else np.nan
+        other = "the previous table" if changes else "no table"
         data = (
             "data that it was not made from" if comparison.independent else "the data that it was made from"
         )
@@ -86,11 +100,8 @@ def decide(
         )
     if rise < -_SAME_CONTRAST:
         return Decision(DO_NOT_LOAD, f"it makes the image worse: {measured}")
-    if changes and not (changes.foreign or changes.offsets or rise > _SAME_CONTRAST):
-        had_gains = np.isfinite(calibration.previous).any(axis=0)  # type: ignore[arg-type]
-        moved = [one for one in calibration.findings if ACTIONS[one.fault] == ABSORBED]
-        if not moved and np.array_equal(had_gains, np.isfinite(table.gains).all(axis=0)):
-            return Decision(NO_NEED, f"no input has changed beyond its errors; {measured}")
+    if _unchanged(calibration) and not rise > _SAME_CONTRAST:
+        return Decision(NO_NEED, f"no input that works has changed beyond its errors; {measured}")
     return Decision(LOAD, measured)
 
 

@@ -47,6 +47,7 @@ class Responses:
     values, weights : (solution, antenna, calibrator), and (solution, 1, calibrator) inverse variances
     wave_vectors, rates : (solution, calibrator, 3) radians per metre east, north and up; and per second
     feeds : (solution,)
+    galaxy_matches : (solution, antenna) as in `quality`
     """
 
     values: NDArray[np.complex64]
@@ -54,6 +55,7 @@ class Responses:
     wave_vectors: NDArray[np.float64]
     rates: NDArray[np.float64]
     feeds: NDArray[np.intp]
+    galaxy_matches: NDArray[np.float32]
 
     def less(self, phases: NDArray) -> "Responses":
         return replace(self, values=self.values * frames.phasors(-phases.astype(np.float32)))
@@ -111,7 +113,14 @@ def gather_responses(array: AntennaArray, records: NDArray, wanted: NDArray) -> 
     enu = catalogue.directions(times_s[0], catalogue.CALIBRATORS) @ array.icrs_to_enu(times_s).mT
     now, later = enu * (2 * np.pi / frames.SPEED_OF_LIGHT * records["frequency_hz"][rows])[:, None, None]
     weights = records["response_weights"][rows, feeds, None]
-    return Responses(records["responses"][rows, feeds].mT, weights, now, later - now, feeds)
+    return Responses(
+        records["responses"][rows, feeds].mT,
+        weights,
+        now,
+        later - now,
+        feeds,
+        records["galaxy_matches"][rows, feeds],
+    )
 
 
 def _rough_lag_s(array: AntennaArray, responses: Responses) -> float:
@@ -168,7 +177,8 @@ def _exchanges(array: AntennaArray, responses: Responses, suspects: NDArray, usu
         [responses.of(slice(None), a).scatter_at(places_m - array.enu_m[a])[0] for a in suspects]
     )
     scatters, before = scatters + scatters.T, np.add.outer(scatters.diagonal(), scatters.diagonal())
-    costs = np.where(_explained(scatters, before, 2 * usual), scatters / (before + TINY), np.inf)
+    clear = before - scatters > SIGMAS**2 * usual / len(responses.feeds) / 2
+    costs = np.where(clear & _explained(scatters, before, 2 * usual), scatters / (before + TINY), np.inf)
     np.fill_diagonal(costs, np.inf)
     partners = costs.argmin(axis=1)
     mutual = (partners[partners] == np.arange(len(suspects))) & np.isfinite(costs.min(axis=1))
@@ -217,33 +227,48 @@ def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool
     )
 
 
+def _off_the_galaxy(responses: Responses) -> NDArray[np.bool_]:
+    """(antenna,) those whose short baselines miss, in each feed, the Galaxy that the others' show."""
+    off = []
+    for feed in np.unique(responses.feeds):
+        matches = median(responses.galaxy_matches[responses.feeds == feed])
+        usual = median(matches)
+        off.append(matches < np.minimum(usual / 2, usual - SIGMAS * robust_sigma(matches - usual)))
+    return np.all(off, axis=0)
+
+
 def position_faults(array: AntennaArray, responses: Responses, working: NDArray) -> list[Finding]:
     """Of the (feed, antenna) `working` inputs, those whose phases depend on direction more than is usual."""
     if not len(responses.feeds):
         return []
-    responses = replace(responses, values=responses.values * working[responses.feeds, :, None])
+    works = working[responses.feeds]
+    matches = np.where(works, responses.galaxy_matches, np.nan)
+    responses = replace(responses, values=responses.values * works[..., None], galaxy_matches=matches)
     live, scattered, usual = np.zeros(working.shape, bool), np.zeros(working.shape, bool), np.zeros(2)
     for feed in np.unique(responses.feeds):
         live[feed], scattered[feed], usual[feed] = _scattered(responses.of(responses.feeds == feed))
-    suspect = live & (scattered.any(axis=0) | _shifted(responses))
+    shifted = _shifted(responses)
+    suspect = live & (scattered.any(axis=0) | shifted | _off_the_galaxy(responses))
 
-    findings = []
-    for feed in np.flatnonzero(suspect.any(axis=1)).tolist():
-        own = responses.of(responses.feeds == feed)
-        for antenna, other in _exchanges(array, own, np.flatnonzero(suspect[feed]), usual[feed]).items():
-            rcu = "" if array.rcus is None else f" (RCU {array.rcus[other, feed]})"
-            findings.append(
-                Finding(
-                    feed, antenna, EXCHANGED, f"it has changed places with {array.antenna_names[other]}{rcu}"
-                )
-            )
-    left = suspect.any(axis=0)
-    left[[found.antenna for found in findings]] = False
+    findings, left = [], suspect.any(axis=0)
+    for feeds in ([0, 1], [0], [1]):  # whole antennas, or the cables of one feed
+        if not (suspects := np.flatnonzero(left & suspect[feeds].all(axis=0))).size:
+            continue
+        own = responses.of(np.isin(responses.feeds, feeds))
+        for antenna, other in _exchanges(array, own, suspects, usual[feeds].sum()).items():
+            left[antenna] = False
+            for feed in feeds:
+                rcu = "" if array.rcus is None else f" (RCU {array.rcus[other, feed]})"
+                reason = f"it has changed places with {array.antenna_names[other]}{rcu}"
+                findings.append(Finding(feed, antenna, EXCHANGED, reason))
     for antenna in np.flatnonzero(left).tolist():
         feeds = np.flatnonzero(live[:, antenna]).tolist()
         own, expected = responses.of(np.isin(responses.feeds, feeds), antenna), usual[feeds].sum()
         offset_m, rest = _best_place(own, expected / len(own.feeds))
-        if _explained(rest, own.scatter.sum(), expected):
+        if not (shifted[antenna] or scattered[:, antenna].any()):
+            reason = "its short baselines are not those of its listed position"
+            findings += [Finding(feed, antenna, MISPLACED, reason) for feed in feeds]
+        elif _explained(rest, own.scatter.sum(), expected):
             reason = f"the calibrators put it about {_offset_text(offset_m)} of its listed position"
             findings += [Finding(feed, antenna, MISPLACED, reason) for feed in feeds]
         else:

@@ -78,8 +78,7 @@ def _level_fault(levels: Levels, swapped: bool, place: tuple[int, int]) -> tuple
     # The sky's noise fills a sound input, whose squared gain thus equals its power.
     most, implied = (amplitude + 2 * error) ** 2, np.nan_to_num(power, nan=1)
     no_sky = levels.sound[place] <= 0.5 and (
-        amplitude**2 < implied * LEAST_AMPLITUDE**2
-        or (amplitude < SIGMAS * error and amplitude**2 < implied / 4)
+        amplitude**2 < implied * LEAST_AMPLITUDE**2 or (amplitude < 3 * error and amplitude**2 < implied / 4)
     )
     if power > _NOISY * (1 if no_sky else max(most, 0.5)):
         sky = "the sky is lost in it" if no_sky else f"its gain only {_db(amplitude**2)}"

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, Fit
 from lofarfa.calibration.matrices import STRONG, Matrices, ranks
+from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stack import Stack
-from lofarfa.calibration.stefcal import information
+from lofarfa.calibration.stefcal import information, unit
 from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import power
 from lofarfa.sky.noise import OUTLIER_PROBABILITY, outlier_level
@@ -18,6 +19,7 @@ HARMFUL_PHASE = np.radians(15)
 #: An input whose whitened gain is below this has 16 times the typical SEFD, and only adds noise.
 LEAST_AMPLITUDE = 0.25
 _MOST_ERROR = 0.4  # radians: beyond it, errors are far from Gaussian
+_LEAST_NEIGHBOURS = 4
 _LEAST_ERROR = 1e-3  # of a converged fit
 _DETECTED = (-2 * np.log(OUTLIER_PROBABILITY)) ** -0.5  # the error of a gain that noise alone cannot mimic
 
@@ -59,6 +61,14 @@ def input_quality(matrices: Matrices, fit: Fit, residual: NDArray) -> Quality:
     misfit = (fit.misfits > MOST_MISFIT) & (variances * counts > HARMFUL_PHASE**2 * signal)
 
     return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), sees_sky & ~misfit)
+
+
+@np.errstate(invalid="ignore")
+def galaxy_matches(matrices: Matrices, fit: Fit) -> NDArray[np.float32]:
+    """(matrix, antenna) the mean cosine of its short baselines against the Galaxy; NaN with too few."""
+    products, phases = galaxy_products(fit.without_points(matrices), matrices)[0], unit(fit.gains)
+    matches = (phases.conj() * np.matvec(products, phases)).real / np.abs(products).sum(axis=-1)
+    return np.where(np.count_nonzero(products, axis=-1) >= _LEAST_NEIGHBOURS, matches, np.nan)
 
 
 def responses(matrices: Matrices, fit: Fit) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:

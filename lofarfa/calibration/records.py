@@ -26,13 +26,20 @@ SUMMARY = np.dtype(
 def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     """Records with the fields of `SUMMARY`, and these of shape (feed, antenna), NaN where unknown.
 
-    gains, errors, sound : as in `solve.Gains`
+    gains, errors, sound, galaxy_matches : as in `solve.Gains`
     levels : the autocorrelation over the typical one
     sefd_jy : the flux at the zenith that would double the autocorrelation
     crossed : as `cross_hands.crossed_amplitudes` gives
     responses : (feed, calibrator, antenna) from `quality.responses`; zero where unknown
     """
-    inputs = {"gains": "c8", "errors": "f4", "levels": "f4", "sefd_jy": "f4", "crossed": "f4"}
+    inputs = {
+        "gains": "c8",
+        "errors": "f4",
+        "levels": "f4",
+        "sefd_jy": "f4",
+        "crossed": "f4",
+        "galaxy_matches": "f4",
+    }
     fields = [(name, kind, (2, n_antennas)) for name, kind in (inputs | {"sound": "?"}).items()]
     records = np.zeros(
         shape, [*SUMMARY.descr, *fields, ("responses", "c8", (2, len(CALIBRATORS), n_antennas))]

@@ -16,7 +16,7 @@ from lofarfa.calibration.matrices import (
     with_another_factor,
     without,
 )
-from lofarfa.calibration.quality import Quality, input_quality, responses
+from lofarfa.calibration.quality import Quality, galaxy_matches, input_quality, responses
 from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.start import alike, galaxy_phases, starting_phases
@@ -47,7 +47,7 @@ class Gains(Stack):
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
     sound : as in `quality.Quality`
-    responses, response_weights : from `quality.responses`; zero unless they were asked for
+    responses, response_weights, galaxy_matches : from `quality`; zero or NaN unless they were asked for
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
     n_factors, outliers, rounds : (matrix,) the columns of F, samples left out, and rounds of the descent
     """
@@ -61,6 +61,7 @@ class Gains(Stack):
     sound: NDArray[np.bool_]
     responses: NDArray[np.complex64]
     response_weights: NDArray[np.float32]
+    galaxy_matches: NDArray[np.float64]
     jy: NDArray[np.float64]
     n_factors: NDArray[np.intp]
     outliers: NDArray[np.intp]
@@ -85,6 +86,7 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
         empty > 0,
         0 * sky.wavefronts,
         0 * sky.fluxes_jy,
+        empty,
         powers[:, 0],
         none,
         none,
@@ -222,8 +224,10 @@ def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
 def _in_data_units(attempt: _Attempt, statuses: NDArray, with_responses: NDArray) -> Gains:
     matrices, fit = attempt.matrices, attempt.fit
     toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
+    matches = np.full(fit.gains.shape, np.nan)
     if (wanted := with_responses & (statuses == status.code(status.OK))).any():
-        toward[wanted], toward_weights[wanted] = responses(matrices[wanted], fit[wanted])
+        part = matrices[wanted], fit[wanted]
+        (toward[wanted], toward_weights[wanted]), matches[wanted] = responses(*part), galaxy_matches(*part)
     used = np.where(matrices.used, 1, np.nan)
     gains, errors = fit.gains * matrices.scale * used, attempt.quality.errors * used
     sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
@@ -240,6 +244,7 @@ def _in_data_units(attempt: _Attempt, statuses: NDArray, with_responses: NDArray
         attempt.quality.sound,
         toward,
         toward_weights,
+        matches,
         _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         ranks(fit.factors),
         fit.outliers,

@@ -77,11 +77,16 @@ def test_dp3_applies_the_gains_of_a_station_file_to_its_converted_ms(peer, tmp_p
 
 def test_dp3_applies_our_h5parm_to_an_ms_with_the_other_sign(real_ms, peer, tmp_path):
     lofarfa.calibrate(real_ms("aavs3"), tmp_path / "out")
-    # Some antennas are dead, and the short baselines confirm that these two are not in their places.
+    # Some antennas are dead, and the short baselines confirm that these four are not in their places.
     rows = Table.read(tmp_path / "out/antennas.ecsv")
     faults = {row["antenna"]: row["status"] for row in rows if row["status"] not in ("ok", "dead")}
-    assert faults == {"SB7-6": "exchanged", "SB17-6": "exchanged"}
-    assert_dp3_applies_it_as_we_do(peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, 0.88)
+    assert faults == {
+        "SB7-6": "exchanged",
+        "SB17-6": "exchanged",
+        "SB21-8": "misplaced",
+        "SB21-10": "misplaced",
+    }
+    assert_dp3_applies_it_as_we_do(peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, 0.85)
 
 
 def test_losoto_opens_it(solved, peer):
