@@ -81,10 +81,6 @@ class Chunk(ABC):
         return stations.band_of(self.frequencies_hz, self.channel_width_hz, self.metadata.clock_hz)
 
     @property
-    def band_mode(self) -> int:
-        return self.band.mode
-
-    @property
     def table_holds_xy_phase(self) -> bool:
         """Whether its table is an H5parm of ours that says so."""
         return self.caltable is not None and not is_caltable(self.caltable) and holds_xy_phase(self.caltable)

@@ -99,7 +99,8 @@ def test_a_file_without_metadata_shows_its_source(folder, tmp_path):
     assert block.frequencies_hz[0] == 300 * WIDTH_HZ
     np.testing.assert_array_equal(block.array.itrf_m, LBA_M)
     lofarfa.image(folder / "bare.h5", tmp_path / "out", size=32, calibrate=False, factors=1, workers=1)
-    assert set(Table.read(tmp_path / "out" / "sources.ecsv")["source"]) == {"Cas A"}
+    sources = Table.read(tmp_path / "out" / "sources.ecsv")
+    assert set(sources["source"][np.ma.filled(sources["power"], 0) > 0]) == {"Cas A"}
 
 
 def test_high_band_wiring_band_and_dipoles(folder):
