@@ -34,6 +34,9 @@ def snapshots(station, count, size):
 if __name__ == "__main__":
     compare("24 subband MSs, 48 antennas, 132², with --no-plot", [], 132, ["--no-plot"])
     compare("24 subband MSs, 48 antennas, 132², with the figure", [], 132, target=2)
+    case = "24 subband MSs, 48 antennas, 132², I, Q, U and V"
+    compare(f"{case}, with --no-plot", [], 132, ["--stokes", "IQUV", "--no-plot"], ["-pol", "iquv"], rounds=3)
+    compare(f"{case}, with the figure", [], 132, ["--stokes", "IQUV"], ["-pol", "iquv"], rounds=3)
     compare("24 subband MSs, 96 antennas, 256²", ["--station", "SE607"], 256, ["--no-plot"], rounds=3)
     compare(
         "one MS of 64 channels, 48 antennas, 300 s",

@@ -13,6 +13,7 @@ from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
 from lofarfa.settings.image import ImageSettings
+from lofarfa.sky.beam import beam_name
 from lofarfa.sky.grid import SkyGrid, choose_grid
 
 _MOST_CUBE_PIXELS = 2**28  # a file of 1 GB
@@ -113,6 +114,7 @@ def find_epochs(chunks: Sequence[Chunk], settings: ImageSettings) -> list[Epoch]
                 times_s = np.union1d(times_s, member.times_s)
         spans = _spans(times_s, settings.span if centre is None else np.inf)
         edges = [-np.inf, *((a[-1] + b[0]) / 2 for a, b in itertools.pairwise(spans)), np.inf]
+        beam_name(array, highest_hz)  # loads the stations' frames once, and not in each worker
         edges_hz = _channel_edges(members, settings.channels_out)
         for span, start_s, stop_s in zip(spans, edges[:-1], edges[1:], strict=True):
             grid = choose_grid(

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.stacks import widened
 from lofarfa.formats.hdf5 import NewHDF5
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
 from lofarfa.sky.block_fit import MatrixFit, polarisation_name
 
 FORMAT_VERSION = 1
+_BUFFER_BYTES = 2**20  # a write to HDF5 costs as much as a fit, however small it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,32 +73,53 @@ class FactorFile(NewHDF5):
         super().__init__(path, rdcc_nbytes=0)
         self.file.attrs["format_version"] = FORMAT_VERSION
         self.groups: dict[Any, dict[str, Any]] = {}
+        self.waiting: dict[Any, list[dict[str, NDArray]]] = {}
 
     def append(self, factors: PackedFactors) -> None:
-        array, columns = factors.array, factors.datasets()
-        key = array.key, (n_inputs := columns["loadings"].shape[1])
+        columns = factors.datasets()
+        key = factors.array.key, columns["loadings"].shape[1]
         if key not in self.groups:
-            group = self.file.create_group(f"array{len(self.groups)}")
-            group.attrs["name"] = array.label
-            group["antenna_names"], group["itrf_m"], group["enu_m"] = (
-                array.antenna_names,
-                array.itrf_m,
-                array.enu_m,
+            self.groups[key] = self._new_group(factors.array, columns)
+        self.waiting.setdefault(key, []).append(columns)
+        if (
+            sum(one["noise"].nbytes for all_alike in self.waiting.values() for one in all_alike)
+            > _BUFFER_BYTES
+        ):
+            self._flush()
+
+    def _new_group(self, array: AntennaArray, columns: dict[str, NDArray]) -> dict[str, Any]:
+        group, n_inputs = self.file.create_group(f"array{len(self.groups)}"), columns["loadings"].shape[1]
+        group.attrs["name"] = array.label
+        group["antenna_names"], group["itrf_m"], group["enu_m"] = (
+            array.antenna_names,
+            array.itrf_m,
+            array.enu_m,
+        )
+        chunks = {"loadings": (1, n_inputs, 2), "noise": (1, n_inputs, n_inputs)}
+        return {
+            name: group.create_dataset(
+                name,
+                (0, *values.shape[1:]),
+                values.dtype,
+                maxshape=(None,) * values.ndim,
+                chunks=chunks.get(name, (512,)),
             )
-            self.groups[key] = {
-                name: group.create_dataset(
-                    name,
-                    (0, *values.shape[1:]),
-                    values.dtype,
-                    maxshape=(None,) * values.ndim,
-                    chunks=(512,)
-                    if values.ndim == 1
-                    else (1, n_inputs, 2 if name == "loadings" else n_inputs),
-                )
-                for name, values in columns.items()
-            }
-        for name, dataset in self.groups[key].items():
-            values, shape = columns[name], dataset.shape
-            dataset.resize((shape[0] + len(values), *np.maximum(shape[1:], values.shape[1:]).astype(int)))
-            dataset[(slice(shape[0], None), *(slice(length) for length in values.shape[1:]))] = values
+            for name, values in columns.items()
+        }
+
+    def _flush(self) -> None:
+        waiting, self.waiting = self.waiting, {}
+        for key, parts in waiting.items():
+            width = max(part["loadings"].shape[-1] for part in parts)
+            for name, dataset in self.groups[key].items():
+                own = [widened(part[name], width) if name == "loadings" else part[name] for part in parts]
+                values, shape = np.concatenate(own) if len(own) > 1 else own[0], dataset.shape
+                dataset.resize((shape[0] + len(values), *np.maximum(shape[1:], values.shape[1:]).astype(int)))
+                dataset[(slice(shape[0], None), *(slice(length) for length in values.shape[1:]))] = values
         self.check()
+
+    def close(self) -> None:
+        try:
+            self._flush()
+        finally:
+            super().close()

@@ -39,7 +39,7 @@ class ImageWriter:
         """Write `prefix` + before.fits, sources.fits, residual.fits, and what else is asked for."""
         cards = self._cards(images, images.frequency_hz, images.band_hz[1] - images.band_hz[0])
         for name, planes, own in self._planes(images, with_beam):
-            self._write(f"{prefix}{name}.fits", planes[:, None], cards | own)
+            self._write(f"{prefix}{name}.fits", planes[:, None], cards | own if own else cards)
 
     def write_cube(self, prefix: str, channels: Mapping[int, SkyImages]) -> SkyImages:
         """The same for the epoch's channels; those without data are NaN. Returns the mean over the band."""
@@ -76,7 +76,7 @@ class ImageWriter:
                 del hdu.header[key]
             hdu.header.update(cards)
             self.cards = cards
-        for key, known in self.cards.items():
+        for key, known in self.cards.items() if cards is not self.cards else ():
             if (card := cards[key]) != known:
                 hdu.header.cards[key].value = card[0] if isinstance(card, tuple) else card
         self.cards = cards

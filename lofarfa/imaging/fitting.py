@@ -18,6 +18,7 @@ from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import diagonal
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.names import sky_key
+from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.imaging.epochs import feed_mueller
 from lofarfa.imaging.factor_file import PackedFactors, pack_factors
 from lofarfa.imaging.rows import Row, table_rows
@@ -89,7 +90,7 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
     block = average(incoming if settings.polarised else incoming.parallel_hands(), settings.interval_s)
     unsolved: list[Row] = []
     if is_raw := settings.calibrates(block.calibrated):
-        block, unsolved = self_calibrate(block, settings.mask)
+        block, unsolved = self_calibrate(block, settings.mask, diffuse_sky(settings.sky_model))
     fits = list(fit_block(block, settings, joint=settings.polarised))
     good = [matrix for matrix in fits if matrix.good]
     rows = [row | {"status": f"not calibrated: {row['status']}; {CURE}"} for row in unsolved]

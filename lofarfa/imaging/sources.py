@@ -66,12 +66,14 @@ def find_sources(
     block: Block, fits: Sequence[MatrixFit], feed_mueller: NDArray | None, settings: ImageSettings
 ) -> UnitSources:
     """Name the factors of a block's good fits. Then measure the sources, beside the factors that are none."""
-    factors, votes = _name(block, fits)
     sources = measured_sources(block.tracks, settings)
+    directions = (
+        catalogue.directions(block.times_s, sources) if sources else np.empty((len(block.times_s), 0, 3))
+    )
+    factors, votes = _name(block, fits, directions)
     if not (sources and fits):
-        return UnitSources(sources, np.empty((len(block.times_s), 0, 3)), None, None, factors, votes)
-    directions, usable = catalogue.directions(block.times_s, sources), fitted_baselines(block, fits)
-    others = _other_signatures(block, factors)
+        return UnitSources(sources, directions, None, None, factors, votes)
+    usable, others = fitted_baselines(block, fits), _other_signatures(block, factors)
     if settings.sky_model and feed_mueller is None:
         block = without_diffuse(block, diffuse_sky(settings.sky_model), usable)
     photometry = measure_sources(block, directions, usable=usable, others=others)
@@ -90,12 +92,12 @@ def _hands(block: Block, matrix: MatrixFit) -> Iterator[tuple[int, NDArray]]:
         yield feed, loadings
 
 
-def _name(block: Block, fits: Sequence[MatrixFit]) -> tuple[list[Factor], int]:
+def _name(block: Block, fits: Sequence[MatrixFit], directions: NDArray) -> tuple[list[Factor], int]:
     factors, votes = [], 0
-    known = catalogue.directions(block.times_s) @ block.array.icrs_to_enu(block.times_s).mT
+    known = directions @ block.array.icrs_to_enu(block.times_s).mT
     for matrix in fits:
         time, channel, _ = matrix.place
-        candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=True)}
+        candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=False)}
         for feed, loadings in _hands(block, matrix):
             used = np.count_nonzero(loadings, axis=1) > 0
             if block.tracks:

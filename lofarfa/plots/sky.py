@@ -115,6 +115,7 @@ def _draw_labels(axes: "Axes", panel: Panel) -> None:
             ha="center",
             va="center",
             parse_math=False,
+            gid=f"ring {name}",
             path_effects=[withStroke(linewidth=1, foreground="black")],
         )
 

@@ -29,7 +29,13 @@ def pixel_offsets(size: int, pixel: float) -> NDArray[np.float64]:
 
 
 def visibilities_to_image(
-    uvw: NDArray, values: NDArray, size: int, pixel: float, *, phased: bool = False
+    uvw: NDArray,
+    values: NDArray,
+    size: int,
+    pixel: float,
+    *,
+    phased: bool = False,
+    tolerance: float = _TOLERANCE,
 ) -> NDArray[np.float32]:
     """Evaluate I(l, m) = Re Σ V exp(−2πi (u l + v m + w (n − n₀))), with n₀ = 1 if `phased`, else 0.
 
@@ -38,6 +44,7 @@ def visibilities_to_image(
     uvw : (3, baseline), in wavelengths
     values : (image, baseline), finite
     size, pixel : the grid of `pixel_offsets`
+    tolerance : errors stay below about three times this, as a fraction of the peak
 
     Returns
     -------
@@ -58,9 +65,9 @@ def visibilities_to_image(
     centred = (values * (1 / scales)).astype(np.complex64)
     centred.imag *= flip.astype(np.float32)
     centred *= turns_to_phasors(w * (phased - (1 + n_low) / 2))
-    terms = _w_terms(np.pi * (1 - n_low) * w, centred)
+    terms = _w_terms(np.pi * (1 - n_low) * w, centred, tolerance)
 
-    transform = _PlaneTransform(cells, size, length)
+    transform = _PlaneTransform(cells, size, length, tolerance)
     batch = max(1, _BATCH_CELLS // (transform.shape[0] * length))
     strip = max(16, _STRIP_CELLS // (min(batch, len(terms)) * length))
     images = np.empty((len(values), size, size), np.float32)
@@ -105,7 +112,7 @@ def _depth(size: int, pixel: float) -> tuple[float, NDArray[np.float32]]:
         return n_low, (2 * (n - n_low) / (1 - n_low) - 1).astype(np.float32)
 
 
-def _w_terms(z: NDArray, values: NDArray) -> NDArray[np.complex64]:
+def _w_terms(z: NDArray, values: NDArray, tolerance: float) -> NDArray[np.complex64]:
     """The (term, baseline) Chebyshev coefficients of exp(−i z x) that matter to these values."""
     reach = float(np.abs(z).max(initial=0))
     count = int(reach + 3.5 * reach ** (1 / 3) + 3)
@@ -117,7 +124,7 @@ def _w_terms(z: NDArray, values: NDArray) -> NDArray[np.complex64]:
     angle += np.float32(np.pi / 4)
     real = to_coefficients @ np.cos(angle, out=angle)
     power = values.real**2 + values.imag**2
-    matters = (real**2 @ power.T > _TOLERANCE**2 * power.sum(axis=1)).any(axis=1)
+    matters = (real**2 @ power.T > tolerance**2 * power.sum(axis=1)).any(axis=1)
     count = int(np.flatnonzero(matters).max(initial=0)) + 1
     return real[:count] * factors[:count]
 
@@ -135,8 +142,8 @@ def _chebyshev(count: int) -> tuple[NDArray, NDArray, NDArray]:
 class _PlaneTransform:
     """Sums over samples at `cells` (u ≥ 0, v) of a grid whose FFT has the given `length`."""
 
-    def __init__(self, cells: NDArray, size: int, length: int) -> None:
-        self.size, self.length = size, length
+    def __init__(self, cells: NDArray, size: int, length: int, tolerance: float) -> None:
+        self.size, self.length, self.tolerance = size, length, tolerance
         reach_u, reach_v = (np.abs(cells).max(axis=1, initial=0) / 2).astype(int) * 2 + 2
         self.shape = (int(reach_u) + 2 * _MARGIN, min(length, 2 * int(reach_v + _MARGIN)))
         self.dtype = np.dtype(np.complex64 if max(self.shape) <= _SINGLE_PRECISION_CELLS else np.complex128)
@@ -145,14 +152,14 @@ class _PlaneTransform:
             ((cells[0] + _MARGIN) * (2 * np.pi / self.shape[0]) - np.pi).astype(real),
             (cells[1] * (2 * np.pi / self.shape[1])).astype(real),
         )
-        self.correction = _kernel_correction(size, length, self.dtype)
+        self.correction = _kernel_correction(size, length, self.dtype, tolerance)
         self.plans: dict[int, Any] = {}
 
     def along_v(self, samples: NDArray) -> NDArray:
         """Spread (plane, baseline) samples and transform the grid's columns: (plane, u, image row)."""
         count, size, length, half = len(samples), self.size, self.length, self.length // 2
         if count not in self.plans:
-            self.plans[count] = _spreader(self.shape, count, self.dtype, self.points)
+            self.plans[count] = _spreader(self.shape, count, self.dtype, self.points, self.tolerance)
         n_u, n_v = self.shape
         spread = self.plans[count].execute(samples.astype(self.dtype, copy=False)).reshape(count, n_u, n_v)
 
@@ -184,14 +191,16 @@ class _PlaneTransform:
         return np.fft.irfft(half_plane)[..., first : first + self.size]
 
 
-def _spreader(shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple[NDArray, NDArray]) -> Any:
+def _spreader(
+    shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple[NDArray, NDArray], tolerance: float
+) -> Any:
     import finufft
 
     plan = finufft.Plan(
         1,
         shape,
         n_trans=count,
-        eps=_TOLERANCE,
+        eps=tolerance,
         dtype=dtype.name,
         nthreads=1,
         upsampfac=_OVERSAMPLING,
@@ -205,12 +214,14 @@ def _spreader(shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple
 
 
 @lru_cache(maxsize=16)
-def _kernel_correction(size: int, length: int, dtype: np.dtype) -> NDArray[np.float32]:
+def _kernel_correction(size: int, length: int, dtype: np.dtype, tolerance: float) -> NDArray[np.float32]:
     """One over the kernel's Fourier transform at each pixel, measured by spreading single samples."""
     width, probes = 32, 8
     offsets = (np.arange(probes) + 0.5) / probes
     points = (offsets * 2 * np.pi / width).astype(dtype.char.lower())
-    spread = _spreader((width, width), probes, dtype, (points, points)).execute(np.eye(probes, dtype=dtype))
+    spread = _spreader((width, width), probes, dtype, (points, points), tolerance).execute(
+        np.eye(probes, dtype=dtype)
+    )
     profiles = spread.real.sum(axis=2, dtype=np.float64)
     distance = np.arange(width) - width // 2 - offsets[:, None]
     wings = profiles != 0

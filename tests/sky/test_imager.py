@@ -123,3 +123,12 @@ def test_the_beam_of_a_gaussian_array_is_its_fourier_transform():
     assert baseline_uvw(positions[:3], frames.SPEED_OF_LIGHT)[:, 0] == pytest.approx(
         positions[0] - positions[1]
     )
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-3])
+def test_a_looser_tolerance_holds(tolerance):
+    positions_m = np.random.default_rng(0).uniform(-30, 30, (30, 3)) * [1, 1, 0.05]
+    uvw = baseline_uvw(positions_m, 60e6)
+    values = np.exp(2j * np.pi * np.array([0.3, -0.4, 0.75**0.5]) @ uvw)[None]
+    exact, rough = (visibilities_to_image(uvw, values, 96, 1 / 48, tolerance=t) for t in (3e-5, tolerance))
+    assert np.nanmax(np.abs(rough - exact)) < 3 * tolerance * np.nanmax(exact)
