@@ -287,6 +287,8 @@ def follow(step: LiveStep, inputs: Paths, output: PathLike) -> Outcome:
             for module in step.imports:
                 import_module(module)  # now, so that the first result is as prompt as the rest
             target.publish(recipe | {"record": record}, clear=not is_restart, changing=changing)
+            for name, columns in step.tables.items():
+                append_ecsv(folder / name, columns, [])
             watch = _Watch(step, paths, target)
             try:
                 with _until_stopped(watch.stopping):
