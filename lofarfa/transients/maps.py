@@ -5,6 +5,7 @@ until the second pass has searched them.
 """
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,6 @@ from numpy.typing import NDArray
 
 from lofarfa.execution.step import Done
 from lofarfa.factor.robust import robust_sigma
-from lofarfa.factor.stacks import adjoint
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
@@ -24,12 +24,13 @@ from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.imager import baseline_uvw, baseline_values, pixel_directions
 from lofarfa.sky.nufft import visibilities_to_image
 from lofarfa.transients.gains import Calibration, calibration_of
-from lofarfa.transients.residual import Residual, residual_of, with_nulls
+from lofarfa.transients.residual import Residual, Weighting, residual_of
 from lofarfa.transients.steady import beam_sigma
 from lofarfa.transients.transmitters import Transmitter, steady_transmitters
 
 _PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, on average
 DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass for noise
+_LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gains under 1% of SNR
 _LARGEST = 1e4  # SNR that half precision holds, with room to spare
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
@@ -98,33 +99,39 @@ def map_noise(maps: NDArray) -> NDArray:
     return robust_sigma(maps.reshape(len(maps), -1)[:, places[:: len(places) // _PROBES + 1]], axis=1)
 
 
-def beamform(matrices: NDArray, array: AntennaArray, frequency_hz: float, size: int) -> NDArray[np.float32]:
-    """(n, size, size) aᴴ M a of (n, p, p) matrices, diagonals included; 0 below the horizon."""
-    uvw = baseline_uvw(array.enu_m, frequency_hz)
-    images = visibilities_to_image(uvw, 2 * baseline_values(matrices), size, 2 / size)
-    images += np.trace(matrices, axis1=1, axis2=2).real[:, None, None]
+def scores(weighting: Weighting, response: NDArray, matrices: Iterable[NDArray]) -> NDArray[np.complex64]:
+    """(n, baseline + 1) w W M W w of (p, p) matrices M: twice each baseline, then the trace."""
+    factors = 2 * baseline_values(np.outer(response, response)).astype(np.complex64)
+    rows = []
+    for matrix in map(weighting.around, matrices):
+        rows.append(np.append(baseline_values(matrix) * factors, matrix.diagonal() @ response**2))
+    return np.array(rows)
+
+
+def beamform(values: NDArray, array: AntennaArray, frequency_hz: float, size: int) -> NDArray[np.float32]:
+    """(n, size, size) aᴴ M a, of `scores`; 0 below the horizon."""
+    images = visibilities_to_image(baseline_uvw(array.enu_m, frequency_hz), values[:, :-1], size, 2 / size)
+    images += values[:, -1:, None].real
     np.copyto(images, 0, where=np.isnan(images[0]))
     return images
 
 
 def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDArray[np.float32], float]:
-    """(time, size, size) C⁻¹x toward each pixel over its noise, and that noise in the data's units.
-
-    What was taken off as too strong is put back at its own place, and so has no sidelobes.
-    """
+    """(time, size, size) C⁻¹x toward each pixel over its noise, and that noise in the data's units."""
     array, feeds = residual.block.array, list(residual.feeds.values())
-    inverses = [residual.inverse_covariance(feed) for feed in feeds]
+    weightings = [residual.weighting(feed, _LEAST_WEIGHTED) for feed in feeds]
     fills = [feed.present.mean(axis=0).sum() / np.count_nonzero(feed.response) ** 2 for feed in feeds]
     maps, noises = np.empty((stop - first, size, size), np.float32), []
     for times in residual.pieces(first, stop):
-        scores = np.zeros((times.stop - times.start + len(feeds), len(array), len(array)), np.complex64)
-        for number, (feed, inverse) in enumerate(zip(feeds, inverses, strict=True)):
-            left = feed.response[:, None] * with_nulls(inverse, residual.nulled(feed, times))
-            scores[len(feeds) :] += left @ feed.values[times] @ adjoint(left)
-            scores[number] = left * feed.response
-        images = beamform(scores, array, residual.frequency_hz, size)
+        changes, powers = 0, []
+        for feed, weighting in zip(feeds, weightings, strict=True):
+            weighting = weighting.with_nulls(residual.nulled(feed, times))
+            changes += scores(weighting, feed.response, feed.values[times])
+            # The noise of a beam is its own power.
+            powers += [scores(weighting, feed.response, [feed.steady + np.eye(len(array), dtype=np.float32)])]
+        images = beamform(np.vstack([*powers, changes]), array, residual.frequency_hz, size)
         variance = np.tensordot(np.array(fills, np.float32), images[: len(feeds)] ** 2, 1)
-        usual = float(np.median(variance[variance > 0]))
+        usual = float(np.median(variance[variance > 0][:: max(size // 32, 1)]))
         noises.append(np.mean([feed.unit for feed in feeds]) / np.sqrt(usual))
         scale = np.maximum(variance, DEEPEST_NULL**2 * usual) ** -0.5
         np.multiply(images[len(feeds) :], scale, out=maps[times.start - first : times.stop - first])
@@ -132,7 +139,7 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
 
 
 def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
-    """Add the light curves of the bright sources and of the bursts, each to the nine pixels around it."""
+    """Add the light curves of the bright sources and of the bursts, each to its nine pixels, without sidelobes."""
     size, flat = maps.shape[-1], maps.reshape(len(maps), -1)
     around, times = (
         (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel(),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.stacks import adjoint
 from lofarfa.sky import frames
 from lofarfa.sky.flux_scale import Scale
+from lofarfa.sky.imager import baseline_values
 from lofarfa.sky.stokes import Stokes, beam_toward, to_stokes
 from lofarfa.transients.maps import beamform, map_noise, map_size
 from lofarfa.transients.steady import beam_sigma
@@ -46,7 +47,8 @@ def excess_noise(views: Sequence[View]) -> float:
         own = np.array([view.part(view.sums[DURING], feed, feed) for feed in range(len(lefts))])
         fill = view.part(view.present, 0, 0).sum() / np.count_nonzero(view.responses[0]) ** 2
         variance = fill * (np.einsum("fii,fi->f", lefts, view.responses).real ** 2).sum()
-        score = (lefts @ own @ adjoint(lefts)).sum(axis=0, keepdims=True)
+        score = (lefts @ own @ adjoint(lefts)).sum(axis=0)
+        score = np.append(2 * baseline_values(score), score.trace())[None]
         total += beamform(score, view.array, view.frequency_hz, size) / (view.level * np.sqrt(variance))
     scatter = map_noise(np.asarray(total))[0] / np.sqrt(sum(view.variances[DURING] for view in views))
     return max(float(scatter) - 0.05, 1.0)  # less twice the error of that scatter

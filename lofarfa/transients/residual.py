@@ -115,7 +115,7 @@ class Residual:
         return float(self.block.frequencies_hz[self.channel])
 
     def pieces(self, first: int, stop: int) -> Iterator[slice]:
-        """Spans of these times over which one `inverse_covariance` serves."""
+        """Spans of these times over which one set of nulls serves."""
         times_s = self.block.times_s[first:stop]
         count = int(np.ptp(times_s) / (_PIECE * drift_time_s(self.block.array, self.frequency_hz))) + 1
         edges = np.unique(first + np.arange(count + 1) * len(times_s) // count)
@@ -128,28 +128,50 @@ class Residual:
         bursts = [burst.vector for burst in feed.bursts if np.abs(burst.snr[times]).max() > least]
         return np.column_stack([sources, *bursts])
 
-    def inverse_covariance(self, feed: Feed) -> NDArray[np.complex64]:
-        """(p, p) W = R⁻¹. W ΔR W is the likelihood's score, so aᴴ W ΔR W a is the matched filter for a."""
+    def weighting(self, feed: Feed, least: float = 0.0) -> "Weighting":
+        """W = R⁻¹, but for eigenvalues of R that are within `least`, or within its noise, of 1."""
         steady = feed.steady
         if feed.kept:  # the target is no part of the noise
             away = projector(np.column_stack([burst.vector for burst in feed.kept]))
             steady = away @ steady @ away
         values, vectors = np.linalg.eigh(steady)
-        values[np.abs(values) < 2 * np.sqrt(len(values) / self.block.n_samples[:, self.channel].sum())] = 0
+        noise = 2 * np.sqrt(len(values) / self.block.n_samples[:, self.channel].sum())
         # Gaps, or autocorrelations that stand in, can make a matrix that no signal could have.
-        values = 1 + values if values[0] > -0.98 else np.maximum(1 + values, 1)
-        return (vectors / values) @ adjoint(vectors)
+        chosen = (np.abs(values) if values[0] > -0.98 else values) > max(least, noise)
+        return Weighting(vectors[:, chosen], vectors[:, chosen] * (values[chosen] / (1 + values[chosen])))
 
 
-def with_nulls(inverse: NDArray, nulled: NDArray) -> NDArray:
-    """W once infinite power comes from each of (p, k) signatures."""
-    seen = inverse @ nulled
-    return inverse - seen @ np.linalg.pinv(adjoint(nulled) @ seen, 1e-4, hermitian=True) @ adjoint(seen)
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """W = I − dual columnsᴴ, of (p, k) each.
+
+    With W = R⁻¹, W ΔR W is the likelihood's score, and aᴴ W ΔR W a the matched filter for the signature a.
+    """
+
+    columns: NDArray[np.complex64]
+    dual: NDArray[np.complex64]
+
+    @property
+    def matrix(self) -> NDArray[np.complex64]:
+        return np.eye(len(self.columns), dtype=np.complex64) - self.dual @ adjoint(self.columns)
+
+    def with_nulls(self, nulled: NDArray) -> "Weighting":
+        """Once infinite power comes from each of (p, k) signatures."""
+        seen = nulled - self.dual @ (adjoint(self.columns) @ nulled)
+        dual = seen @ np.linalg.pinv(adjoint(nulled) @ seen, 1e-4, hermitian=True)
+        return Weighting(np.hstack([self.columns, seen]), np.hstack([self.dual, dual]))
+
+    def around(self, matrix: NDArray) -> NDArray[np.complex64]:
+        """W M W, in O(p²k)."""
+        half = matrix @ self.columns
+        half -= 0.5 * self.dual @ (adjoint(self.columns) @ half)
+        change = np.hstack([half, self.dual]) @ adjoint(np.hstack([self.dual, half]))
+        return np.subtract(matrix, change, out=change)
 
 
-def projector(columns: NDArray) -> NDArray:
+def projector(columns: NDArray) -> NDArray[np.complex64]:
     """(p, p) away from (p, k) columns."""
-    return with_nulls(np.eye(len(columns), dtype=np.complex64), columns)
+    return Weighting(columns[:, :0], columns[:, :0]).with_nulls(columns).matrix
 
 
 def residual_of(block: Block, channel: int, gains: NDArray, target: Target | None = None) -> Residual | None:
@@ -158,8 +180,9 @@ def residual_of(block: Block, channel: int, gains: NDArray, target: Target | Non
     The `target` is left in, however strong.
     """
     array, frequency_hz = block.array, float(block.frequencies_hz[channel])
-    filled = np.isfinite(block.covariance[:, channel, : block.n_parallel].real).sum(axis=(1, 2, 3))
-    n_samples = block.n_samples[:, channel] * (filled > block.n_parallel * len(array))
+    rows = block.covariance[:, channel, : block.n_parallel, :: max(len(array) // 12, 1)]  # some show enough
+    filled = np.isfinite(rows).sum(axis=-1).max(axis=(1, 2))
+    n_samples = block.n_samples[:, channel] * (filled > 1)
     if np.count_nonzero(n_samples) < 2:
         return None
     to_enu, middle = array.icrs_to_enu(block.times_s), len(block.times_s) // 2
@@ -184,14 +207,17 @@ def residual_of(block: Block, channel: int, gains: NDArray, target: Target | Non
 
 def scaled(covariance: NDArray, rows: NDArray, columns: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
     """(time, p, p) R_ij r_i c_j*, zero where missing, and `present` as `SteadyModel` takes it."""
-    values = np.multiply(covariance, np.outer(rows, columns.conj()), dtype=np.complex64, casting="unsafe")
-    missing = np.isnan(values.real)
-    missing[weights == 0] = True
-    if missing.any():
-        np.copyto(values, 0, where=missing)
-    usual = missing[weights.argmax()]
-    same = (missing[weights > 0] == usual).all()
-    return values, (~(usual[None] if same else missing)).astype(np.float32)
+    values = np.multiply(
+        covariance, np.outer(rows, columns.conj()).astype(np.complex64), dtype=np.complex64, casting="unsafe"
+    )
+    values[weights == 0] = 0
+    ever = np.isnan(values.sum(axis=0))
+    if np.isnan(values[:, ever][weights > 0]).all():
+        values[:, ever] = 0
+        return values, (~ever[None]).astype(np.float32)
+    missing = np.isnan(values) | (weights == 0)[:, None, None]
+    np.copyto(values, 0, where=missing)
+    return values, (~missing).astype(np.float32)
 
 
 def _feed(

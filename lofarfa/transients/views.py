@@ -18,7 +18,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import average_times
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.transients.maps import DEEPEST_NULL, ChannelMaps, sampled
-from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled, with_nulls
+from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled
 from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.triggers import Pulse, light_curve
 
@@ -225,7 +225,7 @@ def _view(residual: Residual, curves: NDArray, maps: ChannelMaps) -> View:
         variances=np.vecdot(curves, curves @ model.precision).astype(float),
         present=present,
         inverse=np.array(
-            [with_nulls(residual.inverse_covariance(f), n) for f, n in zip(feeds, nulled, strict=True)]
+            [residual.weighting(f).with_nulls(n).matrix for f, n in zip(feeds, nulled, strict=True)]
         ),
         away=np.array([projector(n[:, f.strong.sum() :]) for f, n in zip(feeds, nulled, strict=True)]),
         responses=np.array([feed.response for feed in feeds]),
