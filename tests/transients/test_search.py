@@ -1,0 +1,168 @@
+"""Whole searches of simulated skies."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+
+import lofarfa
+from lofarfa.formats.ms.writer import write_ms
+from lofarfa.sky import catalogue, frames, stations
+from lofarfa.sky.simulation import Emitter, Scene
+from tests.transients.scenes import START_S, Flare, matches, pulls, read, simulate, toward
+
+ARRAY = stations.station_array("CS002", "LBA_OUTER")
+STATION = {"station": "CS002", "antenna_set": "LBA_OUTER"}
+HZ = 300 * 195312.5
+NOON_S = START_S - 6 * 3600
+
+
+def flare(azimuth, elevation, after_s, duration_s, flux, start_s=START_S, **more):
+    return Flare(toward(ARRAY, start_s, azimuth, elevation), start_s + after_s, duration_s, flux, **more)
+
+
+def searched(inputs, folder, **options):
+    lofarfa.search(inputs, folder / "out", **{"workers": 1, "plot": False, "quiet": True} | options)
+    return read(folder / "out", "candidates"), read(folder / "out", "vetoed")
+
+
+def each_once(table, flares):
+    found = [matches(table, one, 1.3) for one in flares]
+    assert [len(rows) for rows in found] == [1] * len(flares) and len(table) == len(flares)
+    return [rows[0] for rows in found]
+
+
+FLARES = [
+    flare(150, 60, 20, 1, 900),
+    flare(330, 45, 62, 5, 600),  # across the border of two units
+    flare(200, 75, 95, 24, 250),
+    flare(150, 60, 140, 2, 700),  # the first one again
+    flare(120, 50, 170, 3, 3e5),  # far brighter than Cas A
+    flare(20, 55, 40, 2, 3000, polarisation=(0, 0, 0.8)),
+]
+
+
+@pytest.fixture(scope="module")
+def flaring(tmp_path_factory):
+    """Raw data, whose bright sources scintillate."""
+    folder = tmp_path_factory.mktemp("flaring")
+    ideal = simulate(folder, Scene(array=ARRAY, gain_spread=1), [HZ], 192, FLARES, index=0.3, raw=True)
+    return folder, ideal
+
+
+def test_each_flare_is_one_candidate_with_its_true_values(flaring, tmp_path):
+    table, vetoed = searched(flaring[0], tmp_path, plot=True, **STATION)
+    rows = each_once(table, FLARES)
+    assert list(table["snr"]) == sorted(table["snr"], reverse=True)
+    for row, truth, ideal in zip(rows[:4], FLARES, flaring[1], strict=False):
+        assert row["snr"] > 0.7 * ideal and row["duration"] == pytest.approx(truth.duration_s, rel=0.25)
+    assert np.abs([pulls(row, truth) for row, truth in zip(rows, FLARES, strict=True)]).max() < 3.5
+    assert rows[-1]["v"] / rows[-1]["flux"] == pytest.approx(0.8, abs=0.15)
+    assert set(vetoed["class"]) == {"scintillation"} and {"Cas A", "Cyg A"} <= set(vetoed["source"])
+
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.count("data:image/png") == len(FLARES) and "scintillation of Cas A" in page
+    facts = yaml.safe_load((tmp_path / "out/run.yaml").read_text())["record"]["search"]
+    (limits,) = read(tmp_path / "out", "sensitivity")
+    assert facts["searched_s"] == limits["searched"] == 192
+    assert limits["limit_60"] / facts["threshold"] == pytest.approx(900 / flaring[1][0], rel=0.25)
+
+
+def test_watching_finds_the_same(flaring, tmp_path):
+    table, _ = searched(flaring[0], tmp_path, watch=True, idle=0, longest=8, **STATION)
+    short = [one for one in FLARES if one.duration_s < 8]
+    assert all(len(matches(table, one, 1.3)) == 1 for one in short) and len(table) <= len(FLARES) + 1
+    assert "still watching" not in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_recipe_calibrates_cleans_and_searches(flaring, tmp_path):
+    recipe = {"inputs": [str(flaring[0])], "settings": STATION, "stages": ["calibrate", "subtract", "search"]}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    lofarfa.run(tmp_path / "recipe.yaml", tmp_path / "out", workers=1, plot=False, quiet=True)
+    each_once(read(tmp_path / "out/search", "candidates"), FLARES)
+
+
+def test_pulses_that_no_subband_shows_are_found_with_their_dm(tmp_path):
+    pulses = [
+        flare(200, 60, 8.3, 1, 400, dm=10, top_hz=70e6),
+        flare(130, 55, 6.6, 2, 280, dm=40, top_hz=70e6),
+        flare(330, 60, 5.1, 1, 400, dm=100, top_hz=70e6),
+    ]
+    frequencies_hz = np.linspace(58e6, 70e6, 10)
+    ideal = simulate(tmp_path / "in", Scene(array=ARRAY, gain_spread=0.03), frequencies_hz, 56, pulses)
+    assert ideal.max() / np.sqrt(len(frequencies_hz)) < 4.5
+    rows = each_once(searched(tmp_path / "in", tmp_path)[0], pulses)
+    assert [row["dm"] for row in rows] == pytest.approx([10, 40, 100], rel=0.1)
+    assert np.mean([row["snr"] for row in rows] / ideal) > 0.85
+
+
+def test_rfi_is_vetoed_and_a_flare_beside_it_is_kept(tmp_path):
+    def span(first_s, last_s):
+        return START_S + first_s, START_S + last_s
+
+    emitters = (
+        Emitter(power=0.5, direction_enu=frames.enu_direction(84, 2), span_s=span(5, 12), jones=(1, 0.7)),
+        Emitter(power=0.2, point_enu_m=np.array([60.0, -40, 2]), span_s=span(20, 23)),
+        Emitter(power=0.01, direction_enu=frames.enu_direction(100, 18), span_s=span(30, 31), jones=(1, 0.9)),
+        Emitter(power=0.3, direction_enu=frames.enu_direction(290, 1), jones=(0.5, 1)),
+    )
+    flares = [flare(170, 60, 7, 1, 1100), flare(330, 50, 21, 1, 1300)]
+    simulate(tmp_path / "in", Scene(array=ARRAY, emitters=emitters), [HZ], 40, flares)
+    table, vetoed = searched(tmp_path / "in", tmp_path)
+    each_once(table, flares)
+    assert {"horizon", "near-field", "polarised"} <= set(vetoed["class"]) and all(vetoed["reason"])
+    assert any(reason.startswith("steady") for reason in vetoed["reason"])
+
+
+def test_bursts_of_the_sun_and_jupiter_are_named_but_their_scintillation_is_none(tmp_path):
+    start_s = NOON_S + 3 * 3600
+    bursts = [
+        Flare(source.direction(start_s), start_s + after_s, 2, flux)
+        for source, after_s, flux in ((catalogue.SUN, 30, 3e5), (catalogue.JUPITER, 70, 3e4))
+    ]
+    simulate(tmp_path / "in", Scene(array=ARRAY), [HZ], 100, bursts, index=0.3, start_s=start_s)
+    rows = each_once(searched(tmp_path / "in", tmp_path)[0], bursts)
+    assert [row["source"] for row in rows] == ["Sun", "Jupiter"]
+
+
+def observed(seconds, frequencies_hz, flares, **options):
+    block = Scene(array=ARRAY).observe(START_S + 0.5 + np.arange(seconds), frequencies_hz, **options)
+    for channel in range(len(block.frequencies_hz)):
+        block.covariance[:, channel] += sum(one.products(block, channel) for one in flares)
+    return block
+
+
+@pytest.mark.parametrize("fault", ["flags", "no autocorrelations", "one hand", "a file each second"])
+def test_imperfect_data_give_the_same_candidate(fault, tmp_path):
+    truth, rng = flare(150, 60, 11, 1, 1300), np.random.default_rng(0)
+    block = observed(24, HZ, [truth])
+    if fault == "flags":
+        flags = np.triu(rng.random((24, 1, 1, 48, 48)) < 0.1, 1)
+        flags[4:7] = flags[..., 9, :] = flags[15:, ..., 20, :] = True
+        block = replace(block, covariance=np.where(flags | flags.mT, np.nan, block.covariance))
+    elif fault == "no autocorrelations":
+        block.covariance[..., np.arange(48), np.arange(48)] = np.nan
+    elif fault == "one hand":
+        block = replace(block, covariance=block.covariance[:, :, :1], polarisations=("XX",))
+    step = 1 if fault == "a file each second" else 24
+    (tmp_path / "in").mkdir()
+    for first in range(0, 24, step):
+        write_ms(tmp_path / f"in/{first}.ms", [block.at(slice(first, first + step))], START_S + first)
+    (row,) = each_once(searched(tmp_path / "in", tmp_path)[0], [truth])
+    assert np.abs(pulls(row, truth)).max() < 3
+
+
+def test_channels_show_a_narrow_event_and_averaging_a_long_one(tmp_path):
+    narrow, long = flare(150, 60, 11, 1, 2500), flare(330, 50, 16, 8, 400)
+    block = observed(40, HZ + 48828.125 * np.arange(4), [long], channel_width_hz=48828.125)
+    block.covariance[:, 2] += narrow.products(block, 2)
+    write_ms(tmp_path / "in.ms", [block], START_S)
+    row, _ = each_once(searched(tmp_path / "in.ms", tmp_path / "a", channels=True)[0], [narrow, long])
+    assert row["frequency"] == block.frequencies_hz[2]
+    assert matches(searched(tmp_path / "in.ms", tmp_path / "b", average=4)[0], long, 1.3)["duration"] == 8
+
+
+def test_one_integration_is_refused(tmp_path, refusal):
+    write_ms(tmp_path / "in.ms", [observed(1, HZ, [])], START_S)
+    assert "fewer than two samples" in refusal("search", tmp_path / "in.ms")
