@@ -185,8 +185,7 @@ class SpanJob:
         event = self._event(spectra, trigger, veto, source, found.odds)
         stokes = measure.measure_stokes(views, trigger.direction, self.scales, noise)
         numbers = dict(zip(("ra_error", "dec_error"), position.errors_deg, strict=True))
-        for name, value, error in zip(("flux", "q", "u", "v"), stokes.values, stokes.errors, strict=True):
-            numbers |= {name: value, f"{name}_error": error}
+        numbers |= measure.stokes_columns(stokes, all(np.isfinite(view.xy_error) for view in views))
         event.row.update({name: float(value) for name, value in numbers.items() if np.isfinite(value)})
         return (
             event

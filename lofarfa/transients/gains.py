@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from lofarfa.calibration import status
 from lofarfa.calibration.blocks import apply, solve
 from lofarfa.factor.robust import median
+from lofarfa.imaging.sources import find_sources
+from lofarfa.settings.image import ImageSettings
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block, feeds
-from lofarfa.sky.flux_scale import Scale, borrow_scale, measure_calibrators, solve_scale
+from lofarfa.sky.block_fit import fit_block
+from lofarfa.sky.flux_scale import CALIBRATOR_SAMPLE, Scale, borrow_scale, calibrator_samples, solve_scale
 
 _SOLVED_S = 10.0  # of a unit's middle: long enough for the gains, and too short for the sky to smear
 CURE = "give --caltable, or run calibrate before search in a recipe"
@@ -66,7 +69,7 @@ def calibration_of(block: Block, settings: SearchSettings) -> list[Calibration]:
         gains[:] = np.take_along_axis(given, (known + nearness).argmax(axis=0)[None, ..., None], 0)[0]
         problems = ["" if np.isfinite(own).any() else "not calibrated: no gains are known" for own in gains]
     calibrated = mean.with_gains(gains).apply_gains()
-    samples, powers = measure_calibrators(calibrated), np.full((n_subbands, 2), np.nan)
+    samples, powers = _calibrators(calibrated), np.full((n_subbands, 2), np.nan)
     autos = calibrated.covariance[0].diagonal(0, -2, -1).real
     powers[:, feeds(mean.polarisations)[:, 0]] = median(autos, -1)
     found = [
@@ -76,6 +79,16 @@ def calibration_of(block: Block, settings: SearchSettings) -> list[Calibration]:
         for number, hz in enumerate(mean.frequencies_hz.tolist())
     ]
     return [one for one in found for _ in range(per_subband if settings.channels else 1)]
+
+
+def _calibrators(block: Block) -> NDArray[np.void]:
+    """As `image` measures them: beside whatever other factors the block holds, such as RFI."""
+    settings = ImageSettings()
+    fits = [matrix for matrix in fit_block(block, settings, "least-squares") if matrix.good]
+    found = find_sources(block, fits, None, settings)
+    if found.photometry is None or found.beam is None:
+        return np.empty(0, CALIBRATOR_SAMPLE)
+    return calibrator_samples(block, found.photometry, found.beam)
 
 
 class Scales:

@@ -139,7 +139,7 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
 
 
 def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
-    """Add the light curves of the bright sources and of the bursts, each to its nine pixels, without sidelobes."""
+    """Add the light curves of the bright sources and the bursts to nine pixels each, without sidelobes."""
     size, flat = maps.shape[-1], maps.reshape(len(maps), -1)
     around, times = (
         (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel(),
@@ -154,7 +154,7 @@ def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
             strict=True,
         ):
             places = (to_pixels(enu, size)[:, None] + around).clip(0, size**2 - 1)
-            flat[times, places] += snr[own, None] * shape
+            flat[times, places] += snr[own, None] * shape / max(np.abs(snr).max() / _LARGEST, 1)
 
 
 def _weighted(maps: NDArray, precision: NDArray) -> tuple[NDArray, float]:
@@ -202,7 +202,7 @@ class MapTask:
             precision, level = _weighted(maps, residual.model.precision[own, own])
             _restore(maps, residual, own)
             path = self.path.with_name(f"{self.path.name}_{channel}.npy")
-            np.save(path, maps.clip(-_LARGEST, _LARGEST, out=maps).astype(np.float16))
+            np.save(path, maps.clip(-6 * _LARGEST, 6 * _LARGEST, out=maps).astype(np.float16))
             bursts = [burst for feed in residual.feeds.values() for burst in feed.bursts]
             made.append(
                 ChannelMaps(

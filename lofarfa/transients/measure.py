@@ -90,17 +90,22 @@ def fit_position(views: Sequence[View], start: NDArray, noise: float) -> Positio
 def measure_stokes(
     views: Sequence[View], direction: NDArray, scales: Mapping[float, Scale], noise: float
 ) -> Stokes:
-    """In Jy, through the beam: the mean over the channels by their noise. NaN where unknown."""
+    """In Jy, through the beam: the mean over the channels by their noise. NaN where unmeasured.
+
+    Where the X–Y phase is unknown it is taken as 0, so that only the length of (Q, U, V) holds.
+    """
     found = []
     for view in views:
         if view.subband_hz in scales:
             values, variances = view.apparent(direction)
-            scale = replace(scales[view.subband_hz], xy_phase=view.xy_phase, xy_error=min(view.xy_error, 1.0))
+            scale = replace(
+                scales[view.subband_hz],
+                xy_phase=view.xy_phase,
+                xy_error=np.nan_to_num(view.xy_error, posinf=0),
+            )
             beam = beam_toward(view.array, view.to_enu @ direction, view.frequency_hz)
             stokes = to_stokes(*scale.apply(values, np.diag(variances) * noise**2), beam, scale.error)
-            # The X–Y phase turns U into V, and the beam mixes U with Q.
-            unknown = np.isinf(view.xy_error) & (np.arange(4) > 0)
-            found.append([np.where(unknown, np.nan, stokes.values), stokes.fit_errors, stokes.errors])
+            found.append([stokes.values, stokes.fit_errors, stokes.errors])
     values, own, whole = np.reshape(found, (-1, 3, 4)).swapaxes(0, 1)
     known = np.isfinite(values) & (own > 0)
     weights = np.where(known, own, np.inf) ** -2.0
@@ -112,6 +117,17 @@ def measure_stokes(
     # The errors of the scale and of the beam are alike in all channels, and so do not average down.
     shared = mean(np.sqrt((whole**2 - own**2).clip(0)))
     return Stokes(mean(values), total**-0.5, np.hypot(total**-0.5, shared))
+
+
+def stokes_columns(stokes: Stokes, has_xy_phase: bool) -> dict[str, float]:
+    """Of candidates.ecsv. The polarised share is less the bias that noise gives it."""
+    columns = {}
+    for number, name in enumerate(("flux", "q", "u", "v") if has_xy_phase else ("flux",)):
+        columns |= {name: stokes.values[number], f"{name}_error": stokes.errors[number]}
+    total, squares = stokes.values[0], (stokes.values[1:] ** 2).sum() - (stokes.fit_errors[1:] ** 2).sum()
+    share = np.sqrt(np.maximum(squares, 0)) / total
+    error = np.hypot(stokes.errors[1:].max(), share * stokes.fit_errors[0]) / abs(total)
+    return columns | {"polarised": share, "polarised_error": error}
 
 
 def cut_outs(views: Sequence[View], direction: NDArray, noise: float) -> tuple[NDArray[np.float32], float]:

@@ -86,6 +86,18 @@ class Spectra:
                 values[channel, samples[part]] += rows
         return values
 
+    def leave_out(self, values: NDArray, taken: NDArray[np.bool_]) -> None:
+        """Make (channel, time, pixel) spectra what they would be without some (channel, time) samples.
+
+        The steady sky's fit took up a part of a strong event, which would else leave ripples around it.
+        """
+        for maps, channel, times, samples in self._places:
+            if (own := taken[channel, samples]).any():
+                columns = maps.precision[np.ix_(times, times[own])]
+                amounts = np.linalg.pinv(columns[own], 1e-4, hermitian=True) @ values[channel, samples[own]]
+                values[channel, samples] -= columns @ amounts
+        values[taken] = 0
+
     def unit_at(self, channel: int, sample: float) -> ChannelMaps:
         """That of a channel which is nearest in time."""
         own = [

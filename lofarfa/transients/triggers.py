@@ -16,7 +16,7 @@ from lofarfa.transients.steady import beam_sigma
 COARSE = 0.8  # what is left of an SNR when the nearest pixel, width and track all fit badly
 _STRIP_VALUES, _TILE_VALUES = 2**23, 2**21  # of spectra that are loaded, and of sums that are made at once
 _MOST_PEAKS = 256  # of a span; more are sidelobes of the strongest
-_ECHO = 0.1  # the steady sky's fit to a strong event leaves slow ripples of less than this share
+_DYNAMIC_RANGE = 100  # beside a stronger event in the same place, rounding errors may pass for one
 _DISPERSED_SIGMAS = 3.0
 _FEW_BOXES = 16
 _PATCH = 3  # pixels from a peak to the edge of its patch
@@ -112,6 +112,8 @@ def find_triggers(spectra: Spectra, threshold: float) -> list[Trigger]:
     for some in (high[first : first + step] for first in range(0, len(high), step)):
         around = directions[some[:, None, None] + patch]
         values = spectra.toward(around.reshape(-1, 3)).reshape(-1, spectra.count, *around.shape[:-1])
+        # A pixel that is higher than the middle one belongs to another peak.
+        values *= peaks[some[:, None, None] + patch] <= peaks[some, None, None]
         for number, own in enumerate(around):
             triggers += _events_near(spectra, values[:, :, number], own, threshold)
     return sorted(triggers, key=lambda trigger: -trigger.snr)
@@ -124,20 +126,20 @@ def _events_near(
 
     One peak of the map may hide others that are near it, but at other times.
     """
-    bank, left, strongest = spectra.bank, values[:, :, 1:-1, 1:-1].copy(), 0.0
+    bank, left, strongest = spectra.bank, values.copy(), 0.0
     taken = np.zeros(left.shape[:2], bool)
     while True:
-        rough_snr, rough, pixel = _best_filter(spectra, left.reshape(*taken.shape, -1))
+        rough_snr, rough, pixel = _best_filter(spectra, left[:, :, 1:-1, 1:-1].reshape(*taken.shape, -1))
         if not rough_snr > COARSE * threshold:
             return
-        row, column = divmod(pixel, left.shape[-1])
-        pulse, snr, dm_error = _fitted(spectra, left[..., row, column], rough)
+        row, column = divmod(pixel, left.shape[-1] - 2)
+        pulse, snr, dm_error = _fitted(spectra, left[..., row + 1, column + 1], rough)
         margin, strongest = 1 + pulse.width / 2, max(strongest, snr)
         near = replace(pulse, start=pulse.start - margin, width=pulse.width + 2 * margin)
         touches = (taken & (near.shares(bank, spectra.count) > 0)).any()
-        if not touches and (pulse.width < 4 or snr > _ECHO * strongest):
+        if not touches and snr > strongest / _DYNAMIC_RANGE:
             nine = np.s_[..., row : row + 3, column : column + 3]
-            sums = np.tensordot(pulse.shares(bank, spectra.count), values[nine], 2).ravel()
+            sums = np.tensordot(pulse.shares(bank, spectra.count), left[nine], 2).ravel()
             gain, direction = _between_pixels(
                 sums, directions[row : row + 3, column : column + 3].reshape(9, 3)
             )
@@ -148,8 +150,8 @@ def _events_near(
                 return
         # What lies along the same sweep in other channels is the same event.
         along = replace(near, channels=slice(0, len(left))).shares(bank, spectra.count) > 0
-        taken |= along
-        left[along | (rough.shares(bank, spectra.count) > 0)] = 0
+        taken |= along | (rough.shares(bank, spectra.count) > 0)
+        spectra.leave_out(left.reshape(*taken.shape, -1), taken)
 
 
 def _best_filter(spectra: Spectra, values: NDArray) -> tuple[float, Pulse, int]:

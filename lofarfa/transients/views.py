@@ -24,6 +24,7 @@ from lofarfa.transients.triggers import Pulse, light_curve
 
 BEFORE, DURING, AFTER = range(3)
 _AROUND = 16  # samples on either side, whose noise then costs 2% of the SNR; or three widths
+_UNKNOWN_XY_RAD = 0.5  # a greater error is no longer one that can be propagated
 _UNSOLVED_XY_RAD = 0.35  # what observatories' tables leave of the X–Y phase
 
 
@@ -248,4 +249,4 @@ def _xy_phase(block: Block, gains: NDArray, quiet: NDArray) -> tuple[float, floa
     phase, error = float(found.phase[0]), float(found.error[0])
     if (gains == 1).all() and not (found.known[0] and abs(phase) > 3 * error):
         return 0.0, min(error, _UNSOLVED_XY_RAD) if block.calibrated else np.inf
-    return (phase, error) if found.known[0] else (0.0, np.inf)
+    return (phase, error) if error < _UNKNOWN_XY_RAD else (0.0, np.inf)

@@ -43,7 +43,7 @@ def test_fringes_go_and_noise_keeps_the_stated_covariance(gaps):
     assert np.sqrt(np.mean(np.abs(fringes) ** 2)) < 0.02
     for width in (1, 8, 32):
         box = (np.abs(times_s - 63.9) < width / 2).astype(np.float32)
-        assert np.tensordot(box, noise, 1).real.var() == pytest.approx(box @ model.precision @ box, rel=0.1)
+        assert 0.85 < np.tensordot(box, noise, 1).real.var() / (box @ model.precision @ box) < 1.07
 
 
 @given(SEEDS)

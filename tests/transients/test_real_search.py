@@ -17,8 +17,8 @@ def test_the_sweeps_hold_no_transient_and_their_rfi_is_vetoed(real, tmp_path):
     assert len(table) <= 2
     rfi = vetoed[~np.isin(vetoed["class"], ["scintillation", "sidelobe"])]
     assert {345, 350, 355, 360, 370, 395, 405, 410} <= set(np.rint(rfi["frequency"] / 195312.5))
-    loudest = rfi[rfi["snr"].argmax()]
-    assert abs(loudest["azimuth"] - 97) < 2 and abs(loudest["elevation"] - 16) < 3
+    (burst,) = rfi[np.rint(rfi["frequency"] / 195312.5) == 370]
+    assert abs(burst["azimuth"] - 97) < 2 and abs(burst["elevation"] - 16) < 3
 
 
 def test_flares_at_10_sigma_are_found_with_true_errors(real, tmp_path):

@@ -58,7 +58,7 @@ def test_each_flare_is_one_candidate_with_its_true_values(flaring, tmp_path):
     for row, truth, ideal in zip(rows[:4], FLARES, flaring[1], strict=False):
         assert row["snr"] > 0.7 * ideal and row["duration"] == pytest.approx(truth.duration_s, rel=0.25)
     assert np.abs([pulls(row, truth) for row, truth in zip(rows, FLARES, strict=True)]).max() < 3.5
-    assert rows[-1]["v"] / rows[-1]["flux"] == pytest.approx(0.8, abs=0.15)
+    assert rows[-1]["polarised"] == pytest.approx(0.8, abs=0.15)
     assert set(vetoed["class"]) == {"scintillation"} and {"Cas A", "Cyg A"} <= set(vetoed["source"])
 
     page = (tmp_path / "out/report.html").read_text()
@@ -85,9 +85,9 @@ def test_a_recipe_calibrates_cleans_and_searches(flaring, tmp_path):
 
 def test_pulses_that_no_subband_shows_are_found_with_their_dm(tmp_path):
     pulses = [
-        flare(200, 60, 8.3, 1, 400, dm=10, top_hz=70e6),
-        flare(130, 55, 6.6, 2, 280, dm=40, top_hz=70e6),
-        flare(330, 60, 5.1, 1, 400, dm=100, top_hz=70e6),
+        flare(200, 60, 8.3, 1, 370, dm=10, top_hz=70e6),
+        flare(130, 55, 6.6, 2, 240, dm=40, top_hz=70e6),
+        flare(330, 60, 5.1, 1, 360, dm=100, top_hz=70e6),
     ]
     frequencies_hz = np.linspace(58e6, 70e6, 10)
     ideal = simulate(tmp_path / "in", Scene(array=ARRAY, gain_spread=0.03), frequencies_hz, 56, pulses)
@@ -110,7 +110,8 @@ def test_rfi_is_vetoed_and_a_flare_beside_it_is_kept(tmp_path):
     flares = [flare(170, 60, 7, 1, 1100), flare(330, 50, 21, 1, 1300)]
     simulate(tmp_path / "in", Scene(array=ARRAY, emitters=emitters), [HZ], 40, flares)
     table, vetoed = searched(tmp_path / "in", tmp_path)
-    each_once(table, flares)
+    assert np.abs(pulls(each_once(table, flares)[0], flares[0])).max() < 3
+    assert len(vetoed) <= len(emitters) + 1
     assert {"horizon", "near-field", "polarised"} <= set(vetoed["class"]) and all(vetoed["reason"])
     assert any(reason.startswith("steady") for reason in vetoed["reason"])
 
@@ -135,22 +136,23 @@ def observed(seconds, frequencies_hz, flares, **options):
 
 @pytest.mark.parametrize("fault", ["flags", "no autocorrelations", "one hand", "a file each second"])
 def test_imperfect_data_give_the_same_candidate(fault, tmp_path):
-    truth, rng = flare(150, 60, 11, 1, 1300), np.random.default_rng(0)
-    block = observed(24, HZ, [truth])
+    truth, rng = flare(150, 60, 5, 1, 1400, polarisation=(0, 0, -0.7)), np.random.default_rng(0)
+    block = observed(10, HZ, [truth])
     if fault == "flags":
-        flags = np.triu(rng.random((24, 1, 1, 48, 48)) < 0.1, 1)
-        flags[4:7] = flags[..., 9, :] = flags[15:, ..., 20, :] = True
+        flags = np.triu(rng.random((10, 1, 1, 48, 48)) < 0.1, 1)
+        flags[1:3] = flags[..., 9, :] = flags[7:, ..., 20, :] = True
         block = replace(block, covariance=np.where(flags | flags.mT, np.nan, block.covariance))
     elif fault == "no autocorrelations":
         block.covariance[..., np.arange(48), np.arange(48)] = np.nan
     elif fault == "one hand":
         block = replace(block, covariance=block.covariance[:, :, :1], polarisations=("XX",))
-    step = 1 if fault == "a file each second" else 24
+    step = 1 if fault == "a file each second" else 10
     (tmp_path / "in").mkdir()
-    for first in range(0, 24, step):
+    for first in range(0, 10, step):
         write_ms(tmp_path / f"in/{first}.ms", [block.at(slice(first, first + step))], START_S + first)
     (row,) = each_once(searched(tmp_path / "in", tmp_path)[0], [truth])
     assert np.abs(pulls(row, truth)).max() < 3
+    assert fault == "one hand" or abs(row["v"] + 0.7 * truth.flux) < 3 * row["v_error"] < truth.flux / 2
 
 
 def test_channels_show_a_narrow_event_and_averaging_a_long_one(tmp_path):
