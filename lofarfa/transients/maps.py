@@ -123,13 +123,13 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
     fills = [feed.present.mean(axis=0).sum() / np.count_nonzero(feed.response) ** 2 for feed in feeds]
     maps, noises = np.empty((stop - first, size, size), np.float32), []
     for times in residual.pieces(first, stop):
-        changes, powers = 0, []
+        changes, powers = [], []
         for feed, weighting in zip(feeds, weightings, strict=True):
             weighting = weighting.with_nulls(residual.nulled(feed, times))
-            changes += scores(weighting, feed.response, feed.values[times])
+            changes += [scores(weighting, feed.response, feed.values[times])]
             # The noise of a beam is its own power.
             powers += [scores(weighting, feed.response, [feed.steady + np.eye(len(array), dtype=np.float32)])]
-        images = beamform(np.vstack([*powers, changes]), array, residual.frequency_hz, size)
+        images = beamform(np.vstack([*powers, sum(changes[1:], changes[0])]), array, residual.frequency_hz, size)
         variance = np.tensordot(np.array(fills, np.float32), images[: len(feeds)] ** 2, 1)
         usual = float(np.median(variance[variance > 0][:: max(size // 32, 1)]))
         noises.append(np.mean([feed.unit for feed in feeds]) / np.sqrt(usual))

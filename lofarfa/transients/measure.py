@@ -121,7 +121,7 @@ def measure_stokes(
 
 def stokes_columns(stokes: Stokes, has_xy_phase: bool) -> dict[str, float]:
     """Of candidates.ecsv. The polarised share is less the bias that noise gives it."""
-    columns = {}
+    columns: dict[str, float] = {}
     for number, name in enumerate(("flux", "q", "u", "v") if has_xy_phase else ("flux",)):
         columns |= {name: stokes.values[number], f"{name}_error": stokes.errors[number]}
     total, squares = stokes.values[0], (stokes.values[1:] ** 2).sum() - (stokes.fit_errors[1:] ** 2).sum()
