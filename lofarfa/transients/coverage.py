@@ -27,6 +27,8 @@ class _Channel:
     array: AntennaArray
     subband_hz: float
     sample_s: float
+    first_s: float
+    last_s: float = 0.0
     count: int = 0
     log_noise: float = 0.0  # summed over the samples
 
@@ -43,11 +45,12 @@ class Coverage:
     def add(self, array: AntennaArray, sample_s: float, units: Sequence[ChannelMaps]) -> None:
         """Units come in order of time."""
         for maps in units:
-            new = _Channel(array, maps.calibration.frequency_hz, sample_s)
+            new = _Channel(array, maps.calibration.frequency_hz, sample_s, maps.times_s[0] - sample_s / 2)
             channel, filled = (
                 self.channels.setdefault((array.label, maps.frequency_hz), new),
-                maps.precision.diagonal() > 0,
+                maps.precision.diagonal(maps.first) > 0,
             )
+            channel.last_s = max(channel.last_s, maps.times_s[-1] + sample_s / 2)
             channel.count += int(filled.sum())
             channel.log_noise += int(filled.sum()) * np.log(maps.noise)
             spans = self.spans_s[array.label]
@@ -67,6 +70,8 @@ class Coverage:
             row = {
                 "array": label,
                 "frequency": hz,
+                "start": frames.iso_time(channel.first_s),
+                "end": frames.iso_time(channel.last_s),
                 "searched": channel.count * channel.sample_s,
                 "sample": channel.sample_s,
             }

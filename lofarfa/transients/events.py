@@ -23,6 +23,7 @@ from lofarfa.transients.triggers import Pulse, Trigger, find_triggers, threshold
 from lofarfa.transients.vetoes import Veto
 from lofarfa.transients.views import View, view_of
 
+STEADY = "steady: "  # begins the reason of RFI that does not vary
 _SECOND_LOOK_SIGMAS = 0.7  # so far below the threshold, a trigger may still pass it once it is measured
 _PLOTTED_WIDTHS, _PLOTTED_SAMPLES = 4, 20  # on either side of an event
 
@@ -121,7 +122,7 @@ class SpanJob:
             first, last = (np.array([own[0][0][0], own[-1][0][-1]]) - spectra.start_s) / self.bank.sample_s
             pulse = Pulse(slice(channel, channel + 1), first, last - first + 1, 0)
             direction = one.enu @ self.array.icrs_to_enu(spectra.time_s((first + last) / 2))
-            veto = Veto(kind, f"steady: {one.found.reason}")
+            veto = Veto(kind, f"{STEADY}{one.found.reason}")
             yield self._event(
                 spectra, Trigger(pulse, direction, one.snr, np.nan, 1), veto, odds=one.found.odds
             )

@@ -31,6 +31,7 @@ from lofarfa.transients.transmitters import Transmitter, steady_transmitters
 _PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, on average
 DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass for noise
 _LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gains under 1% of SNR
+_TOLERANCE = 1e-2  # of a map's peak, which is noise
 _LARGEST = 1e4  # SNR that half precision holds, with room to spare
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
@@ -43,7 +44,8 @@ class ChannelMaps:
 
     Attributes
     ----------
-    precision : (time, time) the covariance of a pixel's samples
+    precision : (time, fitted time) the covariance of a pixel's samples with those at `fitted_s`, which are
+        its own from `first` on, and around them any that the plan lent
     noise : of one sample, as apparent Stokes I in the units of the calibrated data
     level : that over the thermal noise
     bursts_enu, strays : (burst, 3) where strong bursts were put back, and (burst,) which are no plane wave
@@ -55,6 +57,8 @@ class ChannelMaps:
     frequency_hz: float
     width_hz: float
     times_s: NDArray[np.float64]
+    fitted_s: NDArray[np.float64]
+    first: int
     precision: NDArray[np.float32]
     noise: float
     level: float
@@ -69,7 +73,7 @@ class ChannelMaps:
 
 def samples_per_unit(array: AntennaArray) -> int:
     """Enough to tell the longest event from the steady sky, where memory allows."""
-    return 128 if len(array) <= 128 else 64
+    return 256 if len(array) <= 128 else 64
 
 
 def map_size(array: AntennaArray, frequency_hz: float) -> int:
@@ -110,7 +114,9 @@ def scores(weighting: Weighting, response: NDArray, matrices: Iterable[NDArray])
 
 def beamform(values: NDArray, array: AntennaArray, frequency_hz: float, size: int) -> NDArray[np.float32]:
     """(n, size, size) aᴴ M a, of `scores`; 0 below the horizon."""
-    images = visibilities_to_image(baseline_uvw(array.enu_m, frequency_hz), values[:, :-1], size, 2 / size)
+    images = visibilities_to_image(
+        baseline_uvw(array.enu_m, frequency_hz), values[:, :-1], size, 2 / size, tolerance=_TOLERANCE
+    )
     images += values[:, -1:, None].real
     np.copyto(images, 0, where=np.isnan(images[0]))
     return images
@@ -129,7 +135,9 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
             changes += [scores(weighting, feed.response, feed.values[times])]
             # The noise of a beam is its own power.
             powers += [scores(weighting, feed.response, [feed.steady + np.eye(len(array), dtype=np.float32)])]
-        images = beamform(np.vstack([*powers, sum(changes[1:], changes[0])]), array, residual.frequency_hz, size)
+        images = beamform(
+            np.vstack([*powers, sum(changes[1:], changes[0])]), array, residual.frequency_hz, size
+        )
         variance = np.tensordot(np.array(fills, np.float32), images[: len(feeds)] ** 2, 1)
         usual = float(np.median(variance[variance > 0][:: max(size // 32, 1)]))
         noises.append(np.mean([feed.unit for feed in feeds]) / np.sqrt(usual))
@@ -157,14 +165,14 @@ def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
             flat[times, places] += snr[own, None] * shape / max(np.abs(snr).max() / _LARGEST, 1)
 
 
-def _weighted(maps: NDArray, precision: NDArray) -> tuple[NDArray, float]:
+def _weighted(maps: NDArray, precision: NDArray, own: slice) -> tuple[NDArray, float]:
     """Scale maps in place by their measured noise. Returns their precision then, and the usual noise."""
-    variances = precision.diagonal()
+    variances, excess = precision.diagonal()[own], np.ones(len(precision), np.float32)
     levels = map_noise(maps) / np.sqrt(variances.clip(1e-6))
     usual = max(float(np.median(levels[variances > 0])), _LEAST_NOISE)
-    excess = np.where(levels > _NOISIER * usual, levels / usual, 1).astype(np.float32)
-    maps *= (1 / (usual * excess**2))[:, None, None]
-    return precision / np.outer(excess, excess), usual
+    excess[own] = np.where(levels > _NOISIER * usual, levels / usual, 1)
+    maps *= (1 / (usual * excess[own] ** 2))[:, None, None]
+    return precision[own] / np.outer(excess[own], excess), usual
 
 
 def sampled(block: Block, settings: SearchSettings) -> Block:
@@ -199,7 +207,7 @@ class MapTask:
             if residual is None or not residual.model.weights[own].any():
                 continue
             maps, noise = snr_maps(residual, own.start, own.stop, self.size)
-            precision, level = _weighted(maps, residual.model.precision[own, own])
+            precision, level = _weighted(maps, residual.model.precision, own)
             _restore(maps, residual, own)
             path = self.path.with_name(f"{self.path.name}_{channel}.npy")
             np.save(path, maps.clip(-6 * _LARGEST, 6 * _LARGEST, out=maps).astype(np.float16))
@@ -211,6 +219,8 @@ class MapTask:
                     residual.frequency_hz,
                     block.channel_width_hz,
                     block.times_s[own],
+                    block.times_s,
+                    own.start,
                     precision,
                     noise * level,
                     level,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,9 @@ def write_report(
     failures: Sequence[str],
     *,
     running: bool = False,
+    earlier: Sequence[Mapping[str, Any]] = (),
 ) -> None:
+    """`earlier` are the rows of sensitivity.ecsv that a watch had before its restart."""
     ranked, vetoed, coverage = results.ranked(), results.vetoed(), results.coverage
     searched = bool(coverage.trials)
     rows = coverage.rows(scales) if searched else []
@@ -43,7 +46,6 @@ def write_report(
         for degrees in ELEVATIONS_DEG
         if (found := [row[f"limit_{degrees}"] for row in rows if "noise" in row])
     ]
-    shown = [event for event in ranked if event.pictures and results.settings.plot]
     page = render(
         "search.html",
         "lofarfa.transients",
@@ -52,7 +54,10 @@ def write_report(
         settings=results.settings,
         candidates=[event.row for event in ranked[:_MOST_LISTED]],
         n_candidates=len(ranked),
-        figures=[_drawn(event.pictures, "flux" in event.row) for event in shown],
+        figures=[
+            _drawn(event.pictures, "flux" in event.row) if event.pictures and results.settings.plot else None
+            for event in ranked[:MOST_SHOWN]
+        ],
         vetoed=[event.row for event in sorted(vetoed, key=lambda event: -event.row["snr"])[:_MOST_LISTED]],
         classes=Counter(event.row["class"] for event in vetoed).most_common(),
         channels=rows,
@@ -61,6 +66,7 @@ def write_report(
         problems=results.problems.most_common(),
         failures=failures,
         running=running,
+        earlier=earlier,
         version=__version__,
     )
     path.write_text(printable(page), encoding="utf-8")

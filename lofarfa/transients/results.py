@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky.flux_scale import Scale
 from lofarfa.transients.coverage import Coverage
-from lofarfa.transients.events import Event, Findings
+from lofarfa.transients.events import STEADY, Event, Findings
 from lofarfa.transients.gains import Scales
 from lofarfa.transients.maps import load_maps
 from lofarfa.transients.spans import Mapped, sample_s
 
+_REPEAT_S = 600.0
 MOST_SHOWN = 40  # candidates with figures in the report
 
 
@@ -35,6 +38,7 @@ class Results:
         self.events: list[Event] = []
         self.problems: Counter[str] = Counter()
         self._latest: list[Event] = []
+        self._listed_s: dict[tuple, float] = {}
 
     def add_unit(self, unit: Chunk, path: Path, problems: Sequence[str]) -> None:
         """`path` lists the maps of its channels, and `problems` say why others have none."""
@@ -50,6 +54,7 @@ class Results:
         """Spans come in order of time. Returns the events that the one before had not found."""
         self.coverage.add_threshold(findings.threshold, findings.trials)
         new = [event for event in findings.events if not any(map(event.is_same, self._latest))]
+        new = [event for event in new if self._is_news(event)]
         self._latest = findings.events
         self.events += new
         hidden = {id(event) for event in self.ranked()[MOST_SHOWN:]}
@@ -57,6 +62,22 @@ class Results:
             replace(event, pictures=None) if id(event) in hidden else event for event in self.events
         ]
         return new
+
+    def _is_news(self, event: Event) -> bool:
+        """What goes on all the time, as scintillation and steady RFI do, is listed only now and then."""
+        row = event.row
+        if not (
+            event.veto
+            and (
+                event.veto.reason.startswith(STEADY) or (row["source"] and event.veto.kind == "scintillation")
+            )
+        ):
+            return True
+        key = row["array"], row["class"], row["source"] or row["frequency"]
+        if event.span_s[0] < self._listed_s.get(key, -np.inf) + _REPEAT_S:
+            return False
+        self._listed_s[key] = event.span_s[0]
+        return True
 
     def ranked(self) -> list[Event]:
         """The candidates, by falling SNR."""

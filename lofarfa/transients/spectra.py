@@ -51,10 +51,16 @@ class Spectra:
         widths = np.arange(2 * self.bank.widths[-1] + 1)
         table = np.zeros((len(self.bank.frequencies_hz), self.count, len(widths)), np.float32)
         for maps, channel, times, samples in self._places:
-            sums = np.pad(maps.precision[np.ix_(times, times)].astype(float).cumsum(0).cumsum(1), (1, 0))
+            sums = np.pad(maps.precision[times].astype(float).cumsum(0).cumsum(1), (1, 0))
             starts = np.arange(max(samples[0] - widths[-1], 0), samples[-1] + 1)
-            low, high = (np.searchsorted(samples, starts[:, None] + offset) for offset in (0, widths))
-            table[channel, starts] += sums[high, high] - 2 * sums[low, high] + sums[low, low]
+            fitted = np.rint((maps.fitted_s - self.start_s) / self.bank.sample_s)
+            ends = starts[:, None], np.minimum(starts[:, None] + widths, self.count)
+            (top, bottom), (left, right) = (
+                [np.searchsorted(own, end) for end in ends] for own in (samples, fitted)
+            )
+            table[channel, starts] += (
+                sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+            )
         return table
 
     @cached_property
@@ -93,7 +99,7 @@ class Spectra:
         """
         for maps, channel, times, samples in self._places:
             if (own := taken[channel, samples]).any():
-                columns = maps.precision[np.ix_(times, times[own])]
+                columns = maps.precision[np.ix_(times, maps.first + times[own])]
                 amounts = np.linalg.pinv(columns[own], 1e-4, hermitian=True) @ values[channel, samples[own]]
                 values[channel, samples] -= columns @ amounts
         values[taken] = 0

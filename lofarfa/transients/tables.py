@@ -40,6 +40,8 @@ VETOED = (
 SENSITIVITY = (
     Column("array", "string", "that was searched"),
     Column("frequency", "float64", "of the channel", "Hz"),
+    Column("start", "string", "UTC"),
+    Column("end", "string", "UTC"),
     Column("searched", "float64", "the time that had data and gains", "s"),
     Column("sample", "float64", "the length of one sample", "s"),
     Column("noise", "float64", "of one sample at the zenith", "Jy"),

@@ -1,31 +1,37 @@
 """`lofarfa search --watch`: units are mapped as they arrive, and searched once all their subbands are in."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from lofarfa.errors import InputError
 from lofarfa.execution.plan import Reading
-from lofarfa.execution.run import Outcome, PathLike, Paths
+from lofarfa.execution.results import read_table
+from lofarfa.execution.run import Outcome, PathLike, Paths, as_paths
 from lofarfa.execution.step import Task
 from lofarfa.execution.watch import LiveStep, Rows, Status, follow
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ecsv import append_ecsv
 from lofarfa.settings.search import SearchSettings
+from lofarfa.sky import frames
 from lofarfa.transients import tables
+from lofarfa.transients.events import Event
 from lofarfa.transients.maps import MapTask, load_maps, map_size
 from lofarfa.transients.report import write_report
 from lofarfa.transients.results import Results, refuse_tracking
 from lofarfa.transients.spans import Mapped, bank_for, scans, span_job
+from lofarfa.transients.vetoes import Veto
 
 _UNIT_SAMPLES = 32  # the steady sky is fitted to so many, and they are searched together
 
 
 def watch(inputs: Paths, output: PathLike, settings: SearchSettings) -> Outcome:
     with TemporaryDirectory(prefix="lofarfa-maps-") as store:
-        return follow(_LiveSearchStep(settings, Path(store)), inputs, output)
+        return follow(_LiveSearchStep(settings, Path(store), as_paths(output)[0]), inputs, output)
 
 
 class _LiveSearchStep(LiveStep):
@@ -33,7 +39,7 @@ class _LiveSearchStep(LiveStep):
 
     name, in_order, catches_up = "search", True, True
 
-    def __init__(self, settings: SearchSettings, store: Path) -> None:
+    def __init__(self, settings: SearchSettings, store: Path, output: Path) -> None:
         self.settings, self.store, self.results = settings, store, Results(settings)
         self.unit_s = _UNIT_SAMPLES * (settings.average or 1.0)
         self.reading = Reading(settings.average, False, settings.channels, _UNIT_SAMPLES)
@@ -44,7 +50,23 @@ class _LiveSearchStep(LiveStep):
         self.tables = {"candidates.ecsv": tables.CANDIDATES, "vetoed.ecsv": tables.VETOED}
         self.chunks: dict[Path, Chunk] = {}
         self.searched_s: dict[tuple, float] = {}  # for each array, up to when
-        self.count = 0
+        self.output, self.count = output, 0
+
+    @cached_property
+    def earlier(self) -> list[dict[str, Any]]:
+        """The rows of sensitivity.ecsv from before a restart. Its events join the results."""
+        for row in (*self._rows("candidates.ecsv"), *self._rows("vetoed.ecsv")):
+            veto, time_s = (
+                Veto(row["class"], row["reason"]) if "class" in row else None,
+                frames.parse_time(row["time"]),
+            )
+            direction = frames.direction(row["ra"], row["dec"])
+            self.results.events.append(Event({"source": ""} | row, direction, (time_s, time_s), 0.0, veto))
+        return self._rows("sensitivity.ecsv")
+
+    def _rows(self, name: str) -> list[dict[str, Any]]:
+        table = read_table(self.output / name) if (self.output / name).exists() else ()
+        return [{key: row[key].item() for key in row.keys() if row[key] is not np.ma.masked} for row in table]  # noqa: SIM118
 
     def task(self, unit: Chunk, folder: Path) -> Task:
         self.count += 1
@@ -54,6 +76,10 @@ class _LiveSearchStep(LiveStep):
 
     def collect(self, unit: Chunk, fits: Rows, result: tuple[Path, list[str]]) -> Mapping[str, Rows]:
         refuse_tracking(unit)
+        time, hz = frames.iso_time(unit.times_s[-1]), unit.frequencies_hz
+        for row in self.earlier:
+            if row["start"] < time < row["end"] and hz.min() - 1 < row["frequency"] < hz.max() + 1:
+                return {}
         self.results.add_unit(unit, *result)
         if not load_maps(result[0]):
             raise InputError(f"not searched: {result[1][0]}")
@@ -100,5 +126,14 @@ class _LiveSearchStep(LiveStep):
 
     def show_status(self, folder: Path, status: Status) -> None:
         results, scales = self.results, self.results.scales.solve()
-        append_ecsv(folder / "sensitivity.ecsv", tables.SENSITIVITY, results.coverage.rows(scales))
-        write_report(folder / "report.html", results, scales, status.failures[::-1], running=status.running)
+        append_ecsv(
+            folder / "sensitivity.ecsv", tables.SENSITIVITY, self.earlier + results.coverage.rows(scales)
+        )
+        write_report(
+            folder / "report.html",
+            results,
+            scales,
+            status.failures[::-1],
+            running=status.running,
+            earlier=self.earlier,
+        )

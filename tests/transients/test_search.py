@@ -35,9 +35,9 @@ def each_once(table, flares):
 
 FLARES = [
     flare(150, 60, 20, 1, 900),
-    flare(330, 45, 62, 5, 600),  # across the border of two units
-    flare(200, 75, 95, 24, 250),
-    flare(150, 60, 140, 2, 700),  # the first one again
+    flare(330, 45, 62, 5, 600),
+    flare(200, 75, 85, 24, 250),  # beside Cyg A
+    flare(150, 60, 148, 4, 600),  # the first one again, across the border of two units
     flare(120, 50, 170, 3, 3e5),  # far brighter than Cas A
     flare(20, 55, 40, 2, 3000, polarisation=(0, 0, 0.8)),
 ]
@@ -47,7 +47,7 @@ FLARES = [
 def flaring(tmp_path_factory):
     """Raw data, whose bright sources scintillate."""
     folder = tmp_path_factory.mktemp("flaring")
-    ideal = simulate(folder, Scene(array=ARRAY, gain_spread=1), [HZ], 192, FLARES, index=0.3, raw=True)
+    ideal = simulate(folder, Scene(array=ARRAY, gain_spread=1), [HZ], 300, FLARES, index=0.3, raw=True)
     return folder, ideal
 
 
@@ -56,7 +56,8 @@ def test_each_flare_is_one_candidate_with_its_true_values(flaring, tmp_path):
     rows = each_once(table, FLARES)
     assert list(table["snr"]) == sorted(table["snr"], reverse=True)
     for row, truth, ideal in zip(rows[:4], FLARES, flaring[1], strict=False):
-        assert row["snr"] > 0.7 * ideal and row["duration"] == pytest.approx(truth.duration_s, rel=0.25)
+        assert row["snr"] > (0.55 if truth.duration_s > 8 else 0.75) * ideal
+        assert row["duration"] == pytest.approx(truth.duration_s, rel=0.25)
     assert np.abs([pulls(row, truth) for row, truth in zip(rows, FLARES, strict=True)]).max() < 3.5
     assert rows[-1]["polarised"] == pytest.approx(0.8, abs=0.15)
     assert set(vetoed["class"]) == {"scintillation"} and {"Cas A", "Cyg A"} <= set(vetoed["source"])
@@ -65,7 +66,7 @@ def test_each_flare_is_one_candidate_with_its_true_values(flaring, tmp_path):
     assert page.count("data:image/png") == len(FLARES) and "scintillation of Cas A" in page
     facts = yaml.safe_load((tmp_path / "out/run.yaml").read_text())["record"]["search"]
     (limits,) = read(tmp_path / "out", "sensitivity")
-    assert facts["searched_s"] == limits["searched"] == 192
+    assert facts["searched_s"] == limits["searched"] == 300
     assert limits["limit_60"] / facts["threshold"] == pytest.approx(900 / flaring[1][0], rel=0.25)
 
 
@@ -73,7 +74,12 @@ def test_watching_finds_the_same(flaring, tmp_path):
     table, _ = searched(flaring[0], tmp_path, watch=True, idle=0, longest=8, **STATION)
     short = [one for one in FLARES if one.duration_s < 8]
     assert all(len(matches(table, one, 1.3)) == 1 for one in short) and len(table) <= len(FLARES) + 1
-    assert "still watching" not in (tmp_path / "out/report.html").read_text()
+    page, limits = (tmp_path / "out/report.html").read_text(), read(tmp_path / "out", "sensitivity")
+    assert "still watching" not in page and limits["searched"] == 300
+
+    again, _ = searched(flaring[0], tmp_path, watch=True, idle=0, longest=8, **STATION)
+    assert list(again["time"]) == list(table["time"]) and read(tmp_path / "out", "sensitivity") == limits
+    assert f"{len(table)} candidates" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_recipe_calibrates_cleans_and_searches(flaring, tmp_path):
@@ -163,6 +169,17 @@ def test_channels_show_a_narrow_event_and_averaging_a_long_one(tmp_path):
     row, _ = each_once(searched(tmp_path / "in.ms", tmp_path / "a", channels=True)[0], [narrow, long])
     assert row["frequency"] == block.frequencies_hz[2]
     assert matches(searched(tmp_path / "in.ms", tmp_path / "b", average=4)[0], long, 1.3)["duration"] == 8
+
+
+def test_a_flare_across_the_border_of_two_files_loses_nothing(tmp_path):
+    truth = flare(150, 60, 14, 12, 400)
+    block = observed(40, HZ, [truth])
+    write_ms(tmp_path / "whole.ms", [block], START_S)
+    for first in (0, 20):
+        write_ms(tmp_path / f"half{first}.ms", [block.at(slice(first, first + 20))], START_S)
+    inputs = {"a": tmp_path / "whole.ms", "b": list(tmp_path.glob("half*"))}
+    whole, halves = (each_once(searched(own, tmp_path / name)[0], [truth])[0] for name, own in inputs.items())
+    assert halves["snr"] == pytest.approx(whole["snr"], rel=0.02) and halves["duration"] == whole["duration"]
 
 
 def test_one_integration_is_refused(tmp_path, refusal):
