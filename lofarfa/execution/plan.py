@@ -46,7 +46,11 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
         _UNIT_FITTED / (n_subbands * size),
         _UNIT_INTERVALS,
     )
-    wanted = min(reading.least_times, _MOST_HELD / (len(chunk.frequencies_hz) * size)) / per_interval
+    if reading.least_times == 1:
+        return max(1, int(min(limits)))
+    # A step that compares integrations also has work to do once per unit, which longer units share.
+    room = _MOST_HELD / (len(chunk.frequencies_hz) * size)
+    wanted = max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4)) / per_interval
     return max(1, int(min(limits)), int(wanted))
 
 

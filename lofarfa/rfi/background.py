@@ -25,7 +25,7 @@ from lofarfa.sky.wavefront import (
 
 _JUPITER_BELOW_HZ = 45e6  # its bursts end at 40 MHz
 _REFRACTION = 0.02  # the sine of the depression from which a source is still heard
-_GALAXY_WAVELENGTHS = 8.0  # on longer baselines it is fainter than the confusion, and slow to predict
+_GALAXY_WAVELENGTHS = 7.0  # on longer baselines it is fainter than the confusion, and slow to predict
 _CLEAR_MATCH = 0.3  # arbitrary phases give about 8 / antennas
 
 

@@ -93,7 +93,8 @@ def fit_regions(
             np.isin(np.arange(len(regions)), changed) | (2 * means.n_samples > means.n_samples.max())
         )
     means, sky = means[changed], background.reference.matrix.without(columns)
-    excess = fit_excess(subband, means.minus(sky))
+    is_static = background.reference.is_static
+    excess = fit_excess(subband, means.minus(sky), columns if is_static and columns.size else None)
     for _ in range(_MOST_PASSES if columns.size and len(changed) > 2 else 0):
         trail = excess.residual.mean()
         if -leading_eigenpairs(trail.values[0]).least < noise_edge(subband, means.n_samples.max()) / 5:

@@ -1,19 +1,18 @@
 """Giving each component of a subband its class."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from lofarfa.rfi import tracking
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.bursts import (
-    steady_columns,
-)
+from lofarfa.rfi.bursts import steady_columns
 from lofarfa.rfi.classify import Classification, classify
 from lofarfa.rfi.components import Component, Part
 from lofarfa.rfi.faint_sky import galaxy_power
-from lofarfa.rfi.features import measure
-from lofarfa.rfi.gains import with_xy_phase
+from lofarfa.rfi.features import Features, measure
+from lofarfa.rfi.gains import find_xy_phase
 from lofarfa.rfi.likelihoods import Conditions
 from lofarfa.rfi.masts import FALSE_MAST, Peak, is_mast, remains
 from lofarfa.rfi.policy import Policy
@@ -24,12 +23,7 @@ def classify_components(
 ) -> dict[Component, Classification]:
     """The steady components come first, since a burst may be no more than a change in those that stay."""
     subband, frequency_hz = background.subband, background.reference.frequency_hz
-    unnamed = [component for component in components if not component.named]
-    others = steady_columns(subband, unnamed)
-    if unnamed:
-        background = replace(
-            background, gains=with_xy_phase(subband, background.reference, background.gains, others)
-        )
+    others = steady_columns(subband, [component for component in components if not component.named])
     conditions = Conditions(
         array=background.array,
         frequency_hz=frequency_hz,
@@ -37,7 +31,6 @@ def classify_components(
         protect=policy.protect,
         tracks=subband.block.tracks,
         gain_match=background.gains.match,
-        xy_error=background.gains.xy_error,
         galaxy_power=galaxy_power(background) if others.size else 0.0,
     )
     masts = [
@@ -45,19 +38,33 @@ def classify_components(
         for mast in policy.masts
         if abs(mast.frequency_hz - frequency_hz) < subband.block.channel_width_hz
     ]
+    xy_phase = cache(partial(find_xy_phase, subband, background.reference, background.gains, others))
     classes: dict[Component, Classification] = {}
     sky: list[Part] = []
     for component in sorted(components, key=lambda component: component.steady is None):
+        if component.kind:
+            classes[component] = Classification(component.kind)
+            continue
         features = measure(background, component, components, sky)
         features = replace(features, ground_fixed=is_mast(masts, features.wave, features.power))
         features = tracking.with_field_features(background, component, features, sky)
-        found = (
-            Classification(component.kind) if component.kind else classify(features, conditions, policy.odds)
-        )
+        found = classify(features, conditions, policy.odds)
+        if _may_hang_on_xy_phase(features, found, policy):
+            phase, error = xy_phase()
+            balance, *cross = features.polarisation
+            turned = complex(*cross) * np.exp(-1j * phase)
+            features = replace(features, polarisation=(balance, turned.real, turned.imag))
+            found = classify(features, replace(conditions, xy_error=error), policy.odds)
         classes[component] = found
         if component.steady and not found.is_rfi and component not in varying:
             sky.append(component.steady)
     return classes | _remains_of_rfi(background, classes, masts, policy)
+
+
+def _may_hang_on_xy_phase(features: Features, found: Classification, policy: Policy) -> bool:
+    """It tells linear from circular, which changes the odds by a few hundred at most."""
+    is_measured = np.isfinite(features.polarisation_error).all()
+    return bool(is_measured and abs(np.log10(found.odds / policy.odds + 1e-30)) < 2.5)
 
 
 def _remains_of_rfi(

@@ -3,8 +3,9 @@
 `clean` passes each subband through `clean_subband`, which is the whole method.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +59,11 @@ class Cleaning:
     worst: Snapshot | None = None
 
 
+class Preview(NamedTuple):
+    peaks: list[Peak]  # from which `find_masts` picks the masts
+    gains: NDArray  # (feed, antenna) of the raw data; NaN if they are unknown
+
+
 def without_rfi(block: Block, diffuse: DiffuseSky = GALAXY) -> Block:
     """The block as `subtract` leaves it by default."""
     return clean(block, Policy(diffuse=diffuse), FitSettings()).change.applied(block)
@@ -65,13 +71,14 @@ def without_rfi(block: Block, diffuse: DiffuseSky = GALAXY) -> Block:
 
 def clean(block: Block, policy: Policy, settings: FitSettings) -> Cleaning:
     """Work out what to take from a block's raw data. Gains beside them are used if the sky confirms them."""
-    count, parts = len(block.times_s), []
+    count = len(block.times_s)
+    parts: list[Cleaning] = []
     nearby = [other for other in block.nearby if other.covariance.shape[1:] == block.covariance.shape[1:]]
     for channels, own in split_subbands(concatenate([block, *nearby])):
         middle = (count // 2, (channels.start + channels.stop) // 2)
-        parts.append(
-            clean_subband(own, None if block.gains is None else block.gains[middle], policy, settings)
-        )
+        given = [] if block.gains is None else [block.gains[middle]]
+        given += [] if policy.gains is None else [policy.gains[len(parts)]]
+        parts.append(clean_subband(own, given, policy, settings))
     borrowed_s = {time_s for other in nearby for time_s in other.times_s.tolist()}
     borrowed = {frames.iso_time(time_s) for time_s in borrowed_s}
     snapshots = [part.worst for part in parts if part.worst]
@@ -85,7 +92,7 @@ def clean(block: Block, policy: Policy, settings: FitSettings) -> Cleaning:
 
 def clean_subband(
     block: Block,
-    given_gains: NDArray | None,
+    given_gains: Sequence[NDArray],
     policy: Policy,
     settings: FitSettings,
     faults: tuple[str, ...] = ("samples", "inputs"),
@@ -149,21 +156,28 @@ def clean_subband(
     )
 
 
-def steady_peaks(block: Block, policy: Policy, settings: FitSettings) -> list[list[Peak]]:
-    """Each subband's steady waves that have no name, from which `find_masts` picks the masts."""
-    peaks = []
+def preview_subbands(block: Block, policy: Policy, settings: FitSettings) -> list[Preview]:
+    """What one snapshot of each subband tells the rest of the run."""
+    previews = []
     for channels, own in split_subbands(block):
+        preview = Preview([], np.full((2, len(block.array)), np.nan, complex))
         if subband := describe_subband(own, settings):
-            gains = None if block.gains is None else block.gains[0, channels.start]
-            background = _find_background(subband, screen(subband), gains, policy, settings)[0]
-            peaks.append(find_peaks(background, separate_steady(background, [])))
-        else:
-            peaks.append([])
-    return peaks
+            given = [] if block.gains is None else [block.gains[0, channels.start]]
+            background = _find_background(subband, screen(subband), given, policy, settings)[0]
+            preview.peaks.extend(find_peaks(background, separate_steady(background, [])))
+            if background.gains.confirmed:
+                gains = background.gains.values * background.subband.scale
+                preview.gains[subband.feeds] = gains.reshape(subband.n_feeds, -1)
+        previews.append(preview)
+    return previews
 
 
 def _find_background(
-    subband: Subband, screening: Screening, given_gains: NDArray | None, policy: Policy, settings: FitSettings
+    subband: Subband,
+    screening: Screening,
+    given_gains: Sequence[NDArray],
+    policy: Policy,
+    settings: FitSettings,
 ) -> tuple[Background, Samples, list[dict[str, Any]]]:
     """Also returns the regions' whitened means, and the rows of fits.ecsv."""
     block, integrations, ordinary = subband.block, screening.integrations, slice(len(screening.integrations))

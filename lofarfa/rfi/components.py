@@ -1,6 +1,7 @@
 """Components: a subband's factors, rotated so that each set has one origin, and followed through time."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,7 @@ from lofarfa.sky.wavefront import Wavefront
 #: Shares of a signature's power: in one that was seen before; in a subspace that it belongs to; and in a
 #: catalogue source's, whose gains may be poor.
 _SAME, _RELATED, _NAMED = 0.7, 0.5, 0.3
+_UNCHANGED = 0.99
 _SMEARED = 0.25  # motion, bandwidth and size give a source further factors, at most this strong
 
 
@@ -62,14 +64,13 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A component's (input, n) `columns` in one fit. `anchor` is what geometry says they should span."""
+    """A component's (input, n) `columns` in one fit."""
 
     fit: Fit
     columns: NDArray
-    anchor: NDArray
     wave: Wavefront | None
 
-    @property
+    @cached_property
     def eigenvalue(self) -> float:
         return float(power(self.columns[:, 0]).sum())
 
@@ -102,9 +103,7 @@ class Component:
 
 def _with_smear(background: Background, own: NDArray, rest: NDArray) -> tuple[NDArray, NDArray]:
     """Move to a source's own columns the weak factors that its smear would give."""
-    if (
-        len(background.array) < LEAST_FOR_SLOPES
-    ):  # its shape tells nothing, and so only a far weaker one counts
+    if len(background.array) < LEAST_FOR_SLOPES:  # shapes tell nothing, so it must be far weaker
         is_smear = power(rest).sum(axis=0) < _SMEARED**2 * power(own).sum()
         return orthogonal(np.hstack([own, rest[:, is_smear]])), rest[:, ~is_smear]
     if rest.size:
@@ -130,16 +129,21 @@ def _main(columns: NDArray) -> NDArray:
     return columns[:, strengths > _SMEARED * strengths[0]]
 
 
+def anchor(background: Background, part: Part) -> NDArray:
+    """(input, n) what a part's columns should span. Its wave pins that down better than the fit does."""
+    own, wave = part.columns, part.wave
+    if not (wave and wave.found and wave.match > _RELATED):
+        return own
+    ideal = common(
+        own, background.in_each_feed(wave.signature(background.array, part.fit.frequency_hz)), _NAMED
+    )
+    return np.hstack([ideal, take_out(own, ideal)[1]])
+
+
 def _add_part(
     background: Background, component: Component, fit: Fit, own: NDArray, wave: Wavefront | None
 ) -> None:
-    anchor = own
-    if wave and wave.found and wave.match > _RELATED:
-        ideal = common(
-            own, background.in_each_feed(wave.signature(background.array, fit.frequency_hz)), _NAMED
-        )
-        anchor = np.hstack([ideal, take_out(own, ideal)[1]])
-    component.parts.append(Part(fit, own, anchor, wave))
+    component.parts.append(Part(fit, own, wave))
     if component.kind is None:
         seen = [_main(part.columns) for part in {component.strongest: 0, component.parts[-1]: 0}]
         component.basis = any_polarisation(np.hstack(seen), background.subband.n_feeds)
@@ -163,12 +167,24 @@ def take_known(background: Background, components: list[Component], fit: Fit, lo
     """Give known components their part of a fit's loadings, the best match first. Returns the rest."""
     if not (components and loadings.size):
         return loadings
+    for component in reversed(components):  # most often, one goes on as it was
+        if (
+            component.parts
+            and not component.named
+            and (share_in(component.basis, loadings) > _UNCHANGED).all()
+        ):
+            component.parts.append(Part(fit, loadings, component.parts[-1].wave))
+            return loadings[:, :0]
     basis = np.linalg.qr(loadings)[0]
     shares = np.array([share_in(basis, component.basis).sum() for component in components])
     for number in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > _RELATED)]:
         component = components[number]
-        own, loadings = _take(background, loadings, component.basis, _RELATED if component.kind else _SAME)
-        if own.size:
+        own, rest = _take(background, loadings, component.basis, _RELATED if component.kind else _SAME)
+        # What outshines a named source may be something else that passes it, and is classified apart.
+        if own.size and not (
+            component.named and power(own).sum() > 2 * power(component.parts[0].columns).sum()
+        ):
+            loadings = rest
             wave = component.parts[-1].wave if component.parts else background.fit_wave(own, fit.frequency_hz)
             if component.parts and wave and wave.found and not wave.is_near:
                 wave = background.fit_wave(own, fit.frequency_hz, wave.enu)

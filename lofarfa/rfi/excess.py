@@ -64,8 +64,11 @@ def exceeds_noise(subband: Subband, differences: Samples) -> NDArray[np.bool_]:
     )
 
 
-def fit_excess(subband: Subband, differences: Samples) -> Excess:
-    """Give each matrix factors for as long as the next stands out from the noise, and is added power."""
+def fit_excess(subband: Subband, differences: Samples, start: NDArray | None = None) -> Excess:
+    """Give each matrix factors for as long as the next stands out from the noise, and is added power.
+
+    All begin with the (input, n) factors of `start`.
+    """
     n_samples = differences.n_samples
 
     def accept(numbers: NDArray, candidate: Candidate) -> NDArray:
@@ -77,6 +80,7 @@ def fit_excess(subband: Subband, differences: Samples) -> Excess:
         subband.variance(n_samples) * (1 + 0.6 * _aspect(subband, n_samples)) ** 2,
         false_alarm=FALSE_ALARM,
         max_rank=subband.most_factors,
+        start=None if start is None else np.broadcast_to(start, (len(differences), *start.shape)),
         accept=accept,
         tolerance=_TOLERANCE,
     )

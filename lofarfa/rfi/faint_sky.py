@@ -141,14 +141,15 @@ def fit_faint_sky(
     galaxy = fit_galaxy(background, fit.loadings)
     rest = reference.matrix.minus(galaxy).on(subband.long)
     fit = fit_low_rank(rest.values[0], weights, fit.loadings, tolerance=1e-3, max_steps=10)
-    for _ in range(_ROUNDS):
-        waves += _peaks(
-            background,
-            fit.residual,
-            weights,
-            np.vstack([named, skipped, *(wave.enu for wave in waves)]),
-            sigmas,
-        )
+    for number in range(_ROUNDS):
+        if waves or not number:
+            waves += _peaks(
+                background,
+                fit.residual,
+                weights,
+                np.vstack([named, skipped, *(wave.enu for wave in waves)]),
+                sigmas,
+            )
         if not len(enu := np.vstack([named, *(wave.enu for wave in waves)])):
             break
         signatures = (gains[..., None] * frames.steering(array.enu_m, reference.frequency_hz, enu)).astype(

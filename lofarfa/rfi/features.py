@@ -197,7 +197,7 @@ def measure(
     background: Background, component: Component, components: Sequence[Component], steady: list[Part]
 ) -> Features:
     """The features of one of the components, at its strongest. `steady` are the steady parts that stay."""
-    part = component.strongest
+    part = component.parts[0] if component.named else component.strongest
     others = [other for c in components if not c.named for other in c.parts if other is not part]
     signatures = _feed_signatures(background, part)
     return Features(

@@ -1,5 +1,6 @@
 """The gains through which signatures become directions: those that came with the data, or the sky's own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,18 +24,16 @@ _LOWEST_CALIBRATOR_DEG = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Gains:
-    """What turns a signature into a direction and a polarisation.
+    """What turns a signature into a direction.
 
     Attributes
     ----------
     values : (input,) in whitened units, and zero where unknown
     match : how well a point source matches its wave through them; zero if no calibrator confirms them
-    xy_error : of the phase between X and Y, in radians
     """
 
     values: NDArray[np.complex128]
     match: float = 0.0
-    xy_error: float = np.inf
 
     @property
     def confirmed(self) -> bool:
@@ -69,21 +68,23 @@ def find_gains(
     subband: Subband,
     reference: Reference,
     steady: NDArray,
-    given: NDArray | None,
+    given: Sequence[NDArray],
     diffuse: DiffuseSky,
     *,
     precise: bool,
 ) -> Gains:
-    """Solve on the sky, unless the (feed, antenna) gains that were `given`, or none at all, will do.
+    """Solve on the sky, unless some of the (feed, antenna) gains that are `given`, or none at all, will do.
 
     An array that tracks has no calibrators to go by.
     """
-    claimed = _claimed(subband, given)
+    claims = [_claimed(subband, own) for own in (*given, None)]
     if subband.block.tracks:
-        return Gains(claimed)
-    match = _calibrator_match(subband, reference, steady, claimed)
+        return Gains(claims[0])
+    matches = [_calibrator_match(subband, reference, steady, claimed) for claimed in claims]
+    claimed, match = claims[int(np.argmax(matches))], max(matches)
     if match > (_PRECISE if precise else _GOOD):
         return Gains(claimed, _GOOD)
+    claimed = claimed if match else next((own for own in claims if own.any()), claimed)
     records = solve(reference_block(subband, reference).parallel_hands(), diffuse=diffuse).records
     solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
     if not solved.any():
@@ -93,14 +94,13 @@ def find_gains(
     return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD)
 
 
-def with_xy_phase(subband: Subband, reference: Reference, gains: Gains, others: NDArray) -> Gains:
-    """With the X–Y phase, from the reference less the (input, n) factors that are no named source."""
+def find_xy_phase(
+    subband: Subband, reference: Reference, gains: Gains, others: NDArray
+) -> tuple[float, float]:
+    """And its error, in radians. `others` are the (input, n) steady factors that are no named source."""
     if not (gains.confirmed and subband.has_cross_hands):
-        return gains
-    sky = replace(
-        reference, matrix=reference.matrix.without(others), autos=reference.autos - power(others).sum(axis=1)
-    )
-    values = gains.values.reshape(2, -1)
-    found = solve_xy_phase(reference_block(subband, sky).with_gains(np.where(values != 0, values, np.nan)))
-    turns = np.exp([[0], [-1j * found.phase[0]]])
-    return replace(gains, values=(values * turns).ravel(), xy_error=float(found.error[0]))
+        return 0.0, np.inf
+    autos, values = reference.autos - power(others).sum(axis=1), gains.values.reshape(2, -1)
+    sky = reference_block(subband, replace(reference, matrix=reference.matrix.without(others), autos=autos))
+    found = solve_xy_phase(sky.with_gains(np.where(values != 0, values, np.nan)))
+    return float(found.phase[0]), float(found.error[0])

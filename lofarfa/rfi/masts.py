@@ -127,4 +127,4 @@ def remains(
         rest = rest.without(columns)
         leftover = float(error * np.linalg.norm(signatures, axis=0).max() ** 2)
         fit = Fit(None, reference.time_s, reference.frequency_hz, columns, rest, leftover)
-        yield Component(columns, [Part(fit, columns, columns, wave)])
+        yield Component(columns, [Part(fit, columns, wave)])

@@ -66,11 +66,12 @@ def remove_named(background: Background, region: Region, samples: Samples, polic
     else:
         directions = np.vstack([directions[: len(removed)], block.phase_centre])
     steering = _steering(block, region, directions)
+    other_sky: NDArray | float = 0
     if background.gains.confirmed:
         skip = directions[: len(removed)] @ to_enu.T
         faint = fit_faint_sky(background, background.steady, fit_galaxy(background), skip)
-        samples = samples.minus(trusted_model(background, faint))
-    fit = SourceFit(samples, steering, subband.long)
+        other_sky = trusted_model(background, faint).values[0]
+    fit = SourceFit(samples, steering, subband.long, other_sky)
     if isinstance(model := _model(background, fit, len(removed)), str):
         when, status = (
             frames.iso_time(block.times_s[region.times].mean()),

@@ -22,6 +22,7 @@ class Policy:
     everything, bursts : all bright factors go, or all that is not steady, but for the protected
     signatures : (feed, antenna, n) interferers in the raw data, at `signatures_hz` or everywhere
     masts : the emitters that the run has shown to be fixed to the ground
+    gains : (subband, feed, antenna) that the run has solved at a time near by. They are tried before solving
     project : what goes is projected out as well as subtracted
     average_s : the time of a mean in which weak RFI is sought, and of a fit of named sources
     precise : positions matter enough to solve for gains that already look good
@@ -36,6 +37,7 @@ class Policy:
     signatures: NDArray | None = None
     signatures_hz: float | None = None
     masts: tuple[Peak, ...] = ()
+    gains: NDArray | None = None
     project: bool = False
     average_s: float | None = None
     precise: bool = False

@@ -32,16 +32,18 @@ class Reference:
     ----------
     matrix : one matrix, which holds at `time_s` and `frequency_hz`
     autos : (input,) its autocorrelations; NaN where they are missing or not trusted
+    is_static : whether most integrations hold nothing more
     """
 
     matrix: Samples
     autos: NDArray[np.float64]
     time_s: float
     frequency_hz: float
+    is_static: bool
 
 
 def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], bool]:
-    """(integration,) those that hold nothing beyond the mean of the chosen, and whether all are alike.
+    """(integration,) those that hold nothing beyond the mean of the chosen, and whether none holds more.
 
     RFI only ever adds power, so this finds the floor even where most integrations are above it.
     """
@@ -56,7 +58,7 @@ def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], 
         apart = replace(differences, n_samples=n_samples / (1 - n_samples / mean.n_samples).clip(1e-3))
         if not (found := exceeds_noise(subband, apart)).any():
             break
-        alike, levels = False, differences.rms() * np.sqrt(n_samples)
+        levels = differences.rms() * np.sqrt(n_samples)
         values, vectors, least = leading_eigenpairs(differences.values[found])
         top, vectors, own = values[:, 0], vectors[..., 0], n_samples[found]
         flicker = _FLICKER_SIGMAS * np.vecdot(vectors, vectors @ mean.values[0].T).real / np.sqrt(own)
@@ -64,6 +66,7 @@ def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], 
         found[found] = (top > np.maximum(edges, flicker)) & is_lopsided(subband, top, least, own)
         # What has no low rank is no burst, but must not spoil the mean either.
         found |= levels > _OUTLYING * max(np.median(levels), 1)
+        alike &= not found.any()
         if found.all() or not found.any():
             break
         quiet[quiet] = ~found
@@ -79,7 +82,7 @@ def find_reference(
     """
     integrations, autos = integrations.without(known), autos - power(known).sum(axis=2)
     quiet, alike = _quiet(subband, integrations)
-    matrix = integrations.mean(quiet)
+    matrix, is_static = integrations.mean(quiet), alike or bool(0.5 < quiet.mean() < 1)
     varying = known[..., :0]
     for _ in range(0 if alike else _MOST_PASSES):
         differences = integrations.minus(matrix)
@@ -101,7 +104,7 @@ def find_reference(
     weights = weights[:, None] * (np.isfinite(autos) & subband.has_autos)
     with np.errstate(invalid="ignore"):
         autos = (np.nan_to_num(autos) * weights).sum(axis=0) / weights.sum(axis=0)
-    return Reference(matrix, autos, time_s, float(subband.block.frequencies_hz.mean()))
+    return Reference(matrix, autos, time_s, float(subband.block.frequencies_hz.mean()), is_static)
 
 
 def reference_block(subband: Subband, reference: Reference) -> Block:

@@ -1,11 +1,12 @@
 """Stacks of whitened matrices, one for each time–frequency sample or mean of samples."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.stacks import adjoint, power, real_view
+from lofarfa.factor.stacks import adjoint, power, real_view, select
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,8 @@ class Samples:
     Attributes
     ----------
     values : (sample, input, input), zero on the diagonal and where missing
-    present : (sample, input, input) float32, 1 where a cross-correlation was measured
+    present : (sample, input, input) float32, 1 where a cross-correlation was measured. If that is the same
+        in all samples, it has one only
     n_samples : (sample,) bandwidth × time
     """
 
@@ -23,24 +25,35 @@ class Samples:
     present: NDArray[np.float32]
     n_samples: NDArray[np.float64]
 
-    def __getitem__(self, which: slice | NDArray | list[int]) -> "Samples":
-        return Samples(self.values[which], self.present[which], self.n_samples[which])
+    def __getitem__(self, which: Any) -> "Samples":
+        return Samples(self.values[which], select(self.present, which), self.n_samples[which])
 
     def __len__(self) -> int:
         return len(self.values)
 
+    def total(self, weights: NDArray) -> NDArray[np.float32]:
+        """(input, input) the sum of (sample,) weights over the samples that have each entry."""
+        weights = weights.astype(np.float32)
+        return (
+            weights.sum() * self.present[0]
+            if len(self.present) == 1
+            else np.tensordot(weights, self.present, 1)
+        )
+
     def mean(self, share: NDArray | float = 1.0) -> "Samples":
         """One matrix: the mean weighted by samples, of as much of each as its (sample,) share says."""
         weights = (self.n_samples * share).astype(np.float32)
-        total = np.tensordot(weights, self.present, 1)
+        total = self.total(weights)
         mean = np.tensordot(weights.astype(np.complex64), self.values, 1)
         mean *= 1 / np.where(total > 0, total, 1)
         return Samples(mean[None], (total > 0).astype(np.float32)[None], weights.sum(dtype=float)[None])
 
     def minus(self, reference: "Samples") -> "Samples":
         """The differences from one matrix, on the entries that both have."""
-        present = self.present * reference.present
         values = self.values - reference.values
+        if np.array_equal(self.present, reference.present):
+            return Samples(values, self.present, self.n_samples)
+        present = self.present * reference.present
         values *= present
         return Samples(values, present, self.n_samples)
 
@@ -50,8 +63,7 @@ class Samples:
             return self
         loadings = loadings.astype(np.complex64, copy=False)
         right = loadings if right is None else right.astype(np.complex64, copy=False)
-        values = self.present * (loadings @ adjoint(right))
-        return Samples(np.subtract(self.values, values, out=values), self.present, self.n_samples)
+        return Samples(self.values - self.present * (loadings @ adjoint(right)), self.present, self.n_samples)
 
     def on(self, baselines: NDArray) -> "Samples":
         """With only the entries that are True in an (input, input) matrix."""
@@ -73,5 +85,5 @@ class Samples:
 
 
 def stacked(parts: list[Samples]) -> Samples:
-    """One after another."""
+    """Of single matrices."""
     return Samples(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))

@@ -56,9 +56,12 @@ class SourceFit:
     ----------
     steering : (sample, antenna, source)
     baselines : (input, input) bool, those to fit
+    steady : (input, input) a model of the other sky, which is the same in all samples
     """
 
-    def __init__(self, samples: Samples, steering: NDArray, baselines: NDArray) -> None:
+    def __init__(
+        self, samples: Samples, steering: NDArray, baselines: NDArray, steady: NDArray | float = 0
+    ) -> None:
         count, n_antennas, n_sources = steering.shape
         self.samples, self.steering, self.baselines = samples, steering, baselines
         self.n_feeds = n_feeds = samples.values.shape[1] // n_antennas
@@ -66,13 +69,14 @@ class SourceFit:
         share = (samples.n_samples / samples.n_samples.sum()).astype(np.float32)
         vectors = np.ascontiguousarray(steering.transpose(2, 0, 1), np.complex64)
         # Both are (feed, feed, antenna, antenna). The means are weighted, and have the source in front.
-        weights = np.tensordot(share, samples.present, 1) * baselines
+        weights = samples.total(share) * baselines
         self.weights = weights.reshape(shape).swapaxes(1, 2).copy()
         self.means = np.empty((n_sources, *self.weights.shape), np.complex64)
-        values = samples.values.reshape(count, *shape)
+        values, other = samples.values.reshape(count, *shape), (steady * weights).reshape(shape)
         for mean, own in zip(self.means, vectors, strict=True):
             phases = (own.conj() * share[:, None])[:, :, None] * own[:, None]
-            mean[:] = (values * phases[:, None, :, None]).sum(axis=0).swapaxes(1, 2) * (self.weights > 0)
+            total = np.einsum("nfigj,nij->figj", values, phases) - other * phases.sum(axis=0)[:, None]
+            mean[:] = total.swapaxes(1, 2) * (self.weights > 0)
         relative = vectors[None] * vectors[:, None].conj()
         #: (source, other, antenna, antenna) how the other source looks in this one's mean
         self.fringes = (relative.swapaxes(2, 3) * share) @ relative.conj()
@@ -161,7 +165,9 @@ class SourceFit:
                 self.baselines[part, part],
             )
             along = np.vecdot(vectors, np.matvec(samples.values[:, part, part] * long, vectors)).real
-            seen = (samples.present[:, part, part] * long) @ power(gains) @ power(gains)
+            seen = np.broadcast_to(
+                (samples.present[:, part, part] * long) @ power(gains) @ power(gains), len(samples)
+            )
             powers = along / np.where(seen > 0, seen, np.inf)
             changes = (powers - np.average(powers, weights=samples.n_samples)) * (seen > 0)
             if (size := np.average(changes**2 * seen, weights=samples.n_samples)) > 0:

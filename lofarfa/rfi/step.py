@@ -5,13 +5,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lofarfa.errors import InputError
 from lofarfa.execution.plan import find_series, series_key
 from lofarfa.execution.run import Run
 from lofarfa.execution.step import Done, Step, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.sky_map import diffuse_sky
-from lofarfa.rfi.clean import steady_peaks
+from lofarfa.rfi.clean import Preview, preview_subbands
 from lofarfa.rfi.given import load_signatures
 from lofarfa.rfi.linking import Linker
 from lofarfa.rfi.masts import Peak, choose_epochs, find_masts
@@ -21,6 +24,7 @@ from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 
 LEAST_ANTENNAS = 5
+_LEAST_TO_SHARE_GAINS = 64  # integrations, from which one more solution saves several
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class RfiTask:
 
 class _PreviewTask(RfiTask):
     def __call__(self, block: Block) -> Done:
-        return Done(block, [], steady_peaks(block, self.full_policy, self.settings))
+        return Done(block, [], preview_subbands(block, self.full_policy, self.settings))
 
 
 class RfiStep(Step):
@@ -62,25 +66,33 @@ class RfiStep(Step):
         self.linker = Linker()
         self._epochs: list[Chunk] = []
         self._masts: dict[Hashable, tuple[Peak, ...]] = {}
+        self._gains: dict[Hashable, dict[float, NDArray]] = defaultdict(dict)
 
     def preview(self) -> list[tuple[Chunk, Task]]:
-        """A few snapshots of each subband that the run follows for long enough."""
-        for series in find_series(self.chunks).values() if self.policy.interference else ():
+        """A few snapshots of each subband that the run follows for long."""
+        for series in find_series(self.chunks).values():
+            places = choose_epochs(series.times_s)
+            if not len(places) and len(series.times_s) >= _LEAST_TO_SHARE_GAINS:
+                places = np.array([len(series.times_s) // 2])
             if series.chunks[0].phase_centre is None:
-                self._epochs += [series.cuts(place[None])[0] for place in choose_epochs(series.times_s)]
+                self._epochs += [series.cuts(place[None])[0] for place in places]
         return [(chunk, _PreviewTask(self.policy, self.settings)) for chunk in self._epochs]
 
-    def previewed(self, results: list[list[list[Peak]] | None]) -> None:
-        by_series: dict[Hashable, list[list[list[Peak]]]] = defaultdict(list)
+    def previewed(self, results: list[list[Preview] | None]) -> None:
+        epochs: dict[Hashable, list[list[list[Peak]]]] = defaultdict(list)
         arrays = {series_key(chunk): chunk.array for chunk in self._epochs}
-        for chunk, subbands in zip(self._epochs, results, strict=True):
-            by_series[series_key(chunk)] += [subbands] if subbands else []
-        for key, epochs in by_series.items():
+        for chunk, previews in zip(self._epochs, results, strict=True):
+            if previews:
+                epochs[series_key(chunk)].append([preview.peaks for preview in previews])
+                self._gains[series_key(chunk)][chunk.times_s[0]] = np.array([one.gains for one in previews])
+        for key, peaks in epochs.items():
             self._masts[key] = tuple(
-                m for own in zip(*epochs, strict=True) for m in find_masts(arrays[key], own)
+                m for own in zip(*peaks, strict=True) for m in find_masts(arrays[key], own)
             )
 
     def policy_for(self, unit: Chunk) -> Policy:
-        """With the unit's masts. Whatever any stage of the run measures is protected."""
-        protect = tuple(dict.fromkeys((*self.policy.protect, *self.protected)))
-        return replace(self.policy, protect=protect, masts=self._masts.get(series_key(unit), ()))
+        """With what the preview tells of the unit. Whatever any stage of the run measures is protected."""
+        protect, key = tuple(dict.fromkeys((*self.policy.protect, *self.protected))), series_key(unit)
+        nearest_s = min(self._gains[key], key=lambda time_s: abs(time_s - unit.times_s[0]), default=0.0)
+        gains = self._gains[key].get(nearest_s)
+        return replace(self.policy, protect=protect, masts=self._masts.get(key, ()), gains=gains)

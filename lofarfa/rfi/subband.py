@@ -98,10 +98,16 @@ class Subband:
         values *= np.outer(1 / self.scale, 1 / self.scale).astype(np.float32)
         if (bandpass != 1).any():
             values *= (1 / bandpass).astype(np.float32)[:, None, None]
+        diagonal(values)[...] = 0
+        flat = real_view(values)
+        if np.isfinite(np.vecdot(flat, flat)).all():
+            return Samples(values, 1 - np.eye(len(self.used), dtype=np.float32)[None], n_samples)
         present = np.isfinite(values)
         diagonal(present)[...] = False
         np.copyto(values, 0, where=~present)
-        return Samples(values, present.astype(np.float32), n_samples)
+        return Samples(
+            values, (present[:1] if (present == present[0]).all() else present).astype(np.float32), n_samples
+        )
 
     def samples(self, region: Region) -> Samples:
         """Each sample of a region."""

@@ -10,7 +10,7 @@ from lofarfa.factor.low_rank import fit_low_rank
 from lofarfa.factor.stacks import adjoint, orthogonal, power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.bursts import steady_columns
-from lofarfa.rfi.components import Component, Fit, Part
+from lofarfa.rfi.components import Component, Fit, Part, anchor
 from lofarfa.rfi.excess import exceeds_noise, fit_excess, noise_edge
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import take_out
@@ -88,10 +88,10 @@ def _refitted(subband: Subband, differences: Samples, start: NDArray, *, may_gro
 
 
 def _region_terms(background: Background, fit: Fit, kept: list[Part]) -> Iterator[Term]:
-    """What a region loses: its factors but for the kept, which geometry pins down better than the fit."""
+    """What a region loses: its factors but for the kept."""
     subband, region = background.subband, fit.region
     assert region is not None
-    anchors = np.hstack([fit.loadings[:, :0], *(part.anchor for part in kept)])
+    anchors = np.hstack([fit.loadings[:, :0], *(anchor(background, part) for part in kept)])
     staying, going = take_out(fit.loadings, anchors)
     if len(region.times) == 1 or fit.sky is None:
         yield Term(region, going, going)
