@@ -26,7 +26,7 @@ from lofarfa.sky.wavefront import (
 _JUPITER_BELOW_HZ = 45e6  # its bursts end at 40 MHz
 _REFRACTION = 0.02  # the sine of the depression from which a source is still heard
 _GALAXY_WAVELENGTHS = 7.0  # on longer baselines it is fainter than the confusion, and slow to predict
-_CLEAR_MATCH = 0.3  # arbitrary phases give about 8 / antennas
+_CLEAR_MATCH, _SHARP_MATCH = 0.3, 0.85  # arbitrary phases give about 8 / antennas
 
 
 def sources_up(
@@ -106,4 +106,6 @@ class Background:
             wave = fit_wavefront(rows, self.array, frequency_hz)
         else:
             (wave,) = nearest_plane_waves(rows.T / size, self.array.enu_m, frequency_hz, near[None])
+        if wave.is_near and not self.gains.confirmed and wave.match < _SHARP_MATCH:
+            wave = best_plane_wave(rows, self.array.enu_m, frequency_hz)  # the gains may be what bends it
         return wave if self.gains.confirmed or (wave.found and wave.match > _CLEAR_MATCH) else None

@@ -17,6 +17,8 @@ from lofarfa.rfi.likelihoods import Conditions
 from lofarfa.rfi.masts import FALSE_MAST, Peak, is_mast, remains
 from lofarfa.rfi.policy import Policy
 
+_GLARE = 1e-3
+
 
 def classify_components(
     background: Background, components: list[Component], varying: list[Component], policy: Policy
@@ -41,9 +43,12 @@ def classify_components(
     xy_phase = cache(partial(find_xy_phase, subband, background.reference, background.gains, others))
     classes: dict[Component, Classification] = {}
     sky: list[Part] = []
-    for component in sorted(components, key=lambda component: component.steady is None):
+    for component in sorted(components, key=lambda c: (c.steady is None, -c.strongest.eigenvalue)):
         if component.kind:
             classes[component] = Classification(component.kind)
+            continue
+        if not component.named and _is_in_glare(component, classes):
+            classes[component] = Classification("variable")
             continue
         features = measure(background, component, components, sky)
         features = replace(features, ground_fixed=is_mast(masts, features.wave, features.power))
@@ -59,6 +64,13 @@ def classify_components(
         if component.steady and not found.is_rfi and component not in varying:
             sky.append(component.steady)
     return classes | _remains_of_rfi(background, classes, masts, policy)
+
+
+def _is_in_glare(component: Component, classes: dict[Component, Classification]) -> bool:
+    """Whether it is so much weaker than a source beside it that it may be that source's size or smear."""
+    part = component.strongest
+    sky = (other for c, found in classes.items() if not found.is_rfi for other in c.parts)
+    return any(other.fit is part.fit and part.eigenvalue < _GLARE * other.eigenvalue for other in sky)
 
 
 def _may_hang_on_xy_phase(features: Features, found: Classification, policy: Policy) -> bool:
@@ -91,8 +103,12 @@ def _remains_of_rfi(
     ]
     if not (known and background.gains.confirmed):
         return {}
+    # A factor that is no clear wave may hold some of a mast.
+    waves = {
+        c for c in classes if c.steady and c.steady.wave and c.steady.wave.match > background.gains.match
+    }
     explained = steady_columns(
-        background.subband, [c for c, found in classes.items() if found.is_rfi or c.named]
+        background.subband, [c for c in classes if classes[c].is_rfi or c.named or c in waves]
     )
     components = remains(background, [one[:2] for one in known], explained)
     return {component: one[2] for component, one in zip(components, known, strict=True) if component}

@@ -123,6 +123,8 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
             2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if conditions.has_like_beams else 1)
         )
         yield _Hypothesis("steady", 5, vague | {"brightness": of.brightness(features, brightest, 3)})
+    # A factor at the edge of the noise has a sixth of its power from it, and may be nothing else.
+    yield _Hypothesis("noise", (12 * features.noise_share) ** 6, vague | {"shape": shape["no wave"]})
     if features.like_steady:
         yield _Hypothesis(
             "variable", 30, vague | {"shape": max(shape.values()), "curvature": curvature["far"]}

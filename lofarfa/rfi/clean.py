@@ -145,7 +145,8 @@ def clean_subband(
     with_sky = {part.fit for component in classes if component not in removed for part in component.parts}
     ruined = flags.ruined_matrices(background, fits, with_sky) & policy.interference
     usable = (block.n_samples > 0) & ~ruined
-    kept = steady_columns(subband, [component for component in classes if component not in removed])
+    kept = [component for component in classes if component not in removed]
+    background = replace(background, steady=steady_columns(subband, list(classes)))
     more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy)
     left, right = gather(subband, terms + more.terms)
     return Cleaning(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
-from lofarfa.factor.low_rank import fit_low_rank
+from lofarfa.factor.low_rank import LowRankFit, fit_low_rank
 from lofarfa.factor.robust import robust_sigma
 from lofarfa.factor.stacks import adjoint, power
 from lofarfa.rfi.background import Background
@@ -24,9 +24,8 @@ from lofarfa.sky.noise import fit_noise
 from lofarfa.sky.wavefront import Wavefront, nearest_plane_waves
 
 _ROUNDS = 2
-#: Noise gives a peak of the first in 30 images of a station. Lumps of the Galaxy do not reach the second.
-PEAK_SIGMAS, _SOURCE_SIGMAS = 4.0, 6.0
-_RESOLVED = 0.8  # of a source's signature, that is unlike the factors; else it may be their own smear
+_PEAK_SIGMAS = 4.5  # noise gives such a peak in one image of 300
+_RESOLVED = 0.65  # of a source's signature, that is unlike the factors; else it may be their own smear
 _COMPACT = 0.7  # of a point's flux, that the longer half of the baselines see at least
 _MOST_PEAKS = 10  # in each round
 
@@ -63,16 +62,14 @@ def fit_galaxy(background: Background, loadings: NDArray | None = None) -> Sampl
     return Samples(model.reshape(data.values.shape), data.present, data.n_samples)
 
 
-def _peaks(
-    background: Background, weighted: NDArray, weights: NDArray, known: NDArray, sigmas: float
-) -> list[Wavefront]:
+def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: NDArray) -> list[Wavefront]:
     """The points in the Stokes I image of a weighted residual, half a beam or more from those `known`."""
     array, frequency_hz, beam = background.array, background.reference.frequency_hz, background.beam
     gains, shape = background.gains.values.astype(np.complex64), (background.subband.n_feeds, len(array)) * 2
     matrix = np.trace((weighted * np.outer(gains.conj(), gains)).reshape(shape), axis1=0, axis2=2)
     size = int(np.clip(16 * np.ceil(0.4 / beam), 32, 1024))
     image = sky_image(matrix, array.enu_m, frequency_hz, size)
-    bright = image > sigmas * robust_sigma(image.ravel())
+    bright = image > _PEAK_SIGMAS * robust_sigma(image.ravel())
     if not bright.any():
         return []
     waves: list[Wavefront] = []
@@ -83,14 +80,11 @@ def _peaks(
     for _ in range(_MOST_PEAKS):
         if not len(places):
             break
-        signature = normalised(matrix @ frames.steering(array.enu_m, frequency_hz, places[:1]))
-        (wave,) = nearest_plane_waves(signature, array.enu_m, frequency_hz, places[:1])
-        wavefront = wave.signature(array, frequency_hz)
-        whole, outer = (
-            np.vdot(wavefront, (matrix * part) @ wavefront).real / (weights * part).sum() for part in (1, far)
-        )
-        if np.hypot(*(wave.parameters[:2] - places[0, :2])) < beam / 2 and outer > _COMPACT * whole:
-            waves.append(wave)
+        wavefront = frames.steering(array.enu_m, frequency_hz, places[:1]).astype(np.complex64)
+        seen = [(matrix * part) @ wavefront / (weights * part).sum() for part in (True, far)]
+        if np.vdot(wavefront, seen[1]).real > _COMPACT * np.vdot(wavefront, seen[0]).real:
+            (wave,) = nearest_plane_waves(normalised(seen[0]), array.enu_m, frequency_hz, places[:1])
+            waves += [wave] * bool(np.hypot(*(wave.parameters[:2] - places[0, :2])) < beam / 2)
         places = places[np.linalg.norm(places[:, :2] - places[0, :2], axis=1) > beam]
     return waves
 
@@ -101,7 +95,7 @@ def _coherencies(signatures: NDArray, loadings: NDArray, weighted: NDArray, weig
     That holds only the part of each source which is unlike them. One that is not resolved gets nothing.
     """
     n_feeds, count, n_sources = signatures.shape
-    bases = [span(normalised(own)) for own in loadings.reshape(n_feeds, count, -1)]
+    bases = [span(own) for own in normalised(loadings).reshape(n_feeds, count, -1)]
     unlike = np.array(
         [own - basis @ (adjoint(basis) @ own) for own, basis in zip(signatures, bases, strict=True)]
     )
@@ -123,47 +117,46 @@ def fit_faint_sky(
     loadings: NDArray,
     galaxy: Samples,
     skip: ArrayLike = (),
-    sigmas: float = _SOURCE_SIGMAS,
 ) -> FaintSky:
     """Fit faint sources and the reference's bright factors in turn, but no source at directions to `skip`."""
     subband, array, reference = background.subband, background.array, background.reference
-    rest, gains = (
-        reference.matrix.minus(galaxy).on(subband.long),
-        background.gains.values.reshape(subband.n_feeds, -1),
+    data, gains = reference.matrix.on(subband.long), background.gains.values.reshape(subband.n_feeds, -1, 1)
+    noise = fit_noise(
+        data.minus(galaxy).without(loadings).values[0], data.present[0], array.enu_m, data.n_samples[0]
     )
-    noise = fit_noise(rest.without(loadings).values[0], rest.present[0], array.enu_m, rest.n_samples[0])
-    weights, skipped = noise.weights(rest.present[0]), np.reshape(skip, (-1, 3))
-    named = np.reshape(list(background.sources.values()), (-1, 3))
-    named = named[(np.linalg.norm(named[:, None] - skipped, axis=2) > background.beam / 2).all(axis=1)]
+    weights, skipped = noise.weights(data.present[0]), np.reshape(skip, (-1, 3))
+    enu = np.reshape(list(background.sources.values()), (-1, 3))
+    enu = enu[(np.linalg.norm(enu[:, None] - skipped, axis=2) > background.beam / 2).all(axis=1)]
     waves: list[Wavefront] = []
-    points, powers = np.zeros_like(rest.values[0]), np.zeros(len(named) + _ROUNDS * _MOST_PEAKS)
-    fit = fit_low_rank(rest.values[0], weights, loadings, tolerance=1e-3, max_steps=10)
-    galaxy = fit_galaxy(background, fit.loadings)
-    rest = reference.matrix.minus(galaxy).on(subband.long)
-    fit = fit_low_rank(rest.values[0], weights, fit.loadings, tolerance=1e-3, max_steps=10)
-    for number in range(_ROUNDS):
-        if waves or not number:
-            waves += _peaks(
-                background,
-                fit.residual,
-                weights,
-                np.vstack([named, skipped, *(wave.enu for wave in waves)]),
-                sigmas,
-            )
-        if not len(enu := np.vstack([named, *(wave.enu for wave in waves)])):
+    points, powers = np.zeros_like(data.values[0]), np.zeros(len(enu) + _ROUNDS * _MOST_PEAKS)
+
+    def refit(start: NDArray) -> LowRankFit:
+        rest = data.values[0] - (galaxy.values[0] + points) * data.present[0]
+        return fit_low_rank(rest, weights, start, tolerance=1e-3, max_steps=10)
+
+    fit = refit(loadings)
+    for number in range(
+        _ROUNDS + 1
+    ):  # the first is for the named sources, whose sidelobes would hide the rest
+        found = _peaks(background, fit.residual, weights, np.vstack([enu, skipped])) if number else []
+        if number and not (found or waves):
             break
-        signatures = (gains[..., None] * frames.steering(array.enu_m, reference.frequency_hz, enu)).astype(
-            np.complex64
-        )
-        coherencies = _coherencies(signatures, fit.loadings, fit.residual, weights)
-        products = signatures[:, None] * coherencies.transpose(1, 2, 0)[:, :, None] @ adjoint(signatures)
-        points += products.swapaxes(1, 2).reshape(points.shape)
-        powers[: len(enu)] += (coherencies.diagonal(0, 1, 2).real * power(gains).mean(axis=1)).max(axis=1)
-        fit = fit_low_rank(rest.values[0] - points, weights, fit.loadings, tolerance=1e-3, max_steps=10)
-    model = Samples(galaxy.values + points * galaxy.present, galaxy.present, galaxy.n_samples)
-    return FaintSky(
-        galaxy, model, fit.loadings, list(zip(waves, powers[len(named) :].tolist(), strict=False))
-    )
+        waves, enu = waves + found, np.vstack([enu, *(wave.enu for wave in found)])
+        if len(enu):
+            signatures = (gains * frames.steering(array.enu_m, reference.frequency_hz, enu)).astype(
+                np.complex64
+            )
+            coherencies = _coherencies(signatures, fit.loadings, fit.residual, weights)
+            products = signatures[:, None] * coherencies.transpose(1, 2, 0)[:, :, None] @ adjoint(signatures)
+            points += products.swapaxes(1, 2).reshape(points.shape)
+            powers[: len(enu)] += (coherencies.diagonal(0, 1, 2).real * power(gains).mean(axis=(1, 2))).max(
+                axis=1
+            )
+        galaxy = galaxy if number else fit_galaxy(background, fit.loadings)
+        fit = refit(fit.loadings)
+    model = replace(galaxy, values=galaxy.values + points * galaxy.present)
+    peaks = zip(waves, powers[len(enu) - len(waves) :].tolist(), strict=False)
+    return FaintSky(galaxy, model, fit.loadings, list(peaks))
 
 
 def trusted_model(background: Background, faint: FaintSky) -> Samples:

@@ -186,10 +186,12 @@ def _is_like_steady(background: Background, part: Part, steady: list[Part]) -> b
 
 
 def _companions(background: Background, part: Part, others: list[Part]) -> int:
-    """How many other parts share its fit, with at least a tenth of its power and of Cas A's."""
-    least = 0.1 * max(background.subband.over_noise(part.columns), SKY_CORRELATION)
+    """How many other parts share its fit, with its power to a factor of ten, and a tenth of Cas A's."""
+    own = background.subband.over_noise(part.columns)
+    least = 0.1 * max(own, SKY_CORRELATION)
     return sum(
-        other.fit is part.fit and background.subband.over_noise(other.columns) > least for other in others
+        other.fit is part.fit and least < background.subband.over_noise(other.columns) < 10 * own
+        for other in others
     )
 
 

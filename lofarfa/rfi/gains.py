@@ -30,10 +30,12 @@ class Gains:
     ----------
     values : (input,) in whitened units, and zero where unknown
     match : how well a point source matches its wave through them; zero if no calibrator confirms them
+    solved : whether they were solved on a sky, which bends them toward what its model lacks
     """
 
     values: NDArray[np.complex128]
     match: float = 0.0
+    solved: bool = False
 
     @property
     def confirmed(self) -> bool:
@@ -83,7 +85,7 @@ def find_gains(
     matches = [_calibrator_match(subband, reference, steady, claimed) for claimed in claims]
     claimed, match = claims[int(np.argmax(matches))], max(matches)
     if match > (_PRECISE if precise else _GOOD):
-        return Gains(claimed, _GOOD)
+        return Gains(claimed, _GOOD, solved=claimed is not claims[-1])
     claimed = claimed if match else next((own for own in claims if own.any()), claimed)
     records = solve(reference_block(subband, reference).parallel_hands(), diffuse=diffuse).records
     solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
@@ -91,7 +93,7 @@ def find_gains(
         return Gains(claimed, min(match, _GOOD) * (match > _FAIR))
     unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & (match > _FAIR)
     typical = np.abs(claimed).sum() / max(1, np.count_nonzero(claimed))
-    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD)
+    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD, solved=True)
 
 
 def find_xy_phase(

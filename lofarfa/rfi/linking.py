@@ -1,5 +1,6 @@
 """Detections, and the emitters that they add up to."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,7 +61,10 @@ class DetectionGroup:
     band_hz: tuple[float, float]
     count: int = 0
     #: The best wave of each subband. Within one, errors of the gains repeat, and do not average down.
-    waves: dict[int, Wavefront] = field(default_factory=dict)
+    waves: dict[tuple[int, bool], Wavefront] = field(default_factory=dict)
+    #: By whether the wave is curved. That is believed if about half the detections show it.
+    _votes: Counter[bool] = field(default_factory=Counter)
+    _best: dict[bool, Detection] = field(default_factory=dict)
     _last: tuple[float, float] | None = None
 
     def add(self, seen: Detection) -> None:
@@ -72,9 +76,11 @@ class DetectionGroup:
         if seen.over_noise > self.strongest.over_noise:
             self.strongest = seen
         if seen.wave is not None:
-            if self.clearest.wave is None or _clarity(seen.wave) > _clarity(self.clearest.wave):
-                self.clearest = seen
-            subband = round(seen.frequency_hz / 2e5)
+            is_near = seen.wave.is_near
+            self._votes[is_near] += 1
+            self._best[is_near] = max(self._best.get(is_near, seen), seen, key=lambda one: _clarity(one.wave))
+            self.clearest = self._best[3 * self._votes[True] > self._votes[False] * 2]
+            subband = round(seen.frequency_hz / 2e5), is_near
             if subband in self.waves or len(self.waves) < _REMEMBERED_SUBBANDS:
                 self.waves[subband] = max(self.waves.get(subband, seen.wave), seen.wave, key=_clarity)
 
@@ -113,8 +119,8 @@ class DetectionGroup:
         return float(np.abs(np.vecdot(mine, other)).sum() ** 2 / _SAME_SIGNATURE)
 
 
-def _clarity(wave: Wavefront) -> tuple[bool, bool, float]:
-    return wave.match > 0.5, wave.is_near, -wave.direction_variance
+def _clarity(wave: Wavefront | None) -> tuple[bool, float]:
+    return (wave.match > 0.5, -wave.direction_variance) if wave else (False, -np.inf)
 
 
 class Linker:

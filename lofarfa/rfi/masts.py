@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, Fit, Part
-from lofarfa.rfi.faint_sky import PEAK_SIGMAS, fit_faint_sky, fit_galaxy
+from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy
 from lofarfa.rfi.signatures import by_feed
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.wavefront import Wavefront
@@ -58,7 +58,7 @@ def find_peaks(background: Background, components: Sequence[Component]) -> list[
     parts = [component.steady for component in components if component.steady]
     loadings = np.hstack([background.steady[:, :0], *(part.columns for part in parts)])
     found = (
-        fit_faint_sky(background, loadings, fit_galaxy(background), sigmas=PEAK_SIGMAS).peaks
+        fit_faint_sky(background, loadings, fit_galaxy(background)).peaks
         if background.gains.confirmed
         else []
     )

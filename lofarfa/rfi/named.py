@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
+from lofarfa.rfi.bursts import steady_columns
+from lofarfa.rfi.components import Component
 from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy, trusted_model
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.policy import Policy
@@ -46,12 +48,20 @@ def _model(background: Background, fit: SourceFit, n_removed: int) -> SourceMode
         return "the gains are unknown"
     gains = np.tile(background.gains.values.reshape(subband.n_feeds, -1), (fit.steering.shape[2], 1, 1))
     fit.weigh_by_noise(gains, background.array.enu_m)
-    if subband.mask_wavelengths >= DEFAULT_WAVELENGTHS:  # or else free gains would follow the Galaxy
-        gains = fit.common_gains(gains)
+    if subband.mask_wavelengths >= DEFAULT_WAVELENGTHS or background.gains.solved:
+        gains = fit.common_gains(gains)  # good gains are not let follow the Galaxy of a compact array
     return fit.own_gains(gains, range(n_removed))
 
 
-def remove_named(background: Background, region: Region, samples: Samples, policy: Policy) -> Removal:
+def _is_at(wave: Wavefront | None, directions_enu: NDArray, beam: float) -> bool:
+    return wave is not None and bool(
+        (np.linalg.norm((directions_enu - wave.enu)[:, :2], axis=1) < beam / 2).any()
+    )
+
+
+def remove_named(
+    background: Background, region: Region, samples: Samples, kept: list[Component], policy: Policy
+) -> Removal:
     """Fit the sources to go to a region's cleaned samples, beside the others that are up."""
     subband, block, time_s = background.subband, background.subband.block, background.reference.time_s
     to_enu, removal = block.array.icrs_to_enu(time_s), Removal()
@@ -70,7 +80,11 @@ def remove_named(background: Background, region: Region, samples: Samples, polic
     if background.gains.confirmed:
         skip = directions[: len(removed)] @ to_enu.T
         faint = fit_faint_sky(background, background.steady, fit_galaxy(background), skip)
-        other_sky = trusted_model(background, faint).values[0]
+        unnamed = [
+            c for c in kept if c.steady and not c.named and not _is_at(c.steady.wave, skip, background.beam)
+        ]
+        columns = steady_columns(subband, unnamed)
+        other_sky = trusted_model(background, faint).without(columns, -columns).values[0]
     fit = SourceFit(samples, steering, subband.long, other_sky)
     if isinstance(model := _model(background, fit, len(removed)), str):
         when, status = (

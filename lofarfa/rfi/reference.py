@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.low_rank import fit_low_rank
 from lofarfa.factor.stacks import power
+from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.rfi.excess import exceeds_noise, fit_excess, is_lopsided, noise_edge
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.subband import Subband
@@ -20,7 +21,7 @@ _MOST_ROUNDS = 8
 _MOST_PASSES = 4
 _OUTLYING = 1.9  # times the usual rms of a difference
 _FLICKER_SIGMAS = 8.0  # a source's measured power scatters by 1/√N of itself
-_PARTNER = 0.1  # a source whose second polarisation is weaker than this is one factor
+_PARTNER = 0.1  # a second polarisation that is weaker than this, and than Cas A, is no factor
 _MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
 
 
@@ -161,7 +162,8 @@ def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArra
         solved = np.linalg.lstsq(normal / np.outer(sizes, sizes), data.ravel() / sizes, rcond=1e-4)[0]
         coherence[split:, :split] = (solved / sizes).reshape(data.shape).conj().T
     values, vectors = np.linalg.eigh(coherence)
-    start = apart @ (vectors * np.sqrt(values.clip(0)))[:, values > _PARTNER]
+    start = apart @ (vectors * np.sqrt(values.clip(0)))
+    start = start[:, (values > _PARTNER) | (power(start).sum(axis=0) > SKY_CORRELATION * count)]
     return fit_low_rank(long.values[0], long.present[0], start, tolerance=1e-3, max_steps=10).loadings
 
 

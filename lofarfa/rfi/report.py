@@ -59,6 +59,8 @@ def detections(
     subband, block, made = background.subband, background.subband.block, []
     left = _left_over(subband, classes)
     for component, found in classes.items():
+        if found.kind == "noise" and component not in (*removed, *bursts):
+            continue
         steady, signature, goes = component.steady, component.strongest.columns[:, 0], component in removed
         calibrated = background.calibrated(signature[:, None]) if component.strongest.wave else None
         by_time = _parts_by_time(subband, component, goes or found.kind == "doubtful")

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
+from lofarfa.rfi.bursts import steady_columns
+from lofarfa.rfi.components import Component
 from lofarfa.rfi.given import remove_weak
 from lofarfa.rfi.named import Removal, remove_named
 from lofarfa.rfi.policy import Policy
@@ -13,13 +15,18 @@ from lofarfa.sky.averaging import block_intervals
 
 
 def remove_on_request(
-    background: Background, region: Region, terms: list[Term], given: NDArray, kept: NDArray, policy: Policy
+    background: Background,
+    region: Region,
+    terms: list[Term],
+    given: NDArray,
+    kept: list[Component],
+    policy: Policy,
 ) -> Removal:
-    """From a region that has already lost the `terms`. `kept` are the steady factors that stay."""
+    """From a region that has already lost the `terms`. `kept` are the components that stay."""
     subband, more = background.subband, Removal()
     if given.size:
         taken = gather(subband, terms)[0][region]
-        rest = subband.samples(region).without(taken).without(kept)
+        rest = subband.samples(region).without(taken).without(steady_columns(subband, kept))
         weak, detections = remove_weak(background, given, region, rest, taken)
         more = Removal([weak], detections)
     terms = terms + more.terms
@@ -31,7 +38,7 @@ def remove_on_request(
         intervals = np.searchsorted(bounds, region.times, side="right")
         for interval in np.unique(intervals):
             own = Region(*(axis[intervals == interval] for axis in region))
-            named = remove_named(background, own, subband.samples(own).without(taken[own]), policy)
+            named = remove_named(background, own, subband.samples(own).without(taken[own]), kept, policy)
             more = Removal(
                 more.terms + named.terms, more.detections + named.detections, more.fits + named.fits
             )

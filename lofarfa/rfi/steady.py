@@ -9,6 +9,7 @@ from lofarfa.rfi.components import Component, Fit, take_known, take_named, take_
 from lofarfa.rfi.faint_sky import FaintSky, fit_faint_sky, fit_galaxy
 from lofarfa.rfi.samples import Samples
 
+_WELL_FITTED = 0.75
 _GALACTIC = 0.25  # a factor is the Galaxy's if the smooth model, which lacks its lumps, gives this much of it
 
 
@@ -36,8 +37,12 @@ def separate_steady(
         galaxy = fit_galaxy(background)
         rest = rest[:, galaxy.on(background.subband.long).amounts(rest)[0][0].diagonal().real < _GALACTIC]
         if rest.size:
-            named = [part.columns for component in components for part in component.parts]
-            faint, components = fit_faint_sky(background, np.hstack([*named, rest]), galaxy), list(given)
+            # A source that was given too few factors is better off as a point of the faint sky.
+            poor = [
+                c for c in components if c.named and (wave := c.parts[0].wave) and wave.match < _WELL_FITTED
+            ]
+            named = [c.parts[0].columns for c in components if c.named and c not in poor]
+            faint, components = fit_faint_sky(background, np.hstack([*named, rest]), galaxy), [*given, *poor]
             fit = _fit(background, faint.loadings, matrix, faint)
             rest = take_named(background, components, fit, fit.loadings)
     take_others(background, components, fit, take_known(background, given, fit, rest))

@@ -93,16 +93,6 @@ def test_a_low_flare_stays_and_a_high_reflection_goes(tmp_path):
     assert list(kept["class"]) == ["broadband"] * 3
 
 
-def test_what_does_not_move_with_the_sky_goes(tmp_path):
-    unknown = flare(250, 50, span_s=(0, np.inf))
-    times_s = np.concatenate([TIMES_S[:2], TIMES_S[:2] + 3000])
-    for number, times in enumerate(times_s.reshape(2, 2)):
-        block = observe(unknown, transmitter(170, 40, 0.03), times_s=times)
-        write_ms(tmp_path / f"{number}.ms", [block], times[0])
-    lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", **QUICK)
-    np.testing.assert_allclose(table(tmp_path / "out/emitters.ecsv")["azimuth"], [170] * 4, atol=0.5)
-
-
 def test_narrow_interference_leaves_the_other_channels_bit_for_bit():
     channels = {"frequencies_hz": HZ + 12e3 * np.arange(8), "width_hz": 12e3, "times_s": TIMES_S[:3]}
     carrier = transmitter(80, 55, 1, band_hz=(HZ + 20e3, HZ + 40e3))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lofarfa
-from lofarfa.sky import catalogue
+from lofarfa.sky import catalogue, frames
 from tests.images import table
 from tests.rfi.scenes import QUICK, cross_norm, digest, flux
 
@@ -65,6 +65,44 @@ def test_named_sources_fall_by_15_db(real, tmp_path, name, options, with_table):
     )
     for source in (catalogue.CAS_A, catalogue.CYG_A):
         assert abs(flux(after, source).mean()) < 10**-1.5 * flux(before, source).mean()
+
+
+def beam_power(files, caltable, enu):
+    """The mean Stokes I toward a direction, beyond 4λ, over the autocorrelations."""
+    powers = []
+    for block in lofarfa.read(files, station="IE613", caltable=caltable):
+        block, hz = block.apply_gains(), block.frequencies_hz[0]
+        long = ~lofarfa.baseline_mask(block.array.enu_m, hz)
+        vector = frames.steering(block.array.enu_m, hz, enu[None])[:, 0]
+        turned = block.covariance[0, 0, :2] * np.outer(vector.conj(), vector)
+        powers.append(np.nanmean(turned[:, long].real))
+    return np.array(powers)
+
+
+def test_ie613s_transmitter_goes_in_every_epoch_and_is_listed_once(real, tmp_path):
+    table_path = real("ie613/CalTable*")
+    files = sorted(table_path.parent.glob("*sb210*"))
+    lofarfa.subtract(files, tmp_path / "out", station="IE613", plot=False, **QUICK)
+    cleaned, enu = [tmp_path / "out" / file.name for file in files], frames.enu_direction(84, 9)
+    before, after = (beam_power(own, table_path, enu) for own in (files, cleaned))
+    assert np.abs(after).mean() < 0.25 * before.mean()
+    lofarfa.locate(files, tmp_path / "where", station="IE613", size=32, plot=False, **QUICK)
+    rows = table(tmp_path / "where/emitters.ecsv")
+    (row,) = rows[np.abs(rows["azimuth"] - 84) < 5]
+    assert row["n_detections"] >= 4
+
+
+def test_lv614s_suppression_is_true_and_its_copy_is_called_contaminated(real, tmp_path):
+    def peak(path):
+        (block,) = lofarfa.read(path, station="LV614")
+        images = lofarfa.sky_image(block.covariance[0, 0], block.array.enu_m, block.frequencies_hz[0], 128)
+        return np.nanmax(images.sum(axis=0))
+
+    raw = real("lv614/*.dat")
+    notes = lofarfa.subtract(raw, tmp_path, station="LV614", plot=False, **QUICK).notes
+    fall_db = 10 * np.log10(peak(raw) / peak(tmp_path / raw.name))
+    assert table(tmp_path / "emitters.ecsv")["suppression"].max() < fall_db + 3
+    assert f"{raw.name} is still contaminated" in " ".join(notes)
 
 
 def test_lv614_hears_its_interferer_in_the_south_east(real, tmp_path):
