@@ -132,7 +132,7 @@ def test_files_of_one_slot_are_each_other_s_reference(tmp_path):
     block = observe(transmitter(140, 22, 0.005, span_s=second(3)), frequencies_hz=307 * 195312.5)
     for slot in range(6):
         write_station_file(
-            tmp_path / XST.replace("170000", f"17000{slot}"), [block.at(slice(slot, slot + 1))]
+            tmp_path / XST.replace("170000", f"17000{slot + 1}"), [block.at(slice(slot, slot + 1))]
         )
     lofarfa.subtract(sorted(tmp_path.glob("*.dat")), tmp_path / "out", **QUICK)
     assert list(table(tmp_path / "out/emitters.ecsv")["time"]) == ["2020-11-11T17:00:03.500"]
