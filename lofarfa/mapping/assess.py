@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.mapping.compact import local_noise
-from lofarfa.mapping.deconvolve import held_out_antennas, matched_filter, reweigh
+from lofarfa.mapping.deconvolve import held_out_antennas, is_sampled, matched_filter, reweigh
 from lofarfa.mapping.operator import View
-from lofarfa.mapping.solver import Solver
+from lofarfa.mapping.solver import ROUGH, Solver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.sky import healpix
 
@@ -42,9 +42,9 @@ def estimate_errors(solver: Solver, seen: NDArray) -> Errors:
             )
             return normal.view(complex) * sigmas
 
-        image, precisions = operator.image(noise), solver.precisions
+        image, precisions = operator.image(noise, rough=True), solver.precisions
         from_prior = np.sqrt(precisions) * np.random.default_rng([probe, 0]).standard_normal(len(precisions))
-        error = solver.inverse(solver.analyse(image) + from_prior)
+        error = solver.inverse(solver.analyse(image) + from_prior, ROUGH / 2)
         map_variance += solver.fluxes(error)[pixels].astype(float) ** 2 / count
         filter_variance += matched_filter(solver, image - solver.normal_image(error)) ** 2 / count
 
@@ -93,12 +93,15 @@ def validate(solver: Solver) -> Validation | None:
     def left_out(view: View) -> NDArray[np.bool_]:
         return held_out_antennas(view, 0) if len(order) == 1 else snapshots_out[view.number]
 
-    reweigh(solver, lambda view: ~left_out(view))
+    operator.rough = True
+    reweigh(solver, lambda view: is_sampled(operator, view) & ~left_out(view))
     solver.coefficients = np.zeros_like(solver.coefficients)
     solver.solve()
     fluxes = solver.fluxes()
 
     def sums(view: View) -> NDArray:
+        if not is_sampled(operator, view):
+            return np.zeros((3, 2))
         present, misfit = usable(view, operator.nside), view.misfit(fluxes)
         view.set_weights(noise_weights(view, misfit, present))
         squares = np.abs([view.snapshot.visibilities, view.fit_free(misfit)[1], present]).astype(float) ** 2

@@ -29,6 +29,7 @@ COLUMNS = (
     Column("in_map", "bool", "whether map.fits holds the source; the brightest are taken off the snapshots"),
 )
 _KNOWN_SNR = 3.0  # for a source whose place is known beforehand
+_RIDGE_CONTRAST = 0.03  # of the Galaxy's own peaks over its flux in a beam: confusion where it is bright
 _MATCH_SIGMAS = 3.0
 _FAINT_NAMES_DEG = 3.0  # with a coarser resolution, those sources are below the confusion
 
@@ -52,8 +53,11 @@ def catalogue_rows(solver: Solver, spectrum: PowerLaw, noise_jy: NDArray) -> lis
     if not sources:
         return []
     directions, fluxes_jy = np.array([s.direction for s in sources]), np.array([s.flux_jy for s in sources])
-    noise_jy = healpix.interpolate(noise_jy, directions)
     highest, beam_errors = _best_view(solver, directions)
+    ridges_jy = (
+        _RIDGE_CONTRAST * _diffuse_per_beam(solver, directions, highest) * [not s.known for s in sources]
+    )
+    noise_jy = np.hypot(healpix.interpolate(noise_jy, directions), ridges_jy)
     snrs = fluxes_jy / noise_jy
     relative = np.hypot(beam_errors, spectrum.scale_error)
     flux_errors = np.hypot(np.hypot(noise_jy, [s.flux_scatter for s in sources]), relative * fluxes_jy)
@@ -140,6 +144,13 @@ def _best_view(solver: Solver, directions: NDArray) -> tuple[NDArray, NDArray]:
     ups, errors = np.swapaxes(solver.operator.each(look), 0, 1)
     best = ups.argmax(axis=0), np.arange(len(directions))
     return ups[best], errors[best]
+
+
+def _diffuse_per_beam(solver: Solver, directions: NDArray, highest: NDArray) -> NDArray[np.float64]:
+    """(source,) the map's flux in the array's beam, which widens toward the horizon."""
+    diffuse = solver.scales.synthesise(solver.coefficients[: solver.scales.size])
+    pixels = solver.sources.resolution**2 / healpix.pixel_steradians(solver.operator.nside) / highest
+    return healpix.interpolate(diffuse, directions) * pixels
 
 
 def _identify(direction: NDArray, error: float, resolution: float) -> catalogue.Source | None:

@@ -11,8 +11,8 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.mapping.compact import find_peaks
 from lofarfa.mapping.horizon import LOWEST_DEG, project_out_horizon
 from lofarfa.mapping.operator import Operator, View
-from lofarfa.mapping.snapshots import BRIGHT, Subband
-from lofarfa.mapping.solver import ROUGH, Solver
+from lofarfa.mapping.snapshots import SiderealBins, Subband
+from lofarfa.mapping.solver import FINE, ROUGH, Solver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.settings.map import FINEST_NSIDE
 from lofarfa.sky import healpix
@@ -20,8 +20,12 @@ from lofarfa.sky.imager import pairs
 
 #: Takes each subband's measured flux of the sky and its inverse variance, and gives the flux to go on with.
 SpectrumFit = Callable[[NDArray, NDArray], NDArray]
+#: Says which baselines of a snapshot to use.
+Selection = Callable[[View], NDArray | bool]
 
 _COARSEST_NSIDE = 32
+_LEAST_BASELINES = 66  # of 12 antennas; the bright sources alone take 15 numbers of a snapshot
+_SAMPLE = 48  # snapshots, which fix the regularisation as well as more would
 _HELD_OUT = 8  # one antenna in so many
 _FIRST_MISFIT = 0.3  # of the data, before there is a model
 _AMPLITUDE_STEP, _MOST_TRIALS = 2.5, 8
@@ -48,9 +52,13 @@ def resolution(subbands: Sequence[Subband]) -> float:
     return 1 / max(float(np.percentile(subband.lengths, 99)) for subband in subbands)
 
 
-def choose_nside(subbands: Sequence[Subband]) -> int:
-    """Two pixels or more across that resolution."""
-    return min(max(healpix.nside_for(2 / resolution(subbands)), _COARSEST_NSIDE), FINEST_NSIDE)
+def choose_nside(subbands: Sequence[Subband], bins: SiderealBins) -> int:
+    """Two pixels or more across that resolution, unless the data are far too few to fill so many."""
+    if max(bins.n_baselines[subband.key] for subband in subbands) < _LEAST_BASELINES:
+        name = subbands[0].array.label
+        raise InputError(f"{name} has data on under {_LEAST_BASELINES} baselines: too few to deconvolve")
+    wanted = min(2 / resolution(subbands), np.sqrt(bins.n_visibilities(subbands)))
+    return min(max(healpix.nside_for(wanted), _COARSEST_NSIDE), FINEST_NSIDE)
 
 
 def seen_pixels(operator: Operator) -> NDArray[np.bool_]:
@@ -62,33 +70,52 @@ def seen_pixels(operator: Operator) -> NDArray[np.bool_]:
 
 
 def deconvolve(operator: Operator, fit_spectrum: SpectrumFit) -> Solver:
-    """Fit the sky to all snapshots. A few antennas are held out until they have chosen the regularisation."""
+    """Fit the sky to a sample of the data, choose the regularisation on the rest, and then fit all."""
     solver = Solver(operator, max(resolution(operator.subbands), 1 / operator.nside))
-    seen = seen_pixels(operator)
+    seen, operator.rough = seen_pixels(operator), True
 
     def training(view: View) -> NDArray[np.bool_]:
-        return usable(view, operator.nside) & ~held_out_antennas(view)
+        return is_sampled(operator, view) & ~held_out_antennas(view)
 
-    solver.set_weights(
-        lambda view: noise_weights(view, _FIRST_MISFIT * view.snapshot.visibilities, training(view))
-    )
-    solver.amplitude = solver.amplitude_of_data() / _AMPLITUDE_STEP
+    def refine(kept: Selection, tolerance: float) -> None:
+        for _ in range(_MOST_ROUNDS):
+            changed = _refit_spectrum(solver, fit_spectrum) | _refit_sources(solver, seen)
+            reweigh(solver, kept)
+            solver.solve(tolerance)
+            if not changed:
+                break
+
+    solver.set_weights(lambda view: _first_weights(view, operator.nside) * training(view))
+    solver.amplitude = solver.amplitude_of_data() / _AMPLITUDE_STEP**2
     solver.solve(ROUGH)
-    reweigh(solver, lambda view: ~held_out_antennas(view))
-    operator.each(partial(project_out_horizon, fluxes=solver.fluxes()))
-    solver.solve(ROUGH)
-    for _ in range(_MOST_ROUNDS):
-        changed = _refit_spectrum(solver, fit_spectrum) | _refit_sources(solver, seen)
-        reweigh(solver, lambda view: ~held_out_antennas(view))
-        solver.solve(ROUGH)
-        if not changed:
-            break
+    _admit(solver, training)
+    refine(training, ROUGH)
     _cross_validate(solver)
-    _refit_spectrum(solver, fit_spectrum)
-    _refit_sources(solver, seen)
-    reweigh(solver)
-    solver.solve()
+    if len(operator) > _SAMPLE:
+        _admit(solver, _everything)
+    operator.rough = False
+    refine(_everything, FINE)
     return solver
+
+
+def _first_weights(view: View, nside: int) -> NDArray[np.float64]:
+    return noise_weights(view, _FIRST_MISFIT * view.snapshot.visibilities, usable(view, nside))
+
+
+def _admit(solver: Solver, kept: Selection) -> None:
+    """Weigh these data, leave out what stands on their horizon, and solve."""
+    reweigh(solver, kept)
+    solver.operator.each(partial(project_out_horizon, fluxes=solver.fluxes()))
+    solver.solve(ROUGH)
+
+
+def _everything(_: View) -> bool:
+    return True
+
+
+def is_sampled(operator: Operator, view: View) -> bool:
+    """Whether the snapshot is one of a sample that is spread evenly over all."""
+    return view.number * _SAMPLE % len(operator) < _SAMPLE
 
 
 def held_out_antennas(view: View, which: int = _HELD_OUT - 1) -> NDArray[np.bool_]:
@@ -97,12 +124,15 @@ def held_out_antennas(view: View, which: int = _HELD_OUT - 1) -> NDArray[np.bool
     return (first % _HELD_OUT == which) | (second % _HELD_OUT == which)
 
 
-def reweigh(solver: Solver, kept: Callable[[View], NDArray | bool] = lambda _: True) -> None:
+def reweigh(solver: Solver, kept: Selection) -> None:
     """Weigh the data by what the present model leaves of them. Those that are not `kept` get no weight."""
     fluxes, nside = solver.fluxes(), solver.operator.nside
-    solver.set_weights(
-        lambda view: noise_weights(view, view.residual(fluxes), usable(view, nside)) * kept(view)
-    )
+
+    def weights(view: View) -> NDArray:
+        present, chosen = usable(view, nside), kept(view)
+        return noise_weights(view, view.residual(fluxes), present) * chosen if np.any(chosen) else 0 * present
+
+    solver.set_weights(weights)
 
 
 def _refit_spectrum(solver: Solver, fit_spectrum: SpectrumFit) -> bool:
@@ -112,6 +142,8 @@ def _refit_spectrum(solver: Solver, fit_spectrum: SpectrumFit) -> bool:
         return False
 
     def products(view: View) -> tuple:
+        if not view.weights.any():
+            return view.snapshot.subband, 0, 0
         weighted = view.weighted(model := view.forward(fluxes))
         return (
             view.snapshot.subband,
@@ -130,7 +162,8 @@ def _refit_spectrum(solver: Solver, fit_spectrum: SpectrumFit) -> bool:
 def _refit_sources(solver: Solver, seen: NDArray) -> bool:
     """Move the compact sources to their fitted places, and add any new ones. Returns whether there are."""
     directions, fluxes = solver.sources.moved(solver.coefficients[solver.scales.size :])
-    taken = np.concatenate([directions, [source.direction(0.0) for source in BRIGHT if source.ra_dec_deg]])
+    snapshot = solver.operator.snapshots[len(solver.operator) // 2]
+    taken = np.concatenate([directions, snapshot.bright_enu @ snapshot.icrs_to_enu])
     new = find_peaks(matched_filter(solver, solver.residual_image()), seen, taken, solver.sources.resolution)
     if len(new) or len(solver.sources.directions):
         solver.set_sources(np.concatenate([directions, new]), np.append(fluxes, np.zeros(len(new))))
@@ -167,6 +200,8 @@ def _held_out_misfit(solver: Solver) -> float:
     fluxes, nside = solver.fluxes(), solver.operator.nside
 
     def misfit(view: View) -> float:
+        if not view.weights.any():
+            return 0.0
         weights = noise_weights(view, view.snapshot.visibilities, usable(view, nside)) * held_out_antennas(
             view
         )

@@ -18,9 +18,11 @@ _MOST_PEAKS = 4
 
 def project_out_horizon(view: View, fluxes: NDArray) -> None:
     """Free the flux and position of the significant peaks that a model leaves around the horizon."""
+    if not view.weights.any():
+        return
     misfit, count = view.misfit(fluxes), 8 * int(np.pi * view.subband.lengths.max() + 8)
     ring = frames.enu_direction(np.arange(count) * 360 / count, np.c_[[0, LOWEST_DEG]]).reshape(-1, 3)
-    while len(view.horizon_enu) < _MOST_PEAKS and view.weights.any():
+    while len(view.horizon_enu) < _MOST_PEAKS:
         image = view.rough_image(ring, view.weighted(misfit)) / np.sqrt(view.weights.sum(dtype=float))
         if not image.max() > DETECTION_SNR * np.maximum(1, robust_sigma(image)):
             break

@@ -136,8 +136,8 @@ class MapStep(Step):
     def _plane(self, scales: dict[Subband, Scale]) -> Plane:
         subbands, settings = list(scales), self.settings
         snapshots = self.bins.snapshots({subband: scale.jy_per_unit for subband, scale in scales.items()})
-        nside, threads = settings.nside or choose_nside(subbands), settings.workers or usable_cores()
-        operator = Operator(subbands, snapshots, nside, self.run.output.work, threads)
+        nside, threads = choose_nside(subbands, self.bins), settings.workers or usable_cores()
+        operator = Operator(subbands, snapshots, settings.nside or nside, self.run.output.work, threads)
         spectrum = PowerLaw(*np.array([(s.frequency_hz, scale.error) for s, scale in scales.items()]).T)
         plane = make_plane(operator, spectrum)
         where = f"{spectrum.frequency_hz / 1e6:.2f} MHz"

@@ -20,7 +20,7 @@ from lofarfa.sky import frames, healpix
 from lofarfa.sky.beam import power_beam
 from lofarfa.sky.fourier import BaselineTransform
 
-#: The transforms' errors: of every residual, and of the solver's steps, which the next residual corrects.
+#: The transforms' errors: exact, and rough for steps that an exact residual then corrects.
 _EXACT, _ROUGH = 1e-4, 2e-2
 _Transforms = dict[tuple[int, float], BaselineTransform]
 _SHARES = 8  # of the snapshots. They do not depend on the threads, so neither do the sums
@@ -49,6 +49,7 @@ class Operator:
     ----------
     directions : (3, point) ICRS
     spectrum : (subband,) the flux of the sky in each subband, over that of the points
+    rough : whether all transforms are the quicker ones
     horizon_enu : by snapshot, the (peak, 3) directions on its horizon that are projected out
     """
 
@@ -57,11 +58,11 @@ class Operator:
         subbands: Sequence[Subband],
         snapshots: Iterable[Snapshot],
         nside: int,
-        folder: Path,
+        folder: Path | None,
         threads: int = 1,
     ) -> None:
         self.subbands, self.nside, self.n_pixels, self.threads = subbands, nside, 12 * nside**2, threads
-        self.spectrum = np.ones(len(subbands))
+        self.spectrum, self.rough = np.ones(len(subbands)), False
         self.horizon_enu: dict[int, NDArray] = {}
         self.snapshots, self.weights = Spool[Snapshot](folder), Spool[_Weights](folder)
         for number, snapshot in enumerate(snapshots):
@@ -118,7 +119,7 @@ class Operator:
         """(point,) Aᵀ Q v, for a function that gives each snapshot's v. `rough` transforms are quicker."""
 
         def part(view: View) -> NDArray | None:
-            view.rough = rough
+            view.rough |= rough
             return view.adjoint(view.weighted(visibilities(view))) if view.weights.any() else None
 
         return self.total(part)
@@ -129,7 +130,7 @@ class View:
 
     def __init__(self, operator: Operator, number: int, transforms: _Transforms) -> None:
         self._operator, self.number, self._transforms = operator, number, transforms
-        self.snapshot, self.rough = operator.snapshots[number], False
+        self.snapshot, self.rough = operator.snapshots[number], operator.rough
         self.subband = operator.subbands[self.snapshot.subband]
 
     def sight_of(self, directions: NDArray) -> _Sight:
@@ -173,7 +174,8 @@ class View:
         return self._to_points.adjoint(visibilities[None])[0] * self.response
 
     def rough_image(self, directions_enu: NDArray, visibilities: NDArray) -> NDArray[np.float32]:
-        """The dirty image toward (point, 3) other directions, without the beam. Not for a `rough` view."""
+        """The dirty image toward (point, 3) other directions, without the beam."""
+        vars(self).pop("_to_points", None)
         transform = self._transform(_ROUGH)
         transform.look_at(directions_enu.T)
         return transform.adjoint(visibilities[None])[0]

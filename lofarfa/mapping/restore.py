@@ -26,7 +26,7 @@ _BEAM_REACH = 4.0  # standard deviations, in the image and in its transform
 class Deconvolution:
     """Takes the samples of one all-sky image, in any units. What memory does not hold goes into `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder, self._bins = folder, SiderealBins(folder)
         self._image_weights = Spool[SimpleNamespace](folder)
 
@@ -56,7 +56,7 @@ class Deconvolution:
         """
         subbands = list(self._bins.subbands.values())
         snapshots = self._bins.snapshots(dict.fromkeys(subbands, np.ones(2)))
-        operator = Operator(subbands, snapshots, choose_nside(subbands), self._folder)
+        operator = Operator(subbands, snapshots, choose_nside(subbands, self._bins), self._folder)
         frequencies_hz = np.array([subband.frequency_hz for subband in subbands])
         solver = deconvolve(operator, PowerLaw(frequencies_hz, np.ones(len(subbands))))
         return self._image(solver, grid, beam_deg)

@@ -3,7 +3,7 @@
 The sky is the same at the same sidereal time. So any number of days makes no more snapshots than one does.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -168,14 +168,23 @@ def _stokes_i(number: int, sums: Sums, scales: NDArray) -> Snapshot | None:
 class SiderealBins:
     """The `Sums` of a whole observation. What memory does not hold goes into `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self.subbands: dict[Any, Subband] = {}
+        #: For each subband, the most baselines that any of its bins has.
+        self.n_baselines: dict[Any, int] = {}
         self._sums = Spool[Sums](folder)
 
     def add(self, subband: Subband, sidereal_bin: int, sums: Sums) -> None:
         self.subbands.setdefault(subband.key, subband)
+        count = int(np.count_nonzero(sums.weights, axis=1).max())
+        self.n_baselines[subband.key] = max(count, self.n_baselines.get(subband.key, 0))
         key = subband.key, sidereal_bin
         self._sums[key] = self._sums[key] + sums if key in self._sums else sums
+
+    def n_visibilities(self, subbands: Iterable[Subband]) -> int:
+        """About how many those subbands have in all their bins."""
+        keys = {subband.key for subband in subbands}
+        return sum(self.n_baselines[key] for key, _ in self._sums if key in keys)
 
     def some_of(self, subband: Subband, count: int = 8) -> list[Sums]:
         """Up to so many of a subband's bins, spread evenly."""

@@ -9,12 +9,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.errors import InputError
 from lofarfa.mapping.compact import CompactSources
 from lofarfa.mapping.operator import Operator, View
 from lofarfa.mapping.prior import Scales
 
-#: The fall in χ² per visibility, below which two steps running end a solve: on the way, and at the end.
-ROUGH, FINE = 1e-2, 1e-3
+#: The fractional fall in χ² below which two steps running end a solve: on the way, and at the end.
+ROUGH, FINE = 5e-3, 3e-4
 _MOST_STEPS = 200
 _SOURCE_DAMPING = 1e-4  # keeps sources finite where the data cannot tell them apart
 
@@ -64,6 +65,8 @@ class Solver:
             return np.array([np.count_nonzero(values), values.sum(), values @ lengths**2, *responses])
 
         self._count, total, squares, *responses = np.sum(self.operator.each(weigh), axis=0)
+        if not total > 0:
+            raise InputError("the baselines that have data are too long for the map's pixels: raise --nside")
         self._responses, self.mean_square_length = np.array(responses) / total, squares / total
         self._update_diagonal()
 
@@ -99,8 +102,16 @@ class Solver:
 
     def residual_image(self) -> NDArray[np.float64]:
         """(point,) Aᵀ Q (v − A S z). At the solution, it is the matched filter for one more source."""
-        fluxes = self.fluxes()
-        return self.operator.image(lambda view: view.misfit(fluxes))
+        fluxes, chi_squares = self.fluxes(), np.zeros(len(self.operator))
+
+        def residual(view: View) -> NDArray:
+            values = view.residual(fluxes)
+            chi_squares[view.number] = view.weights @ np.abs(values) ** 2
+            return values
+
+        image = self.operator.image(residual)
+        self._chi_square = min(chi_squares.sum(), 2 * self._count)  # no more than a good fit will have
+        return image
 
     def normal_image(self, coefficients: NDArray) -> NDArray[np.float64]:
         """(point,) Aᵀ Q A S z."""
@@ -110,10 +121,12 @@ class Solver:
     def solve(self, tolerance: float = FINE) -> None:
         """Go on from the present coefficients."""
         gradient = self.analyse(self.residual_image()) - self.precisions * self.coefficients
-        self.coefficients = self.coefficients + self.inverse(gradient, tolerance)
+        self.coefficients = self.coefficients + self.inverse(gradient, tolerance, self._chi_square)
 
-    def inverse(self, right_side: NDArray, tolerance: float = FINE) -> NDArray[np.float64]:
-        """(Sᵀ Aᵀ Q A S + Λ)⁻¹ times a vector."""
+    def inverse(
+        self, right_side: NDArray, tolerance: float, chi_square: float | None = None
+    ) -> NDArray[np.float64]:
+        """(Sᵀ Aᵀ Q A S + Λ)⁻¹ times a vector. The tolerance is a share of χ², or else of its fall so far."""
         precisions = self.precisions
         preconditioner = 1 / (self.diagonal + precisions)
         solution, rest = np.zeros_like(right_side), right_side.copy()
@@ -128,7 +141,7 @@ class Solver:
             rest -= step * product
             self.steps += 1
             fall = step * size
-            self.converged = bool(max(earlier_fall, fall) < tolerance * self._count)
+            self.converged = bool(max(earlier_fall, fall) < tolerance * (chi_square or solution @ right_side))
             if self.converged:
                 break
             scaled = preconditioner * rest

@@ -14,7 +14,8 @@ from lofarfa.sky.imager import baseline_values
 from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.predict import predict_diffuse
 
-_INDEX_SPREAD = 0.2  # of the spectral index over the sky and the bands
+_OWN_SHARE = 0.5  # of a flux scale's error; the subbands share the rest
+_INDEX_SPREAD = 0.3  # of the spectral index over the sky and the bands
 _DIFFUSE_SCALE_ERROR = 0.3  # published maps differ by 13%, and the beam's errors add to that
 _LEAST_CORRELATION = (
     0.5  # of calibrated data with a model of the Galaxy, which real stations reach at 0.6 to 0.97
@@ -74,9 +75,10 @@ class PowerLaw:
 
     def __call__(self, measured: NDArray, precisions: NDArray) -> NDArray[np.float64]:
         """What a subband has beyond the power law is the error of its flux scale, as far as noise allows."""
+        own = (_OWN_SHARE * self.scale_errors) ** 2
         usable = (measured > 0) & (precisions > 0)
         noise = np.divide(1, precisions * measured**2, out=np.full(len(measured), np.inf), where=usable)
-        weights, logs = 1 / (noise + self.scale_errors**2), np.log(np.where(usable, measured, 1))
+        weights, logs = 1 / (noise + own), np.log(np.where(usable, measured, 1))
         if not usable.any():
             return self.fluxes
         design = np.vander(np.log(self.frequencies_hz / self.frequency_hz), 2)
@@ -84,4 +86,4 @@ class PowerLaw:
         covariance = np.linalg.inv(design.T * weights @ design + prior)
         fit = covariance @ (design.T * weights @ logs + prior @ [galaxy.SPECTRAL_INDEX + 2, 0])
         self.index, self.index_error = float(fit[0] - 2), float(np.sqrt(covariance[0, 0]))
-        return self.fluxes * np.exp((logs - design @ fit) * weights * self.scale_errors**2)
+        return self.fluxes * np.exp((logs - design @ fit) * weights * own)

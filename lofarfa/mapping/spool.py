@@ -14,7 +14,7 @@ MEMORY_BYTES = 2**26  # of one spool
 class Spool(Generic[Value]):
     """Holds objects whose bulk is their arrays. Its files go when it does. Threads may share it by key."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder = TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
         self._entries: dict[Hashable, Value | Path] = {}
         self._bytes = 0

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,17 +10,21 @@ from numpy.typing import NDArray
 from lofarfa.calibration.blocks import self_calibrate
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.execution.step import Done
+from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.mapping.compact import DETECTION_SNR
 from lofarfa.mapping.snapshots import Subband, Sums, without_bright_sources
 from lofarfa.rfi.clean import without_rfi
 from lofarfa.settings.map import MapSettings
 from lofarfa.sky import catalogue
-from lofarfa.sky.averaging import average
-from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.averaging import average, block_intervals
+from lofarfa.sky.block import Block, concatenate, feeds
 from lofarfa.sky.flux_scale import BRIGHT_SOURCES, calibrator_samples, source_beams
+from lofarfa.sky.frames import iso_time
 from lofarfa.sky.imager import baseline_values
 from lofarfa.sky.mirror import vote
 from lofarfa.sky.photometry import measure_sources
+
+_STEADY_S = 300.0  # in which the sky turns by a quarter of a station's beam
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,27 +53,37 @@ class MapTask:
     removes_rfi: bool
 
     def __call__(self, incoming: Block) -> Done:
-        settings = self.settings
+        settings, diffuse = self.settings, diffuse_sky(self.settings.sky_model)
         is_raw = not incoming.calibrated and incoming.gains is None
         calibrates = is_raw if settings.calibrate is None else settings.calibrate
-        block = without_rfi(incoming) if self.removes_rfi else incoming
-        block, failed = average(block.parallel_hands(), settings.average), list[dict]()
+        parts = (
+            [without_rfi(part, diffuse) for part in _steady_parts(incoming)]
+            if self.removes_rfi
+            else [incoming]
+        )
+        block = concatenate([average(part.parallel_hands(), settings.average) for part in parts])
+        failed: list[dict] = []
         if calibrates:
-            block, failed = self_calibrate(block, None)
-        sums, first_times = _add_up(block)
+            block, failed = self_calibrate(block, None, diffuse)
+        sums, first_times, rows = _add_up(block)
         calibrators, votes = _measure_calibrators(block.at(first_times))
         unsolved = Counter(row["status"] for row in failed)
         has_own_scale = calibrates or incoming.gains is not None
-        rows = [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
+        rows += [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
         return Done(
             incoming, rows, Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved)
         )
 
 
-def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp]]:
-    """The sums, and the times at which one of them starts."""
+def _steady_parts(block: Block) -> list[Block]:
+    """RFI is sought against a sky that stands still."""
+    return [block.at(slice(*bounds)) for bounds in pairwise(block_intervals(block, _STEADY_S))]
+
+
+def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp], list[dict]]:
+    """The sums, the times at which one of them starts, and the rows of fits.ecsv."""
     sums: dict[tuple[float, int], Sums] = {}
-    first_times, own = set(), feeds(block.polarisations)[:, 0]
+    first_times, rows, own = set(), [], feeds(block.polarisations)[:, 0]
     weights = np.broadcast_to(block.weights, block.covariance.shape)
     for channel, frequency_hz in enumerate(block.frequencies_hz.tolist()):
         subband = Subband(block.array, frequency_hz)
@@ -86,7 +101,15 @@ def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.int
             if (key := (frequency_hz, subband.sidereal_bin(time_s))) not in sums:
                 first_times.add(time)
             sums[key] = sums[key] + part if key in sums else part
-    return sums, np.array(sorted(first_times) or [0])
+            rows.append(
+                {
+                    "time": iso_time(time_s),
+                    "frequency": frequency_hz,
+                    "status": "ok",
+                    "method": "least-squares",
+                }
+            )
+    return sums, np.array(sorted(first_times) or [0]), rows
 
 
 def _measure_calibrators(block: Block) -> tuple[NDArray[np.void], int]:

@@ -27,7 +27,7 @@ class MapSettings(SkyModelSettings, InputSettings, RunSettings):
     )
     subtract: bool | None = option(None, "take RFI off first (default: unless `subtract` comes before)")
     average: float = option(
-        10.0, "time per calibration and per fit of the bright sources", "SECONDS", within=(0, 600)
+        10.0, "time per calibration and per fit of the bright sources", "SECONDS", within=(0, 120)
     )
 
     def __post_init__(self) -> None:

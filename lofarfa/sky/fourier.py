@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 
-_OVERSAMPLING = 1.5
-_MARGIN = 10  # grid cells that the kernel's wings need
+_OVERSAMPLING = 1.25
+_MARGIN = 12  # grid cells that the kernel's wings need
 _MOST_PLANES = 100
 
 

@@ -1,0 +1,132 @@
+"""The measurement operator, the solver and their parts, against identities and the direct sum."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lofarfa.mapping import spool
+from lofarfa.mapping.compact import CompactSources
+from lofarfa.mapping.operator import Operator
+from lofarfa.mapping.prior import Scales
+from lofarfa.mapping.restore import through_beam
+from lofarfa.mapping.snapshots import SiderealBins, Subband, without_bright_sources
+from lofarfa.mapping.solver import Solver
+from lofarfa.sky import frames, healpix, stations
+from lofarfa.sky.grid import SkyGrid
+from lofarfa.sky.imager import baseline_values, pairs
+from lofarfa.sky.predict import predict_sources
+from tests import independent_sky
+
+TIME_S = frames.parse_time("2020-11-11T17:00:00")
+SIDEREAL_DAY_S = 86164.0989
+
+
+def binned(array, times_s, hz, folder):
+    """The bright sources alone."""
+    subband, bins = Subband(array, hz), SiderealBins(folder)
+    for time_s in times_s:
+        data = baseline_values(predict_sources(array, time_s, hz).products(("XX", "YY")))
+        bins.add(
+            subband,
+            subband.sidereal_bin(time_s),
+            without_bright_sources(subband, time_s, 1, data, np.ones(1)),
+        )
+    return [subband], bins.snapshots({subband: np.ones(2)})
+
+
+def weighted_operator(folder, threads=1):
+    array = stations.station_array("CS002", "LBA_INNER")
+    operator = Operator(*binned(array, TIME_S + 3600 * np.arange(10), 40e6, folder), 8, folder, threads)
+    operator.each(lambda view: view.set_weights(np.random.default_rng(view.number).random(1128)))
+    return operator
+
+
+@pytest.mark.parametrize(
+    ("station", "antenna_set", "hz"), [("PL611", "LBA_INNER", 60e6), ("IE613", "HBA", 120e6), (6, "", 60e6)]
+)
+def test_the_operator_is_the_direct_sum_through_everybeam(station, antenna_set, hz, tmp_path):
+    array = stations.station_array(station, antenna_set) if antenna_set else stations.superterp_array(station)
+    operator = Operator(*binned(array, [TIME_S], hz, tmp_path), 32, tmp_path)
+    fluxes = np.random.default_rng(0).standard_normal(operator.n_pixels)
+    ((ours, ours_beam),) = operator.each(lambda view: (view.forward(fluxes), view.sight.beam))
+
+    itrf = independent_sky.pixel_directions(32) @ frames.icrs_to_itrf(TIME_S).T
+    up = itrf @ array.itrf_to_enu[2] > 0
+    beam = (np.abs(independent_sky.IndependentSky(array).jones(hz, itrf[up])) ** 2).sum(axis=(1, 2)) / 2
+    assert np.abs(ours_beam - beam).max() < 2e-3
+    chosen = slice(None, None, len(ours) // 200)
+    first, second = (array.itrf_m[antennas[chosen]] for antennas in pairs(len(array))[:2])
+    exact = np.exp(2j * np.pi * hz / frames.SPEED_OF_LIGHT * (first - second) @ itrf[up].T) @ (
+        ours_beam * fluxes[up]
+    )
+    assert np.linalg.norm(ours[chosen] - exact) < 1e-4 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_the_operator_has_its_adjoint(tmp_path, rough):
+    operator, random = weighted_operator(tmp_path), np.random.default_rng(1)
+    operator.set_extra_points(frames.direction([300, 10], [20, 70]))
+    operator.rough = rough
+    fluxes, data = (
+        random.standard_normal(operator.n_pixels + 2),
+        random.standard_normal((10, 2256)).view(complex),
+    )
+    forward = np.array(operator.each(lambda view: view.weighted(view.forward(fluxes))))
+    back = operator.image(lambda view: data[view.number])
+    assert abs(np.vdot(data, forward).real - back @ fluxes) < 1e-5 * np.linalg.norm(back) * np.linalg.norm(
+        fluxes
+    )
+
+
+def test_neither_threads_nor_the_disk_change_a_sum(tmp_path, monkeypatch):
+    fluxes = np.random.default_rng(0).random(768)
+    plain = weighted_operator(tmp_path).image(lambda view: view.misfit(fluxes))
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 30000)
+    spilled = weighted_operator(tmp_path, threads=3)
+    assert len(list(tmp_path.glob("*/*"))) > 8
+    assert np.array_equal(spilled.image(lambda view: view.misfit(fluxes)), plain)
+
+
+def test_days_fold_onto_each_other(tmp_path):
+    array = stations.station_array("CS002", "LBA_INNER")
+    times_s = TIME_S + np.add.outer(SIDEREAL_DAY_S * np.arange(5), [0, 3600]).ravel()
+    assert [snapshot.duration_s for snapshot in binned(array, times_s, 40e6, tmp_path)[1]] == [5, 5]
+
+
+def test_conjugate_gradients_reach_the_direct_solution(tmp_path):
+    operator = weighted_operator(tmp_path)
+    solver = Solver(operator, 0.25)
+    solver.set_weights(lambda view: view.weights)
+    solver.amplitude = 0.02
+    wanted = np.random.default_rng(0).standard_normal(solver.scales.size) * solver.amplitude
+    right_side = solver.analyse(solver.normal_image(wanted)) + solver.precisions * wanted
+    error = solver.fluxes(solver.inverse(right_side, 1e-12) - wanted)
+    assert solver.converged
+    assert np.abs(error).max() < 0.02 * solver.amplitude
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32), st.sampled_from([2, 8, 32]))
+def test_analysis_is_the_adjoint_of_synthesis(seed, nside):
+    random = np.random.default_rng(seed)
+    sources = CompactSources(0.1, frames.direction(random.uniform(0, 360, 3), [-90, 5, 90]))
+    for basis, count in ((Scales(nside), Scales(nside).size), (sources, 9)):
+        values = basis.synthesise(coefficients := random.standard_normal(count))
+        probe = random.standard_normal(len(values))
+        assert values @ probe == pytest.approx(coefficients @ basis.analyse(probe))
+
+
+def test_pixels_are_astropys():
+    assert np.abs(healpix.pixel_directions(8) - independent_sky.pixel_directions(8)).max() < 1e-6
+
+
+@pytest.mark.parametrize(("size", "pixel"), [(64, 2 / 64), (33, 2 / 33), (40, 0.004)])
+def test_a_source_through_the_beam_is_a_gaussian(size, pixel):
+    grid = SkyGrid(frames.direction(30, 50), size, pixel, 0.05, phased=False)
+    source, angle = frames.direction(36, 48), np.radians(30)
+    (column, row), (rows, columns) = grid.to_pixels(source), np.indices((size, size))
+    east, north = np.degrees(pixel) * (column - columns), np.degrees(pixel) * (rows - row)
+    along, across = east * np.sin(angle) + north * np.cos(angle), east * np.cos(angle) - north * np.sin(angle)
+    expected = 7 * 0.5 ** ((2 * along / 5) ** 2 + (2 * across / 3) ** 2)
+    assert np.abs(through_beam(source[None], np.array([7.0]), grid, (5, 3, 30)) - expected).max() < 0.01
