@@ -14,12 +14,12 @@ from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.mask import baseline_wavelengths
 from lofarfa.sky.predict import POLARISATIONS, predict_diffuse, predict_sources
 
-#: The Galaxy is modelled on baselines up to this length.
-DIFFUSE_WAVELENGTHS = 4.0
+#: The Galaxy is modelled on baselines up to the first length, and outshines all else up to the second.
+DIFFUSE_WAVELENGTHS, _SHORT_WAVELENGTHS = 6.0, 4.0
 #: Whether each calibrator may have any flux.
 VARIABLE = np.array([source.variable for source in CALIBRATORS])
 _LOWEST = np.sin(np.radians(3))
-_REFRESH_S = 120.0  # of the beam and the Galaxy: in half that time, those baselines turn by 0.1 radian
+_REFRESH_S = 120.0  # of the beam and the Galaxy: in half that time, short baselines turn by 0.1 radian
 _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux scale
 #: Apparent fluxes stray from the model by a quarter above 28° elevation, and by a factor of 2 below.
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
@@ -47,8 +47,9 @@ class SkyModel(Stack):
     fluxes_jy, flux_errors : (matrix, calibrator) apparent, and their standard errors as fractions
     cross_jy : (matrix, calibrator) their XY, which the beam gives them
     diffuse_jy : (matrix, antenna, antenna), zero on the diagonal and beyond `DIFFUSE_WAVELENGTHS`
-    diffuse_cross_jy : the Galaxy's XY, on the longer half of those baselines, where coupling spoils it
+    diffuse_cross_jy : the Galaxy's XY, on the longer of the `short` baselines, where coupling spoils it
         less; empty unless it was asked for
+    short : (matrix, antenna, antenna) the baselines on which the Galaxy dominates
     redundancy : (matrix, calibrator) how many neighbouring antennas see the same confusion around it
     blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
     is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
@@ -60,6 +61,7 @@ class SkyModel(Stack):
     cross_jy: NDArray[np.complex128]
     diffuse_jy: NDArray[np.complex64]
     diffuse_cross_jy: NDArray[np.complex64]
+    short: NDArray[np.bool_]
     redundancy: NDArray[np.float32]
     blank: NDArray[np.complex64]
     is_map: NDArray[np.bool_]
@@ -102,12 +104,14 @@ def sky_model(
     cross_jy = np.empty(enu.shape[:2], complex)
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
     diffuse_cross_jy = np.zeros(diffuse_jy.shape if cross_hands else (len(enu), 0, 0), np.complex64)
+    short = np.empty(diffuse_jy.shape, bool)
     spans = (times_s - moments_s[0]) // _REFRESH_S
     for span, hz in set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True)):
         own = (spans == span) & (frequencies_hz == hz)
         middle_s, lengths = float(times_s[own].mean()), baseline_wavelengths(array.enu_m, hz)
         sources = predict_sources(array, middle_s, hz, CALIBRATORS)
         fluxes_jy[own], cross_jy[own] = sources.apparent_jy.T[feeds[own]], sources.coherencies[:, 0, 1]
+        short[own] = lengths <= _SHORT_WAVELENGTHS
         redundancy[own] = _redundancy(lengths, wavefronts[own.argmax()])
         hands = POLARISATIONS[: 2 + cross_hands]
         galaxy = predict_diffuse(
@@ -115,7 +119,7 @@ def sky_model(
         )
         diffuse_jy[own] = galaxy[feeds[own]]
         if cross_hands:
-            diffuse_cross_jy[own] = galaxy[2] * (lengths > DIFFUSE_WAVELENGTHS / 2)
+            diffuse_cross_jy[own] = galaxy[2] * (short[own] & (lengths > _SHORT_WAVELENGTHS / 2))
     diagonal(diffuse_jy)[...] = 0
     up = enu[..., 2] > _LOWEST
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
@@ -126,6 +130,7 @@ def sky_model(
         cross_jy * up,
         diffuse_jy,
         diffuse_cross_jy,
+        short,
         redundancy,
         blank,
         np.full(len(enu), diffuse is not GALAXY),

@@ -29,7 +29,7 @@ _WORTH_A_FACTOR = 0.15  # the share of the gains' variance that it must remove
 _MOST_FACTORS = 4  # besides the strong ones
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
 _ROUGH, _FINE = np.radians([1.5, 0.4])  # the r.m.s. of the gains' last step
-_QUICKER = 4  # with the calibrators alone, each round's step is at most a quarter of the one before
+_QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
 _MOST_ROUNDS = 20
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
@@ -141,60 +141,53 @@ def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
     return np.linalg.inv(normal + np.eye(normal.shape[-1], dtype=np.float32) * (0.02 * largest + TINY**0.5))
 
 
-def _with_fluxes(matrices: Matrices, fit: Fit, weighted: NDArray, inverse: NDArray, galaxy: bool) -> Fit:
-    """One Newton step of the powers and the Galaxy's amplitude, given the weighted residual."""
-    signatures = fit.signatures(matrices)
-    slopes = beam_sums(weighted, signatures)
-    fit = replace(fit, powers=matrices.sky.bounded(fit.powers + np.matvec(inverse, slopes)))
-    if not galaxy:
-        return fit
-    template = through(fit.gains, matrices.sky.diffuse_jy)
-    step = inner(template, weighted) / (inner(template, fit.weights * template) + TINY)
-    return replace(fit, diffuse=np.maximum(fit.diffuse + step, 0))
-
-
-def _with_gains(matrices: Matrices, fit: Fit, free_amplitudes: bool) -> Fit:
-    """Some steps of StEFCal, on the data less the factors.
+def _stepped_gains(rest: NDArray, sky: NDArray, fit: Fit, free_amplitudes: bool) -> NDArray[np.complex64]:
+    """Two steps of StEFCal, on the data less the factors.
 
     Mixing a factor into a calibrator's signature leaves the fit nearly as it is, but makes the amplitudes
     uneven. So they are first held at 1, but for inputs that clearly have less, and then drawn toward 1 by a
     prior with heavy tails.
     """
-    cross, squares = products(without(matrices.data, fit.factors), fit.sky(matrices), fit.weights)
-    sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
+    cross, squares = products(rest, sky, fit.weights)
     if free_amplitudes:
         # Only the amplitude feels this prior, and half of a complex gain's variance is the amplitude's.
         weight = 0.5 / (_AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2)
-        gains = stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
-    else:
-        sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
-        held = np.where((sizes < LOW_AMPLITUDE) & (sizes > 0), sizes, 1)
-        gains = stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
-    return replace(fit, gains=gains)
+        return stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
+    sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
+    sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
+    held = np.where((sizes < LOW_AMPLITUDE) & (sizes > 0), sizes, 1)
+    return stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _descend(matrices: Matrices, fit: Fit, tolerance: float, *, free_amplitudes: bool = False) -> Fit:
-    """Improve the gains, the fluxes and the factors in turn, until the gains settle."""
+    """Take Newton steps of the fluxes and the factors, then solve the gains, until those settle."""
     inverse = damped_inverse(normal_matrix(fit.signatures(matrices), fit.weights))
-    galaxy = bool(np.vecdot(matrices.fitted, matrices.sky.diffuse_jy).any())
-    if not (galaxy or fit.factors.size):
+    galaxy = matrices.sky.diffuse_jy
+    curvature = np.vecdot(power(fit.gains), information(fit.weights * power(galaxy), fit.gains)) + TINY**0.5
+    if not (fit.factors.size or (matrices.sky.short * fit.weights).any()):
         tolerance *= _QUICKER
     best = fit = replace(fit, factors=orthogonal(fit.factors))
     least, pace = np.full(len(fit), np.inf), np.ones((len(fit), 1, 1), np.float32)
+    rest, sky = without(matrices.data, fit.factors), fit.sky(matrices)
     for rounds in range(1, _MOST_ROUNDS + 1):
-        residual = fit.residual(matrices)
+        outer = fit.gains[:, :, None] * fit.gains.conj()[:, None]
+        residual = rest - outer * sky
         weighted = fit.weights * residual
         if (worse := ~((cost := inner(residual, weighted)) <= _OVERSHOOT * least)).any():
             fit = fit.updated(worse, best[worse])
             pace[worse] /= 3
+            rest, sky = without(matrices.data, fit.factors), fit.sky(matrices)
             continue
-        best, least = fit, cost
-        fit = _with_fluxes(matrices, fit, weighted, inverse, galaxy)
-        if fit.factors.size:
-            step = factor_step(fit.factors, weighted @ fit.factors, fit.weights, _RIDGE)
-            fit = replace(fit, factors=fit.factors + pace * step)
-        fit = _with_gains(matrices, fit, free_amplitudes)
+        best, least, factors = fit, cost, fit.factors
+        powers = fit.powers + np.matvec(inverse, beam_sums(weighted, fit.signatures(matrices)))
+        diffuse = np.maximum(fit.diffuse + inner(outer * galaxy, weighted) / curvature, 0)
+        if factors.size:
+            factors = factors + pace * factor_step(factors, weighted @ factors, fit.weights, _RIDGE)
+            rest = without(matrices.data, factors)
+        fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
+        sky = fit.sky(matrices)
+        fit = replace(fit, gains=_stepped_gains(rest, sky, fit, free_amplitudes))
         if (power(fit.gains - best.gains).mean(axis=1) < tolerance**2).all():
             return replace(fit, rounds=fit.rounds + rounds)
     return replace(best, rounds=best.rounds + _MOST_ROUNDS)

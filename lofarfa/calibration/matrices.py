@@ -56,8 +56,8 @@ class Matrices(Stack):
 
     @property
     def galaxy_fitted(self) -> NDArray[np.floating]:
-        """(matrix,) the share of the baselines with a model of the Galaxy that the gains are fitted to."""
-        modelled = (self.sky.diffuse_jy != 0) & (self.data != 0)
+        """(matrix,) the share of the short baselines that the gains are fitted to."""
+        modelled = self.sky.short & (self.data != 0)
         return (self.fitted * modelled).sum(axis=(1, 2)) / modelled.sum(axis=(1, 2)).clip(1)
 
     @property

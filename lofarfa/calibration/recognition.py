@@ -62,7 +62,7 @@ def galaxy_products(data: NDArray, matrices: Matrices) -> tuple[NDArray[np.compl
     of the data over the model's; and (matrix,) the number of baselines.
     """
     model = matrices.sky.diffuse_jy
-    expected = np.abs(model) * (matrices.data != 0)
+    expected = np.abs(model) * (matrices.sky.short & (matrices.data != 0))
     seen = np.abs(data) * (chosen := expected > 0)
     total, due = seen.sum(axis=(1, 2)), expected.sum(axis=(1, 2))
     sizes = np.sqrt(seen * expected * (total * due)[:, None, None])
