@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import SkyModel, sky_model
 from lofarfa.calibration.cross_hands import crossed_amplitudes, look_swapped
+from lofarfa.calibration.gains import Gains, unsolved
 from lofarfa.calibration.gauge import referenced
 from lofarfa.calibration.records import empty_records, succeeded, usable_gains
-from lofarfa.calibration.solve import Gains, solve_gains, unsolved
+from lofarfa.calibration.solve import solve_gains
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.xy_phase import MOST_SNAPSHOTS, measure_xy_phase
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
 from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import members
 from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.block_fit import masked_matrices, place_row
@@ -81,9 +83,9 @@ def _solve_hands(block: Block, hands: _Hands, wanted: NDArray[np.bool_], n_facto
     """The first time of each subband and feed starts cold, and later times from the latest good gains."""
     found = unsolved(np.full(len(hands), status.code(status.TOO_COMPACT)), hands.sky)
     series = 2 * hands.places[:, 1] + hands.feeds
-    latest = np.full((series.max() + 1, len(block.array)), np.nan, complex)
+    latest = np.full(series.max() + 1, -1)
 
-    def solve_batch(batch: NDArray[np.bool_], earlier: NDArray | None) -> Gains:
+    def solve_batch(batch: NDArray[np.bool_], earlier: Gains | None) -> Gains:
         part, (times, channels, products) = hands[batch], hands.places[batch].T
         covariance, n_samples = block.covariance[times, channels, products], block.n_samples[times, channels]
         gains = solve_gains(
@@ -96,14 +98,14 @@ def _solve_hands(block: Block, hands: _Hands, wanted: NDArray[np.bool_], n_facto
             earlier=earlier,
             with_responses=part.examined,
         )
-        latest[series[batch][gains.good]] = gains.gains[gains.good]
+        latest[series[batch][gains.good]] = np.flatnonzero(batch)[gains.good]
         return found.updated(batch, gains)
 
     first = np.isin(np.arange(len(hands)), np.unique(series, return_index=True)[1])
     for batch in (*_batches(wanted & first, len(block.array)), *_batches(wanted & ~first, len(block.array))):
-        known = np.isfinite(latest[series]).any(axis=1)
+        known = latest[series] >= 0
         if (warm := batch & known).any():
-            found = solve_batch(warm, latest[series[warm]])
+            found = solve_batch(warm, members(found, latest[series[warm]]))
         if (cold := batch & ~known).any():
             found = solve_batch(cold, None)
     return found

@@ -1,6 +1,7 @@
 """What the model knows of the sky, for each matrix that is to be solved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,8 @@ DIFFUSE_WAVELENGTHS, _SHORT_WAVELENGTHS = 6.0, 4.0
 #: Whether each calibrator may have any flux.
 VARIABLE = np.array([source.variable for source in CALIBRATORS])
 _LOWEST = np.sin(np.radians(3))
-_REFRESH_S = 120.0  # of the beam and the Galaxy: in half that time, short baselines turn by 0.1 radian
+#: The steps in time and frequency of the Galaxy's model. In half of one, 4 wavelengths turn by 7°.
+_REFRESH_S, _REFRESH_SHARE = 120.0, 0.01
 _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux scale
 #: Apparent fluxes stray from the model by a quarter above 28° elevation, and by a factor of 2 below.
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
@@ -83,6 +85,26 @@ def _redundancy(lengths: NDArray, wavefronts: NDArray) -> NDArray[np.float32]:
     return np.maximum(np.vecdot(wavefronts.T, wavefronts.T @ correlation).real / len(lengths), 1)
 
 
+@dataclass(frozen=True)
+class _Place:
+    """An array, as the key of a cache: each task brings its own copy."""
+
+    key: tuple
+    feed_azimuths_deg: tuple[float, float]
+    array: AntennaArray = field(compare=False)
+
+
+@lru_cache(maxsize=2)
+def _galaxy(place: _Place, span: float, step: int, diffuse: Any) -> NDArray[np.complex64]:
+    """XX, YY and XY in the middle of one step of time and frequency, which neighbouring units share."""
+    time_s, hz = (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
+    hands = predict_diffuse(
+        place.array, time_s, hz, diffuse, polarisations=POLARISATIONS[:3], wavelengths=DIFFUSE_WAVELENGTHS
+    )
+    diagonal(hands)[...] = 0
+    return hands
+
+
 def sky_model(
     array: AntennaArray,
     times_s: NDArray,
@@ -105,22 +127,22 @@ def sky_model(
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
     diffuse_cross_jy = np.zeros(diffuse_jy.shape if cross_hands else (len(enu), 0, 0), np.complex64)
     short = np.empty(diffuse_jy.shape, bool)
-    spans = (times_s - moments_s[0]) // _REFRESH_S
-    for span, hz in set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True)):
-        own = (spans == span) & (frequencies_hz == hz)
-        middle_s, lengths = float(times_s[own].mean()), baseline_wavelengths(array.enu_m, hz)
-        sources = predict_sources(array, middle_s, hz, CALIBRATORS)
+    spans = times_s // _REFRESH_S
+    for span, hz in sorted(set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True))):
+        own, lengths = (spans == span) & (frequencies_hz == hz), baseline_wavelengths(array.enu_m, hz)
+        sources = predict_sources(array, float(times_s[own].mean()), hz, CALIBRATORS)
         fluxes_jy[own], cross_jy[own] = sources.apparent_jy.T[feeds[own]], sources.coherencies[:, 0, 1]
         short[own] = lengths <= _SHORT_WAVELENGTHS
         redundancy[own] = _redundancy(lengths, wavefronts[own.argmax()])
-        hands = POLARISATIONS[: 2 + cross_hands]
-        galaxy = predict_diffuse(
-            array, middle_s, hz, diffuse, polarisations=hands, wavelengths=DIFFUSE_WAVELENGTHS
+        galaxy = _galaxy(
+            _Place(array.key, array.feed_azimuths_deg, array),
+            span,
+            round(np.log(hz) / _REFRESH_SHARE),
+            diffuse,
         )
         diffuse_jy[own] = galaxy[feeds[own]]
         if cross_hands:
             diffuse_cross_jy[own] = galaxy[2] * (short[own] & (lengths > _SHORT_WAVELENGTHS / 2))
-    diagonal(diffuse_jy)[...] = 0
     up = enu[..., 2] > _LOWEST
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
     return SkyModel(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import SkyModel
-from lofarfa.calibration.solve import Gains
+from lofarfa.calibration.gains import Gains
 from lofarfa.factor.stacks import adjoint
 
 

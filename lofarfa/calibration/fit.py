@@ -106,12 +106,12 @@ def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -
     )
 
 
-def _reweighted(matrices: Matrices, fit: Fit, positions_m: NDArray) -> Fit:
+def _reweighted(matrices: Matrices, fit: Fit, positions_m: NDArray, residual: NDArray | None = None) -> Fit:
     """With the noise model of its residual. Outliers get no weight, and inputs that fit badly get less.
 
     All the baselines of such an input may be far off, so they count as outliers only against its own level.
     """
-    residual = fit.residual(matrices)
+    residual = fit.residual(matrices) if residual is None else residual
     weights = noise_weights(matrices, residual, positions_m)
     squares = weights * power(residual)
     misfits = np.nan_to_num(median(np.where(weights > 0, squares, np.nan), axis=-1)) / np.float32(np.log(2))
@@ -209,27 +209,52 @@ def _calibrators_out_of_factors(matrices: Matrices, fit: Fit) -> Fit:
     return fit
 
 
+def _another_factor(fit: Fit, residual: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
+    """The best factor to add, whether it passes the rank test and helps the gains, and the present cost."""
+    weighted = fit.weights * residual
+    candidate, cost = next_factor(weighted, fit.weights), inner(residual, weighted)
+    if (wanted := candidate.explained > _WORTH_A_FACTOR * cost).any():
+        variance = (cost - candidate.explained).clip(0) / np.count_nonzero(fit.weights, axis=(1, 2))
+        wanted &= candidate.eigenvalue > eigenvalue_threshold(fit.weights, variance, _FALSE_ALARM)
+    return candidate.column, wanted, cost
+
+
 def _with_more_factors(matrices: Matrices, fit: Fit, n_factors: int | None, most_added: int) -> Fit:
-    """Add factors up to that number or, without one, while they pass the rank test and help the gains."""
+    """Add factors up to that number or, without one, for as long as they are wanted."""
     most = ranks(fit.factors) + np.minimum(most_added, matrices.most_factors)
     growing = ranks(fit.factors) < (most := most if n_factors is None else n_factors)
     while growing.any():
         part = fit[growing]
-        residual = part.residual(matrices[growing])
-        weighted = part.weights * residual
-        candidate = next_factor(weighted, part.weights)
-        wanted = np.ones(len(part), bool)
-        if n_factors is None:
-            cost = inner(residual, weighted)
-            variance = (cost - candidate.explained).clip(0) / np.count_nonzero(part.weights, axis=(1, 2))
-            wanted = candidate.eigenvalue > eigenvalue_threshold(part.weights, variance, _FALSE_ALARM)
-            wanted &= candidate.explained > _WORTH_A_FACTOR * cost
-        growing[growing] = wanted
+        column, wanted, _ = _another_factor(part, part.residual(matrices[growing]))
+        growing[growing] = wanted = wanted | (n_factors is not None)
         if growing.any():
-            part = replace(part, factors=with_column(part.factors, candidate.column))[wanted]
+            part = replace(part, factors=with_column(part.factors, column))[wanted]
             fit = fit.updated(growing, _descend(matrices[growing], part, _ROUGH))
             growing &= ranks(fit.factors) < most
     return fit
+
+
+def starting_fit(
+    gains: NDArray, powers: NDArray, diffuse: NDArray, factors: NDArray, weights: NDArray
+) -> Fit:
+    none = np.zeros(len(gains), int)
+    gains, factors = gains.astype(np.complex64), factors.astype(np.complex64)
+    powers, diffuse = powers.astype(np.float32), diffuse.astype(np.float32)
+    return Fit(gains, powers, diffuse, factors, weights, np.ones(gains.shape, np.float32), none, none)
+
+
+def follow(
+    matrices: Matrices, start: Fit, positions_m: NDArray, n_factors: int | None
+) -> tuple[Fit, NDArray, NDArray[np.bool_]]:
+    """From the fit of a moment ago: the new fit, its residual, and where nothing has changed much."""
+    residual = start.residual(matrices)
+    start = _reweighted(matrices, start, positions_m, residual)
+    before = inner(residual, start.weights * residual)
+    fit = _descend(matrices, start, _QUICKER * _FINE, free_amplitudes=True)
+    _, wanted, cost = _another_factor(fit, residual := fit.residual(matrices))
+    wanted &= (n_factors is None) & (ranks(fit.factors) < np.minimum(_MOST_FACTORS, matrices.most_factors))
+    steady = (cost > (1 - 2 * _WORTH_A_FACTOR) * before) & (start.misfits <= MOST_MISFIT).all(axis=1)
+    return fit, residual, steady & ~wanted
 
 
 def fit_gains(
@@ -241,11 +266,7 @@ def fit_gains(
     most_added: int = _MOST_FACTORS,
 ) -> Fit:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
-    none = np.zeros(len(matrices), int)
-    powers, diffuse = np.zeros_like(matrices.sky.fluxes_jy), none.astype(np.float32)
-    fit = Fit(
-        phases, powers, diffuse, matrices.strong, weights, np.ones(phases.shape, np.float32), none, none
-    )
+    fit = starting_fit(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong, weights)
     fit = _calibrators_out_of_factors(matrices, fit)
     fit = _descend(matrices, replace(fit, factors=fit.factors[..., :n_factors]), _ROUGH)
     rough = _reweighted(matrices, fit, positions_m)

@@ -26,7 +26,7 @@ SUMMARY = np.dtype(
 def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     """Records with the fields of `SUMMARY`, and these of shape (feed, antenna), NaN where unknown.
 
-    gains, errors, sound, galaxy_matches : as in `solve.Gains`
+    gains, errors, sound, galaxy_matches : as in `gains.Gains`
     levels : the autocorrelation over the typical one
     sefd_jy : the flux at the zenith that would double the autocorrelation
     crossed : as `cross_hands.crossed_amplitudes` gives

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration import status
-from lofarfa.calibration.calibrators import VARIABLE, SkyModel
-from lofarfa.calibration.fit import LOW_AMPLITUDE, TINY, Fit, fit_gains, inner, noise_weights
+from lofarfa.calibration.calibrators import SkyModel
+from lofarfa.calibration.fit import LOW_AMPLITUDE, Fit, fit_gains, follow, inner, noise_weights
+from lofarfa.calibration.gains import Gains, in_data_units, unsolved
 from lofarfa.calibration.matrices import (
     Matrices,
     baselines_to_fit,
@@ -16,82 +17,19 @@ from lofarfa.calibration.matrices import (
     with_another_factor,
     without,
 )
-from lofarfa.calibration.quality import Quality, galaxy_matches, input_quality, responses
+from lofarfa.calibration.quality import Quality, input_quality
 from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.start import alike, galaxy_phases, starting_phases
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
-from lofarfa.factor.robust import median, typical
-from lofarfa.factor.stacks import power
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.sky.mirror import vote
 
 _DEPTHS, _TRIES = 3, 2  # of a cold search: factors taken out beforehand, and starts for each
-_MOST_TYPICAL_ERROR = np.radians(15)  # gains that are fitted to noise seem to have 20° or more
 _FALSE_ALARM = 1e-4  # that noise is taken for a signal
 _HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference hides it
-
-
-@dataclass(frozen=True, eq=False)
-class Gains(Stack):
-    """The gains of matrices of one feed each. They hold only where the status is "ok".
-
-    Attributes
-    ----------
-    statuses : (matrix,) indices of `status.STATUSES`
-    gains : (matrix, antenna) NaN where there are no data. The typical amplitude is 1, the common phase any
-    errors : (matrix, antenna) one standard deviation of the phase in radians, and of the relative amplitude
-    noise : (matrix, antenna) the autocorrelations without strong interferers; NaN if they cannot be used
-    powers : (matrix, calibrator) apparent, in the units of the data once corrected
-    interference : (matrix,) the free factors' power over the calibrators'
-    sound : as in `quality.Quality`
-    responses, response_weights, galaxy_matches : from `quality`; zero or NaN unless they were asked for
-    jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
-    n_factors, outliers, rounds : (matrix,) the columns of F, samples left out, and rounds of the descent
-    """
-
-    statuses: NDArray[np.intp]
-    gains: NDArray[np.complex128]
-    errors: NDArray[np.float64]
-    noise: NDArray[np.float64]
-    powers: NDArray[np.float64]
-    interference: NDArray[np.float64]
-    sound: NDArray[np.bool_]
-    responses: NDArray[np.complex64]
-    response_weights: NDArray[np.float32]
-    galaxy_matches: NDArray[np.float64]
-    jy: NDArray[np.float64]
-    n_factors: NDArray[np.intp]
-    outliers: NDArray[np.intp]
-    rounds: NDArray[np.intp]
-
-    @property
-    def good(self) -> NDArray[np.bool_]:
-        return self.statuses == status.code(status.OK)
-
-
-def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
-    count, n_antennas, n_sources = sky.wavefronts.shape
-    empty, none = np.full((count, n_antennas), np.nan), np.zeros(count, int)
-    powers = np.full((count, n_sources), np.nan)
-    return Gains(
-        statuses,
-        empty + 0j,
-        empty,
-        empty,
-        powers,
-        powers[:, 0],
-        empty > 0,
-        0 * sky.wavefronts,
-        0 * sky.fluxes_jy,
-        empty,
-        powers[:, 0],
-        none,
-        none,
-        none,
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,9 +139,8 @@ def _cold(solver: _Solver, matrices: Matrices) -> tuple[_Attempt, NDArray[np.int
     return best, statuses
 
 
-def _warm(solver: _Solver, matrices: Matrices, earlier: NDArray) -> tuple[_Attempt, NDArray[np.intp]]:
-    """From earlier gains. Where those no longer hold, from a cold start."""
-    phases = unit(np.nan_to_num(earlier, nan=1).astype(np.complex64))
+def _from_phases(solver: _Solver, matrices: Matrices, phases: NDArray) -> tuple[_Attempt, NDArray[np.intp]]:
+    """From earlier phases. Where those no longer hold, from a cold start."""
     best = solver.attempt(matrices, matrices.fitted / np.float32(SKY_CORRELATION**2), phases)
     statuses = np.full(len(matrices), status.code(status.OK))
     same = alike(unit(best.fit.gains)[:, None], phases[:, None])[:, 0, 0]
@@ -213,43 +150,24 @@ def _warm(solver: _Solver, matrices: Matrices, earlier: NDArray) -> tuple[_Attem
     return best, statuses
 
 
-@np.errstate(invalid="ignore", divide="ignore")
-def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
-    """(matrix,) the flux scale of the steady calibrators; NaN if none is seen."""
-    weights = ~VARIABLE * sky.fluxes_jy / sky.flux_errors**2
-    per_jy = np.vecdot(weights, powers) / np.vecdot(weights, sky.fluxes_jy)
-    return np.where(per_jy > 0, per_jy, np.nan)
-
-
-def _in_data_units(attempt: _Attempt, statuses: NDArray, with_responses: NDArray) -> Gains:
-    matrices, fit = attempt.matrices, attempt.fit
-    toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
-    matches = np.full(fit.gains.shape, np.nan)
-    if (wanted := with_responses & (statuses == status.code(status.OK))).any():
-        part = matrices[wanted], fit[wanted]
-        (toward[wanted], toward_weights[wanted]), matches[wanted] = responses(*part), galaxy_matches(*part)
-    used = np.where(matrices.used, 1, np.nan)
-    gains, errors = fit.gains * matrices.scale * used, attempt.quality.errors * used
-    sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
-    from_map = matrices.sky.is_map * fit.diffuse * np.abs(matrices.sky.diffuse_jy).mean(axis=(1, 2))
-    too_noisy = (statuses == status.code(status.OK)) & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
-    return Gains(
-        np.where(too_noisy, status.code(status.TOO_FAINT), statuses),
-        gains * (1 / sizes),
-        errors,
-        np.where(matrices.trusted[:, None], matrices.scale**2 * used, np.nan),
-        fit.powers * sizes**2,
-        power(fit.factors).sum(axis=(1, 2))
-        / (matrices.used.sum(axis=1) * (fit.powers.sum(axis=1, dtype=float) + from_map) + TINY),
-        attempt.quality.sound,
-        toward,
-        toward_weights,
-        matches,
-        _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
-        ranks(fit.factors),
-        fit.outliers,
-        fit.rounds,
-    )
+def _warm(solver: _Solver, matrices: Matrices, earlier: Gains, with_responses: NDArray) -> Gains:
+    """Where the whole earlier model still fits, it needs no new test. Elsewhere only its phases are kept."""
+    start = earlier.as_start(matrices)
+    found = unsolved(np.full(len(matrices), status.code(status.OK)), matrices.sky)
+    if (steady := matrices.trusted & (ranks(matrices.strong) == 0)).any():
+        part = matrices[steady]
+        fit, residual, holds = follow(part, start[steady], solver.positions_m, solver.n_factors)
+        quality = input_quality(part, fit, residual)
+        found = found.updated(
+            steady, in_data_units(part, fit, quality, found.statuses[steady], with_responses[steady])
+        )
+        steady[steady] = holds
+    if (changed := ~(steady & found.good)).any():
+        best, statuses = _from_phases(solver, matrices[changed], unit(start.gains[changed]))
+        found = found.updated(
+            changed, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses[changed])
+        )
+    return found
 
 
 def solve_gains(
@@ -260,7 +178,7 @@ def solve_gains(
     positions_m: NDArray,
     *,
     n_factors: int | None = None,
-    earlier: NDArray | None = None,
+    earlier: Gains | None = None,
     with_responses: NDArray | bool = False,
 ) -> Gains:
     """Fit R = G (A P Aᴴ + d D) Gᴴ + F Fᴴ + Ψ to each matrix, with Ψ free on its mask.
@@ -271,7 +189,7 @@ def solve_gains(
     masks : the same shape, True on the diagonal and the short baselines
     n_samples : (matrix,) bandwidth × time
     n_factors : the columns of F. By default, as many as help the gains
-    earlier : (matrix, antenna) good gains of a moment ago, which are tried before a cold start
+    earlier : good gains of a moment ago, which are tried before a cold start
     with_responses : (matrix,) where to measure those
     """
     fitted = baselines_to_fit(covariance, masks)
@@ -283,5 +201,10 @@ def solve_gains(
     which = slice(None) if able.all() else able
     matrices = whitened(covariance[which], fitted[which], n_samples[which], sky[able])
     solver = _Solver(positions_m, n_factors)
-    found = _cold(solver, matrices) if earlier is None else _warm(solver, matrices, earlier[able])
-    return result.updated(able, _in_data_units(*found, np.broadcast_to(with_responses, len(able))[able]))
+    with_responses = np.broadcast_to(with_responses, len(able))[able]
+    if earlier is not None:
+        return result.updated(able, _warm(solver, matrices, earlier[able], with_responses))
+    best, statuses = _cold(solver, matrices)
+    return result.updated(
+        able, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses)
+    )

@@ -145,7 +145,7 @@ def test_earlier_gains_cannot_mislead(day):
     cold = solve_x(matrix, START_S)
     cas, cyg = predict_sources(OUTER, START_S, 60e6).wavefronts.T[:2]
     for earlier in (cold.gains, cold.gains * cas * cyg.conj(), GAINS[1:]):
-        warm = solve_x(matrix, START_S, earlier=earlier)
+        warm = solve_x(matrix, START_S, earlier=replace(cold, gains=earlier))
         assert warm.good
         assert np.median(phase_errors_deg(warm.gains, cold.gains)) < 0.3
 

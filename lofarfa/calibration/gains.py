@@ -1,0 +1,136 @@
+"""What the solver hands back, in the units of the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration import status
+from lofarfa.calibration.calibrators import VARIABLE, SkyModel
+from lofarfa.calibration.fit import TINY, Fit, starting_fit
+from lofarfa.calibration.matrices import Matrices, ranks
+from lofarfa.calibration.quality import Quality, galaxy_matches, responses
+from lofarfa.calibration.stack import Stack
+from lofarfa.factor.robust import median, typical
+from lofarfa.factor.stacks import power
+
+_MOST_TYPICAL_ERROR = np.radians(15)  # gains that are fitted to noise seem to have 20° or more
+
+
+@dataclass(frozen=True, eq=False)
+class Gains(Stack):
+    """The gains of matrices of one feed each. They hold only where the status is "ok".
+
+    Attributes
+    ----------
+    statuses : (matrix,) indices of `status.STATUSES`
+    gains : (matrix, antenna) NaN where there are no data. The typical amplitude is 1, the common phase any
+    errors : (matrix, antenna) one standard deviation of the phase in radians, and of the relative amplitude
+    noise : (matrix, antenna) the autocorrelations without strong interferers; NaN if they cannot be used
+    powers : (matrix, calibrator) apparent, in the units of the data once corrected
+    interference : (matrix,) the free factors' power over the calibrators'
+    sound : as in `quality.Quality`
+    responses, response_weights, galaxy_matches : from `quality`; zero or NaN unless they were asked for
+    jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
+    diffuse, factors : as in `fit.Fit`
+    outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent
+    """
+
+    statuses: NDArray[np.intp]
+    gains: NDArray[np.complex128]
+    errors: NDArray[np.float64]
+    noise: NDArray[np.float64]
+    powers: NDArray[np.float64]
+    interference: NDArray[np.float64]
+    sound: NDArray[np.bool_]
+    responses: NDArray[np.complex64]
+    response_weights: NDArray[np.float32]
+    galaxy_matches: NDArray[np.float64]
+    jy: NDArray[np.float64]
+    diffuse: NDArray[np.float64]
+    factors: NDArray[np.complexfloating]
+    outliers: NDArray[np.intp]
+    rounds: NDArray[np.intp]
+
+    @property
+    def good(self) -> NDArray[np.bool_]:
+        return self.statuses == status.code(status.OK)
+
+    @property
+    def n_factors(self) -> NDArray[np.intp]:
+        return ranks(self.factors)
+
+    def as_start(self, matrices: Matrices) -> Fit:
+        """For later matrices of the same inputs."""
+        gains = self.gains / matrices.scale
+        sizes = median(np.abs(gains), axis=1, keepdims=True)
+        powers, diffuse = (
+            self.powers * sizes**2 * (matrices.sky.fluxes_jy > 0),
+            self.diffuse * sizes[:, 0] ** 2,
+        )
+        factors = self.factors[..., : self.n_factors.max()] / matrices.scale[..., None]
+        return starting_fit(np.nan_to_num(gains / sizes, nan=1), powers, diffuse, factors, matrices.fitted)
+
+
+def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
+    count, n_antennas, n_sources = sky.wavefronts.shape
+    empty, none = np.full((count, n_antennas), np.nan), np.zeros(count, int)
+    powers = np.full((count, n_sources), np.nan)
+    return Gains(
+        statuses,
+        empty + 0j,
+        empty,
+        empty,
+        powers,
+        powers[:, 0],
+        empty > 0,
+        0 * sky.wavefronts,
+        0 * sky.fluxes_jy,
+        empty,
+        powers[:, 0],
+        powers[:, 0],
+        np.zeros((count, n_antennas, 0), complex),
+        none,
+        none,
+    )
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
+    """(matrix,) the flux scale of the steady calibrators; NaN if none is seen."""
+    weights = ~VARIABLE * sky.fluxes_jy / sky.flux_errors**2
+    per_jy = np.vecdot(weights, powers) / np.vecdot(weights, sky.fluxes_jy)
+    return np.where(per_jy > 0, per_jy, np.nan)
+
+
+def in_data_units(
+    matrices: Matrices, fit: Fit, quality: Quality, statuses: NDArray, with_responses: NDArray
+) -> Gains:
+    toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
+    matches = np.full(fit.gains.shape, np.nan)
+    if (wanted := with_responses & (statuses == status.code(status.OK))).any():
+        part = matrices[wanted], fit[wanted]
+        (toward[wanted], toward_weights[wanted]), matches[wanted] = responses(*part), galaxy_matches(*part)
+    used = np.where(matrices.used, 1, np.nan)
+    gains, errors = fit.gains * matrices.scale * used, quality.errors * used
+    sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
+    from_map = matrices.sky.is_map * fit.diffuse * np.abs(matrices.sky.diffuse_jy).mean(axis=(1, 2))
+    too_noisy = (statuses == status.code(status.OK)) & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
+    return Gains(
+        np.where(too_noisy, status.code(status.TOO_FAINT), statuses),
+        gains * (1 / sizes),
+        errors,
+        np.where(matrices.trusted[:, None], matrices.scale**2 * used, np.nan),
+        fit.powers * sizes**2,
+        power(fit.factors).sum(axis=(1, 2))
+        / (matrices.used.sum(axis=1) * (fit.powers.sum(axis=1, dtype=float) + from_map) + TINY),
+        quality.sound,
+        toward,
+        toward_weights,
+        matches,
+        _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
+        fit.diffuse * sizes[:, 0] ** 2,
+        fit.factors * matrices.scale[..., None],
+        fit.outliers,
+        fit.rounds,
+    )
