@@ -146,6 +146,10 @@ class CalibrateStep(Step):
         summaries, first, excluded = self.store.summaries(), self.chunks[0], self._excluded()
         self._refuse_failure(summaries)
         calibration, sample, held_out = self._calibrate(summaries)
+        if not (np.isfinite(calibration.gains).any() or calibration.clock.significant):
+            raise InputError(
+                "no gains and no table: no input fits the sky; check the antenna set and positions"
+            )
         intervals = review_intervals(calibration, summaries, self.store.pieces())
         hands = {feeds([name])[0, 0]: name for name in parallel(first.polarisations)}
         has_data = (summaries["status"] != status.code(status.NO_DATA)).any(axis=0)

@@ -95,7 +95,7 @@ class _Place:
 
 
 @lru_cache(maxsize=2)
-def _galaxy(place: _Place, span: float, step: int, diffuse: Any) -> NDArray[np.complex64]:
+def _galaxy(place: _Place, span: float, step: int, diffuse: DiffuseSky) -> NDArray[np.complex64]:
     """XX, YY and XY in the middle of one step of time and frequency, which neighbouring units share."""
     time_s, hz = (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
     hands = predict_diffuse(
@@ -138,7 +138,7 @@ def sky_model(
             _Place(array.key, array.feed_azimuths_deg, array),
             span,
             round(np.log(hz) / _REFRESH_SHARE),
-            diffuse,
+            diffuse,  # type: ignore[arg-type]
         )
         diffuse_jy[own] = galaxy[feeds[own]]
         if cross_hands:

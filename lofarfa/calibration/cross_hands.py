@@ -26,4 +26,4 @@ def crossed_amplitudes(cross: NDArray, masks: NDArray, sky: SkyModel, other: Gai
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:
     """(..., antenna) whether each live input sees mainly the other feed's sky, from (..., feed, antenna)."""
     absent = np.isnan(amplitudes + crossed)
-    return ((crossed > np.maximum(0.5, amplitudes)) | absent).all(axis=-2) & ~absent.all(axis=-2)
+    return (((crossed > 0.5) & (amplitudes < 0.5)) | absent).all(axis=-2) & ~absent.all(axis=-2)

@@ -97,6 +97,7 @@ def _heights(gains: NDArray) -> NDArray[np.float64]:
 def band_hz(calibration: Calibration) -> tuple[float, float]:
     """The range of frequencies in `gain_grid`."""
     solved_hz = calibration.frequencies_hz[np.isfinite(calibration.gains).any(axis=(1, 2))]
+    solved_hz = solved_hz if solved_hz.size else calibration.frequencies_hz
     margin_hz = max(0.03 * np.ptp(solved_hz), 2e5)
     return float(solved_hz[0] - margin_hz), float(solved_hz[-1] + margin_hz)
 

@@ -49,10 +49,13 @@ def _redundancy(matrices: Matrices, fit: Fit, counts: NDArray) -> NDArray:
 def input_quality(matrices: Matrices, fit: Fit, residual: NDArray) -> Quality:
     """The errors follow from the noise model, scaled by each input's own residual."""
     counts, weighted = np.count_nonzero(fit.weights, axis=-1), fit.weights * residual
+    # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
     free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
     variances = np.vecdot(weighted, residual).real / (free * counts.clip(1))
+    # An input with few baselines may fit well by chance.
+    variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
     signal = information(fit.weights * power(fit.sky(matrices)), fit.gains) * power(fit.gains) + TINY**0.5
-    errors = np.sqrt(variances * _redundancy(matrices, fit, counts)[:, None] / (2 * signal))
+    errors = np.sqrt(variances * _redundancy(matrices, fit, counts)[:, None] / (2 * free * signal))
 
     amplitudes = np.abs(fit.gains)
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (

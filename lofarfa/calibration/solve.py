@@ -20,7 +20,7 @@ from lofarfa.calibration.matrices import (
 from lofarfa.calibration.quality import Quality, input_quality
 from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
 from lofarfa.calibration.stack import Stack
-from lofarfa.calibration.start import alike, galaxy_phases, starting_phases
+from lofarfa.calibration.start import alike, galaxy_phases, quick_phases, starting_phases
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
@@ -68,6 +68,14 @@ class _Solver:
     def best_start(self, matrices: Matrices, tried: int = 0) -> _Attempt:
         """Follow up the most promising starts, until one is beyond doubt. `tried` others came before."""
         weights = self.rough_weights(matrices)
+        if tried or matrices.strong.size or matrices.sky.is_map.any():
+            return self.thorough_start(matrices, weights, tried)
+        best = self.attempt(matrices, weights, quick_phases(matrices, weights))
+        if (again := ~(best.odds.settled & best.odds.galaxy_seen)).any():
+            best = _better(best, again, self.thorough_start(matrices[again], weights[again], tried))
+        return best
+
+    def thorough_start(self, matrices: Matrices, weights: NDArray, tried: int) -> _Attempt:
         phases, merits = starting_phases(matrices, weights)
         best = self.attempt(matrices, weights, phases[:, 0], tried)
         if (again := matrices.sky.is_map).any():

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.fit import TINY, damped_inverse, normal_matrix
+from lofarfa.calibration.fit import TINY, beam_sums, damped_inverse, normal_matrix
 from lofarfa.calibration.matrices import Matrices, without
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stefcal import unit
@@ -40,6 +40,19 @@ def _trial_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray, NDArra
     )
     trials = [unit(leads).mT[:, :, None] * adjoint(wavefronts)[:, None] for leads, wavefronts in pairs]
     return data, np.concatenate([t.reshape(len(t), t.shape[1] * t.shape[2], t.shape[3]) for t in trials], 1)
+
+
+def quick_phases(matrices: Matrices, weights: NDArray) -> NDArray[np.complex64]:
+    """(matrix, antenna) for a quiet sky: the leading eigenvector as the calibrator that then fits best."""
+    data, sky = weights * matrices.data, matrices.sky
+    wavefronts, lead = sky.wavefronts, unit(leading_eigenpairs(data).vectors)
+    cross = data * ((wavefronts.conj() * sky.fluxes_jy[:, None]) @ wavefronts.mT)
+    phases = lead * wavefronts.conj()
+    for _ in range(_STEPS):
+        phases = unit(cross @ phases)
+    best = beam_sums(cross, phases).argmax(axis=1)
+    phases = np.take_along_axis(phases, best[:, None, None], axis=2)[..., 0]
+    return np.where(phases == 0, 1, phases)
 
 
 def galaxy_phases(matrices: Matrices) -> NDArray[np.complex64]:
