@@ -93,7 +93,7 @@ def test_subbands_join_with_their_spectral_index_or_go_into_planes(tmp_path):
     inputs = write(tmp_path / "in", IndependentSky(ARRAY), DAY_S[::3], [30e6, 37e6, 46e6, 56e6], steepen)
     lofarfa.map(inputs, tmp_path / "one", **QUICK)
     header = read_map(tmp_path / "one").meta
-    index = np.log(diffuse_kelvin(56e6).mean() / diffuse_kelvin(30e6).mean()) / np.log(56 / 30) - 0.4
+    index = np.log(diffuse_kelvin(56e6).std() / diffuse_kelvin(30e6).std()) / np.log(56 / 30) - 0.4
     assert header["SPINDEX"] == pytest.approx(index, abs=1.5 * header["SPINDERR"])
     assert header["SPINDERR"] < 0.15
     assert_is_the_sky(tmp_path / "one", 0.08)
