@@ -91,6 +91,7 @@ def test_a_folder_of_the_first_version_is_replaced_file_by_file(xst, command, tm
     assert command("run", recipe, *xst[:2], "-o", out) == 0
     content = yaml.safe_load((out / "run.yaml").read_text())
     content.pop("written", None), content["record"].pop("command", None)
+    (out / "calibrate/sefd.ecsv").unlink()  # which that version did not write
     put(out / "run.yaml", yaml.safe_dump(content))
     notes, edited = put(out / "image/snapshots/notes.txt"), put(min(out.glob("image/snapshots/*.fits")))
     os.utime(edited, (later := edited.stat().st_mtime + 60, later))

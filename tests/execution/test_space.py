@@ -47,14 +47,14 @@ def test_the_size_of_an_ms_is_foreseen(tmp_path):
     assert 1 <= ms_bytes(48, 60, 2) / size_on_disk(tmp_path / "SB000.ms") < 1.1
 
 
-def test_a_full_disk_under_gains_h5_gives_one_line(observation, start, tmp_path):
+def test_a_full_disk_under_calibrate_gives_one_line(observation, start, tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
     arguments = ["calibrate", observation, "--average", 1, "--no-plot", "-o", tmp_path]
     process = start("lofarfa", *arguments, preexec_fn=limit_files, stderr=subprocess.PIPE, text=True)
     (line,) = process.communicate()[1].splitlines()
-    assert (process.returncode, "gains.h5" in line) == (1, True)
+    assert (process.returncode, "resumes" in line) == (1, True)
 
 
 @pytest.mark.parametrize("verb", ["image", "calibrate", "subtract", "locate"])
@@ -70,4 +70,5 @@ def test_the_work_folder_stays_within_twice_the_results(xst, command, monkeypatc
     sizes, image_bytes = [], 3 * 4 * 128**2  # of one set of three
     monkeypatch.setattr(os, "rename", measure)
     assert command(verb, many, *["--size", 128] * (verb == "image"), "--no-plot", "-o", tmp_path / "out") == 0
-    assert sizes[0] < 2 * size_on_disk(tmp_path / "out") + 4 * image_bytes
+    allowance = 40 * 25_000 * (verb in ("calibrate", "locate"))  # whose results are small summaries
+    assert sizes[0] < 2 * size_on_disk(tmp_path / "out") + 4 * image_bytes + allowance
