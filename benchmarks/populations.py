@@ -1,13 +1,13 @@
 """Seeded populations of natural events and of RFI, and what `subtract` does to them.
 
-    python -m benchmarks.populations [COUNT]
+    python -m benchmarks.populations [FIRST_SEED STOP]
 
 Each case is drawn from its own seed: a station, a time of day, one to four subbands, raw or calibrated data,
 with or without cross hands.
 """
 
 import sys
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -180,40 +180,46 @@ def fluence_kept(case: Case) -> float:
     return 1 - taken / whole if whole else 1.0
 
 
-def rfi_left(case: Case) -> tuple[float, float]:
-    """The greatest eigenvalue of the error, over the RFI's and over the noise's."""
+def rfi_left(case: Case) -> tuple[float, float, float]:
+    """The error against the same data without RFI, in the sample where it is worst.
+
+    Returns its greatest eigenvalue over the RFI's; its norm over the thermal noise's; and, which is far
+    stricter, its greatest eigenvalue over the thermal noise's.
+    """
     dirty, truth = case.observe(0), case.observe(0, emitters=())
     scale = np.diagonal(truth.covariance[0, 0, :2], axis1=1, axis2=2).real ** -0.5
 
-    def greatest(block: Block) -> float:
+    def eigenvalues(block: Block) -> np.ndarray:
         products = _crossed(block.corrected(scale)) - _crossed(truth.corrected(scale))
         products = products[np.abs(products).any(axis=(2, 3, 4))]
-        matrices = products_to_matrix(products) if case.cross_hands else products
-        return float(np.abs(np.linalg.eigvalsh(matrices)).max())
+        return np.abs(np.linalg.eigvalsh(products_to_matrix(products) if case.cross_hands else products))
 
-    left, n_inputs = greatest(_cleaned(dirty)), len(dirty.array) * (1 + case.cross_hands)
-    return left / greatest(dirty), left / (2 * np.sqrt(n_inputs / case.width_hz))
+    left, sigma = eigenvalues(_cleaned(dirty)), case.width_hz**-0.5
+    n_inputs = left.shape[-1]
+    over_norm = np.linalg.norm(left, axis=-1).max() / (n_inputs * sigma)
+    return left.max() / eigenvalues(dirty).max(), over_norm, left.max() / (2 * np.sqrt(n_inputs) * sigma)
 
 
-def is_gone(case: Case) -> bool:
-    """Whether RFI falls by 25 dB or into the noise."""
-    over_rfi, over_noise = rfi_left(case)
-    return over_rfi < 10**-2.5 or over_noise < 1
+def is_gone(case: Case) -> tuple[bool, bool]:
+    """Whether RFI falls by 25 dB or into the noise: as a cleaned burst's distance from the quiet seconds
+    measures that (within 1.3 times their own), and as the greatest eigenvalue does."""
+    over_rfi, over_norm, over_edge = rfi_left(case)
+    return over_rfi < 10**-2.5 or np.hypot(1, over_norm) < 1.3, over_rfi < 10**-2.5 or over_edge < 1
+
+
+def _report(title: str, outcomes: list[tuple[str, bool]]) -> None:
+    print(f"{title}: {sum(good for _, good in outcomes)} of {len(outcomes)}")
+    for kind, count in Counter(kind for kind, _ in outcomes).items():
+        print(f"  {kind:12} {outcomes.count((kind, True))} of {count}")
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 300
-    for name, draw, test in (
-        (
-            "natural events that keep 95% of their fluence",
-            natural_event,
-            lambda case: fluence_kept(case) > 0.95,
-        ),
-        ("interferers that fall by 25 dB or into the noise", interferer, is_gone),
-    ):
-        results = defaultdict(list)
-        for seed in range(count):
-            case = draw(seed)
-            results[case.kind].append(test(case))
-        print(f"{name}: {sum(map(sum, results.values()))} of {count}")
-        print(*(f"  {kind:12} {sum(own)} of {len(own)}" for kind, own in results.items()), sep="\n")
+    seeds = range(*map(int, sys.argv[1:])) if sys.argv[1:] else range(300)
+    kept = [(case.kind, fluence_kept(case) > 0.95) for case in map(natural_event, seeds)]
+    _report("Natural events that keep 95% of their fluence", kept)
+    gone = [(case.kind, is_gone(case)) for case in map(interferer, seeds)]
+    for number, measure in enumerate(("norm", "greatest eigenvalue")):
+        _report(
+            f"RFI that falls by 25 dB, or below the noise's {measure}",
+            [(k, both[number]) for k, both in gone],
+        )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.rfi.gains import Gains
 from lofarfa.rfi.reference import Reference
-from lofarfa.rfi.signatures import by_feed, span
+from lofarfa.rfi.signatures import any_polarisation, by_feed, normalised, share_in, span
 from lofarfa.rfi.subband import STRONG, Subband
 from lofarfa.sky import catalogue
 from lofarfa.sky.array import AntennaArray
@@ -88,6 +88,17 @@ class Background:
         """(input, feed) a basis of an (antenna,) wavefront's signatures."""
         signature = self.gains.phases * np.tile(wavefront, self.subband.n_feeds)
         return span(by_feed(signature[:, None], self.subband.n_feeds))
+
+    def in_any_polarisation(self, columns: NDArray) -> NDArray:
+        """A basis of (input, n) signatures. The gains carry one feed's signature over to the other."""
+        n_feeds, columns = self.subband.n_feeds, normalised(columns)
+        if not (self.gains.confirmed and n_feeds == 2):
+            return any_polarisation(columns, n_feeds)
+        rows = self.calibrated(columns).reshape(-1, n_feeds, len(self.array))
+        strongest = rows[np.arange(len(rows)), np.linalg.norm(rows, axis=2).argmax(axis=1)]
+        carried = normalised(by_feed(self.gains.phases[:, None] * np.tile(strongest.T, (2, 1)), 2))
+        own = any_polarisation(columns, n_feeds)
+        return np.linalg.qr(np.hstack([own, span(carried[:, share_in(own, carried) < 0.3])]))[0]
 
     def fit_wave(
         self, columns: NDArray, frequency_hz: float, near: NDArray | None = None

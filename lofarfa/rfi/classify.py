@@ -126,9 +126,8 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
     # A factor at the edge of the noise has a sixth of its power from it, and may be nothing else.
     yield _Hypothesis("noise", (12 * features.noise_share) ** 6, vague | {"shape": shape["no wave"]})
     if features.like_steady:
-        yield _Hypothesis(
-            "variable", 30, vague | {"shape": max(shape.values()), "curvature": curvature["far"]}
-        )
+        alike = {"shape": max(shape.values()), "curvature": curvature["far"], "motion": motion["still"]}
+        yield _Hypothesis("variable", 30, vague | alike)
 
     # RFI.
     rfi = dict.fromkeys(point, 1.0) | {"shape": shape["paths"], "curvature": curvature["far"]}

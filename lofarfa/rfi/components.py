@@ -11,7 +11,6 @@ from lofarfa.rfi.background import Background
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import (
     LEAST_FOR_SLOPES,
-    any_polarisation,
     beyond_chance,
     common,
     share_in,
@@ -120,6 +119,9 @@ def _take(background: Background, loadings: NDArray, basis: NDArray, least: floa
     count = max(loadings.shape[1] / background.subband.n_feeds, basis.shape[1] / 2)
     anchor = common(loadings, basis, beyond_chance(len(background.array), count, least))
     own, rest = take_out(loadings, anchor)
+    if own.size and rest.size:  # its other polarisation may have just missed the basis
+        other, rest = take_out(rest, common(rest, background.in_any_polarisation(own[:, :1]), _SAME))
+        own = np.hstack([own, other])
     return _with_smear(background, own, rest) if own.size else (own, rest)
 
 
@@ -146,7 +148,7 @@ def _add_part(
     component.parts.append(Part(fit, own, wave))
     if component.kind is None:
         seen = [_main(part.columns) for part in {component.strongest: 0, component.parts[-1]: 0}]
-        component.basis = any_polarisation(np.hstack(seen), background.subband.n_feeds)
+        component.basis = background.in_any_polarisation(np.hstack(seen))
 
 
 def _moved_from(
@@ -223,9 +225,7 @@ def take_others(background: Background, components: list[Component], fit: Fit, l
             basis = background.in_each_feed(wave.signature(background.array, fit.frequency_hz))
             own, rest = _take(background, loadings, basis, _RELATED)
         if not own.size:
-            own, rest = _take(
-                background, loadings, any_polarisation(column, background.subband.n_feeds), _SAME
-            )
+            own, rest = _take(background, loadings, background.in_any_polarisation(column), _SAME)
         if not own.size:
             own, rest = column, loadings[:, 1:]
         if wave and wave.found and loadings.shape[1] > 1:

@@ -136,11 +136,12 @@ def _motion(background: Background, component: Component, others: list[Part]) ->
     steps_s = np.diff(list(by_time))
     if block.tracks or not len(steps_s):
         return {}
-    feed = power(component.strongest.columns).reshape(background.subband.n_feeds, -1).sum(axis=1).argmax()
-    signatures = np.array([_feed_signatures(background, part)[feed] for part in by_time.values()])
-    ratios = (signatures[1:] * signatures[:-1].conj())[steps_s < 1.5 * steps_s.min()]
+    signatures = np.array([_feed_signatures(background, part) for part in by_time.values()])
+    ratios = (signatures[1:] * signatures[:-1].conj())[steps_s < 1.5 * steps_s.min()].reshape(
+        -1, len(block.array)
+    )
     sums = ratios.sum(axis=1, keepdims=True)
-    ratio = (ratios * sums.conj() / np.where(sums != 0, np.abs(sums), 1) ** 2).sum(axis=0)
+    ratio = (ratios * sums.conj() / np.where(sums != 0, np.abs(sums), 1)).sum(axis=0)
     if not ratio.any():
         return {}
     (step,) = nearest_plane_waves(

@@ -81,7 +81,9 @@ class Samples:
         """
         columns = columns.astype(np.complex64, copy=False)
         seen = power(columns).T @ self.present @ power(columns)
-        return adjoint(columns) @ self.values @ columns / np.where(seen > 0, seen, np.inf), seen
+        return adjoint(columns) @ self.values @ columns / np.where(
+            seen > np.finfo(np.float32).tiny ** 0.5, seen, np.inf
+        ), seen
 
 
 def stacked(parts: list[Samples]) -> Samples:

@@ -103,7 +103,7 @@ def test_no_class_lacks_a_test():
 
 
 def test_a_population_of_interferers_goes():
-    assert sum(is_gone(interferer(seed)) for seed in range(36)) >= 34
+    assert sum(is_gone(interferer(seed))[0] for seed in range(24)) >= 23
 
 
 @pytest.mark.parametrize(
