@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.chunk import Chunk
 from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.frames import SPEED_OF_LIGHT
@@ -47,6 +48,13 @@ class Detection:
     signature: NDArray | None = None
     wave: Wavefront | None = None
     calibrated: NDArray | None = None
+
+    def channels_of(self, unit: Chunk) -> NDArray[np.bool_]:
+        """(channel,) those that hold it."""
+        return (
+            np.abs(unit.frequencies_hz - self.frequency_hz)
+            <= max(self.bandwidth_hz, unit.channel_width_hz) / 2
+        )
 
 
 @dataclass(eq=False)

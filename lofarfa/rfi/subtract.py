@@ -18,6 +18,7 @@ from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.formats.chunk import Chunk
 from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.rfi.clean import Cleaning, clean
+from lofarfa.rfi.coincidence import Coincidence, Waiting, may_be_pulse
 from lofarfa.rfi.step import RfiStep, RfiTask
 from lofarfa.rfi.summary import Occupancy, draw_summary
 from lofarfa.rfi.tables import DETECTIONS, detection_rows
@@ -25,9 +26,6 @@ from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 from lofarfa.sky.model_visibilities import Snapshot
-
-_COINCIDENCE_S = 300.0  # a pulse at a dispersion measure of 100 takes this long from 80 to 35 MHz
-_BROAD_HZ = 0.5e6
 
 
 def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
@@ -74,7 +72,7 @@ class SubtractStep(RfiStep):
         self.counts: Counter[str] = Counter()
         self.removed: set[str] = set()
         self.contaminated: dict[str, float] = {}
-        self.pending: list[tuple[float, dict[str, Any]]] = []
+        self.coincidence = Coincidence()
 
     @classmethod
     def new_column(cls, settings: SubtractSettings) -> str | None:
@@ -91,54 +89,47 @@ class SubtractStep(RfiStep):
 
     def collect(self, unit: Chunk, result: Cleaning) -> None:
         change = result.change
-        self.write_back.add(unit, change if change.touched.any() else None)
         self._chart(unit, change.flagged)
         self.counts.update(inputs=len(change.flagged_inputs), visibilities=len(change.flagged_samples))
-        name = str(self.write_back.names[unit.path])
-        removed, kept = (
-            [seen for seen in result.detections if seen.removed == side] for side in (True, False)
+        if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
+            self.worst = result.worst
+        waits = (
+            not self.policy.bursts and not self.policy.remove and any(map(may_be_pulse, result.detections))
         )
-        self.add_removed(rows := detection_rows(removed, self.linker.link(unit.array, removed), name))
-        self.counts["removed"] += len(rows)
-        self._list_kept(unit.times_s[0] - _COINCIDENCE_S)
-        rows = detection_rows(kept, self.linker.link(unit.array, kept), name)
-        self.pending += [(unit.times_s[-1], row) for row in rows]
-        self.counts.update(kept=len(rows), doubtful=sum(row["class"] == "doubtful" for row in rows))
-        left = max(
-            (seen.left for seen in result.detections if seen.kind in (*RFI_CLASSES, "doubtful")), default=0
-        )
-        if left > max(SKY_CORRELATION, self.contaminated.get(name, 0)):
-            self.contaminated[name] = left
-        for seen in result.detections:
-            inside = (
-                np.abs(unit.frequencies_hz - seen.frequency_hz)
-                <= max(seen.bandwidth_hz, unit.channel_width_hz) / 2
-            )
-            place = self.occupancy.place(seen.time_s, unit.frequencies_hz[inside])
+        if not waits:
+            self.write_back.add(unit, change if change.touched.any() else None)
+        groups = self.linker.link(unit.array, result.detections)
+        for item in self.coincidence.add(Waiting(unit, result.detections, groups, change if waits else None)):
+            self._record(item)
+
+    def _record(self, item: Waiting) -> None:
+        """Write a unit's detections, now that their classes are final."""
+        unit, name = item.unit, str(self.write_back.names[item.unit.path])
+        if item.change:
+            self.write_back.add(unit, item.change)
+        for removed, add in ((True, self.add_removed), (False, self.add_kept)):
+            own = [number for number, seen in enumerate(item.detections) if seen.removed == removed]
+            if rows := detection_rows([item.detections[n] for n in own], [item.groups[n] for n in own], name):
+                add(rows)
+                self.counts["removed" if removed else "kept"] += len(rows)
+                self.counts["doubtful"] += sum(row["class"] == "doubtful" and not removed for row in rows)
+        for seen in item.detections:
+            place = self.occupancy.place(seen.time_s, unit.frequencies_hz[seen.channels_of(unit)])
             if seen.removed:
                 self.removed.add(seen.kind)
                 np.maximum.at(self.occupancy.removed, place, seen.over_noise)
             else:
                 self.occupancy.kept[place] = True
-        if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
-            self.worst = result.worst
-
-    def _list_kept(self, before_s: float) -> None:
-        """Rows wait until other subbands have had the time to show the same burst."""
-        rows = [row for time_s, row in self.pending if time_s < before_s]
-        self.pending = [item for item in self.pending if item[0] >= before_s]
-        for row in rows:
-            low_hz, high_hz = self.linker.emitters[row["emitter"] - 1].band_hz
-            if row["class"] == "transient" and high_hz - low_hz > _BROAD_HZ:
-                row["class"] = "broadband"
-        self.add_kept(rows)
+            if seen.kind in (*RFI_CLASSES, "doubtful") and seen.left > SKY_CORRELATION:
+                self.contaminated[name] = max(seen.left, self.contaminated.get(name, 0))
 
     def failed(self, unit: Chunk) -> None:
         self._chart(unit, np.ones((len(unit), len(unit.frequencies_hz)), bool))
 
     def finish(self) -> None:
         counts, notes = self.counts, self.run.notes
-        self._list_kept(np.inf)
+        for item in self.coincidence.release():
+            self._record(item)
         title = f"{counts['removed']} detections removed, {counts['kept']} kept"
         title += f", of which {counts['doubtful']} are in doubt" * bool(counts["doubtful"])
         picture = partial(draw_summary, self.folder / "summary.png", self.occupancy, self.worst, title)

@@ -12,7 +12,21 @@ from lofarfa.formats.inputs import open_input
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.settings.common import InputSettings
-from tests.rfi.scenes import HZ, QUICK, START_S, flare, left_db, observe, second, transmitter
+from lofarfa.sky import catalogue
+from lofarfa.sky.array import AntennaArray
+from tests.rfi.scenes import (
+    ARRAY,
+    HZ,
+    QUICK,
+    START_S,
+    TIMES_S,
+    clean,
+    flare,
+    left_db,
+    observe,
+    second,
+    transmitter,
+)
 
 
 def subtract(folder, block, flagged_products=(False,) * 4):
@@ -71,3 +85,30 @@ def test_each_integration_is_read_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Chunk, "read", counted)
     lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", plot=False, **QUICK)
     assert sum(counts) == 120
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(16))
+def test_any_gaps_and_options_give_a_finite_change(seed):
+    random = np.random.default_rng(seed)
+    n_times, n_channels, n_antennas = (random.choice(sizes) for sizes in ([1, 2, 5], [1, 2, 6], [5, 14, 48]))
+    array = AntennaArray("part", ARRAY.antenna_names[:n_antennas], ARRAY.itrf_m[:n_antennas])
+    burst = transmitter(
+        power=10 ** random.uniform(-2, 3), span_s=second(random.integers(2), 1 + 9 * (seed % 2))
+    )
+    axes = {"times_s": TIMES_S[:n_times], "frequencies_hz": HZ + 3e4 * np.arange(n_channels), "width_hz": 3e4}
+    block = observe(burst, array=array, diffuse=False, **axes)
+    block = replace(block, channels_per_subband=random.choice([n_channels, max(1, n_channels // 2)]))
+    for axis in random.choice(4, 2):  # a time, a channel, a product or an antenna is lost
+        lost = np.isin(np.arange(block.covariance.shape[axis]), random.integers(8, size=2))
+        if axis == 2:
+            lost[2:] = lost[:2].any() or lost[2]
+        np.moveaxis(block.covariance, axis, 0)[lost] = np.nan
+        block.covariance[..., lost if axis == 3 else []] = np.nan
+    if random.random() < 0.3:
+        block.covariance[..., np.eye(n_antennas, dtype=bool)] = np.nan
+    block = replace(block, n_samples=block.n_samples * np.isfinite(block.covariance).any(axis=(2, 3, 4)))
+    options = [{}, {"bursts": True}, {"project": True}, {"remove": catalogue.SOURCES[:1]}, {"average_s": 2}]
+    cleaned, found = clean(block, **options[seed % len(options)])
+    assert np.isfinite(found.change.left).all() and np.isfinite(found.change.right).all()
+    assert found.change.has_flags.any() or (np.isnan(cleaned.covariance) == np.isnan(block.covariance)).all()

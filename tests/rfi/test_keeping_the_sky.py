@@ -59,6 +59,17 @@ def test_a_pulse_that_sweeps_through_fine_channels_is_no_carrier(dm):
     assert kinds(found, removed=False) == {"transient"} and not found.change.touched.any()
 
 
+@pytest.mark.parametrize(("dm", "kind"), [(27, "dispersed"), (0, "polarised")])
+def test_a_linearly_polarised_pulse_stays_if_it_sweeps_through_the_subbands(tmp_path, dm, kind):
+    for hz in 1e6 * np.array([57, 58, 59, 60]):
+        pulse = flare(200, 60, 3, jones=(1, 0.1), span_s=second(1 + round(4.149e15 * dm * (hz**-2 - HZ**-2))))
+        write_ms(tmp_path / f"{hz:.0f}.ms", [observe(pulse, frequencies_hz=hz)], START_S)
+    lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", plot=False, **QUICK)
+    assert list(table(tmp_path / "out" / ("kept.ecsv" if dm else "emitters.ecsv"))["class"]) == [kind] * 4
+    (before,), (after,) = (lofarfa.read(folder / "58000000.ms") for folder in (tmp_path, tmp_path / "out"))
+    assert np.array_equal(before.covariance, after.covariance) == bool(dm)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("times_noise", "v"), [(3, 0), (300, 0), (300, 0.9), (1e4, 0)])
 def test_a_solar_storm_stays_through_unknown_gains(times_noise, v, seed):
