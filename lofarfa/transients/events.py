@@ -124,7 +124,7 @@ class SpanJob:
             direction = one.enu @ self.array.icrs_to_enu(spectra.time_s((first + last) / 2))
             veto = Veto(kind, f"{STEADY}{one.found.reason}")
             yield self._event(
-                spectra, Trigger(pulse, direction, one.snr, np.nan, 1), veto, odds=one.found.odds
+                spectra, Trigger(pulse, direction, one.snr, one.snr, np.nan, 1), veto, odds=one.found.odds
             )
 
     def _events(self, spectra: Spectra, triggers: Sequence[Trigger], threshold: float) -> Iterator[Event]:
@@ -134,6 +134,7 @@ class SpanJob:
             to_enu = spectra.array.icrs_to_enu(vetoes.middle_s(spectra, trigger))
             is_stray = vetoes.restored_share(spectra, trigger, waves=False) > 0.5
             if any(_accounts_for(spectra, *pair, trigger, is_stray, to_enu) for pair in earlier):
+                earlier.append((trigger, None))
                 continue
             slack_s = (trigger.pulse.width + 2) * self.bank.sample_s
             event = None
@@ -152,11 +153,11 @@ class SpanJob:
 
     def _examined(self, spectra: Spectra, trigger: Trigger, is_stray: bool, threshold: float) -> Event | None:
         """A trigger, measured in the data and put to the vetoes. None if the data do not bear it out."""
-        source, pulse = vetoes.source_at(spectra, trigger), trigger.pulse
-        if source in catalogue.SOURCES and not source.variable:
-            return self._event(
-                spectra, trigger, Veto("scintillation", f"scintillation of {source.name}"), source
-            )
+        if veto := vetoes.scintillation(spectra, trigger, threshold) or vetoes.beside_bright_source(
+            spectra, trigger
+        ):
+            return self._event(spectra, trigger, veto, vetoes.source_at(spectra, trigger))
+        pulse = trigger.pulse
         target = Target(trigger.direction, is_stray)
         channels = range(pulse.channels.start, pulse.channels.stop)
         views = [
@@ -164,7 +165,6 @@ class SpanJob:
         ]
         if not views:
             return None
-        veto: Veto | None
         if is_stray:
             found = vetoes.classify_views(views, trigger.direction, False)
             veto = (
@@ -178,11 +178,7 @@ class SpanJob:
         trigger = replace(trigger, direction=position.direction, snr=position.snr)
         source = vetoes.source_at(spectra, trigger)
         found = vetoes.classify_views(views, trigger.direction, pulse.dm > 0)
-        veto = (
-            Veto(found.kind, found.reason)
-            if found.is_rfi
-            else vetoes.scintillation(views, trigger, source, threshold)
-        )
+        veto = Veto(found.kind, found.reason) if found.is_rfi else None
         event = self._event(spectra, trigger, veto, source, found.odds)
         stokes = measure.measure_stokes(views, trigger.direction, self.scales, noise)
         numbers = dict(zip(("ra_error", "dec_error"), position.errors_deg, strict=True))

@@ -32,7 +32,7 @@ _PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, o
 DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass for noise
 _LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gains under 1% of SNR
 _TOLERANCE = 1e-2  # of a map's peak, which is noise
-_LARGEST = 1e4  # SNR that half precision holds, with room to spare
+LARGEST = 1e4  # SNR that half precision holds, with room to spare
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
 _NOISIER = 1.15  # five times that error
@@ -40,7 +40,7 @@ _NOISIER = 1.15  # five times that error
 
 @dataclass(frozen=True, eq=False)
 class ChannelMaps:
-    """What is known of one channel of a unit, besides the (time, size, size) maps in the file `path`.
+    """What is known of one channel of a unit, besides the (time + 1, size, size) maps in the file `path`.
 
     Attributes
     ----------
@@ -50,6 +50,7 @@ class ChannelMaps:
     level : that over the thermal noise
     bursts_enu, strays : (burst, 3) where strong bursts were put back, and (burst,) which are no plane wave
     transmitters : steady RFI
+    confusion : the scatter of the steady sky's map, which is the last in the file
     """
 
     path: Path
@@ -66,6 +67,7 @@ class ChannelMaps:
     bursts_enu: NDArray[np.float64]
     strays: NDArray[np.bool_]
     transmitters: list[Transmitter]
+    confusion: float
 
     def load(self) -> NDArray[np.float16]:
         return np.load(self.path, mmap_mode="r")
@@ -146,23 +148,43 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
     return maps, float(np.median(noises))
 
 
-def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
-    """Add the light curves of the bright sources and the bursts to nine pixels each, without sidelobes."""
-    size, flat = maps.shape[-1], maps.reshape(len(maps), -1)
-    around, times = (
-        (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel(),
-        np.arange(len(maps))[:, None],
+def _put_back(maps: NDArray, enu: NDArray, snr: NDArray) -> None:
+    """Add a (time,) light curve to nine pixels around (time or 1, 3) directions, without sidelobes."""
+    size = maps.shape[-1]
+    around = (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel()
+    places = (to_pixels(enu, size)[:, None] + around).clip(0, size**2 - 1)
+    maps.reshape(len(maps), -1)[np.arange(len(maps))[:, None], places] += snr[:, None] * np.where(
+        around, 0.9, 1
     )
-    shape = np.where(around == 0, 1, 0.9) / np.sqrt(len(residual.feeds))
+
+
+def _restore(maps: NDArray, residual: Residual, own: slice) -> None:
+    """Put back the bright sources' changes and the bursts, scaled down if need be to fit half precision."""
     for feed in residual.feeds.values():
+        noise = 1 + feed.source_means / np.sqrt(residual.n_samples)  # each source adds to its own
         paths = [*residual.sources_enu[own].swapaxes(0, 1), *(burst.wave.enu[None] for burst in feed.bursts)]
-        for enu, snr in zip(
-            paths,
-            [*(feed.source_snr / feed.source_noise).T, *(burst.snr for burst in feed.bursts)],
-            strict=True,
-        ):
-            places = (to_pixels(enu, size)[:, None] + around).clip(0, size**2 - 1)
-            flat[times, places] += snr[own, None] * shape / max(np.abs(snr).max() / _LARGEST, 1)
+        curves = [*(feed.source_snr / noise).T, *(burst.snr for burst in feed.bursts)]
+        for enu, snr in zip(paths, curves, strict=True):
+            _put_back(
+                maps, enu, snr[own] / np.sqrt(len(residual.feeds)) / max(np.abs(snr).max() / LARGEST, 1)
+            )
+
+
+def steady_map(residual: Residual, size: int) -> NDArray[np.float32]:
+    """(1, size, size) the steady sky on the long baselines, as the SNR that it would have in one sample."""
+    feeds, long = list(residual.feeds.values()), ~residual.mask[0]
+    weights = np.array([np.outer(feed.response, feed.response) * feed.present.any(axis=0) for feed in feeds])
+    total = (np.array([feed.steady for feed in feeds]) * weights * long).sum(axis=0)
+    scale = np.sqrt(residual.n_samples * (weights**2).sum()) / max((weights**2 * long).sum(), 1)
+    values = np.append(2 * scale * baseline_values(total), 0)[None]
+    image = beamform(values, residual.block.array, residual.frequency_hz, size)
+    for feed in feeds:
+        means = (
+            feed.source_means / (1 + feed.source_means / np.sqrt(residual.n_samples)) / np.sqrt(len(feeds))
+        )
+        for enu, mean in zip(residual.sources_enu[len(residual.sources_enu) // 2], means, strict=True):
+            _put_back(image, enu[None], mean[None])
+    return image
 
 
 def _weighted(maps: NDArray, precision: NDArray, own: slice) -> tuple[NDArray, float]:
@@ -210,7 +232,8 @@ class MapTask:
             precision, level = _weighted(maps, residual.model.precision, own)
             _restore(maps, residual, own)
             path = self.path.with_name(f"{self.path.name}_{channel}.npy")
-            np.save(path, maps.clip(-6 * _LARGEST, 6 * _LARGEST, out=maps).astype(np.float16))
+            steady = steady_map(residual, self.size)
+            np.save(path, np.concatenate([maps, steady]).clip(-6 * LARGEST, 6 * LARGEST).astype(np.float16))
             bursts = [burst for feed in residual.feeds.values() for burst in feed.bursts]
             made.append(
                 ChannelMaps(
@@ -228,6 +251,7 @@ class MapTask:
                     np.reshape([burst.wave.enu for burst in bursts], (-1, 3)),
                     np.array([burst.is_stray for burst in bursts], bool),
                     steady_transmitters(residual),
+                    float(map_noise(steady)[0]),
                 )
             )
         self.path.write_bytes(pickle.dumps(made))

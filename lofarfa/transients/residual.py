@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from lofarfa.factor.stacks import adjoint, diagonal, energy, power
 from lofarfa.factor.whitening import balance, whiten
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.mask import choose_mask
 from lofarfa.sky.wavefront import Wavefront, best_plane_wave
 from lofarfa.transients.steady import SteadyModel, beam_sigma, drift_time_s, take_off_sources
 
@@ -24,6 +26,7 @@ _NULLED_OVER_NOISE = (
     3  # a source this far past the edge of the noise flickers through the errors of the gains
 )
 _PIECE = 0.1  # of the drift time: so long one null covers a source
+_MANY_ANTENNAS = 128  # with more, a null costs under 1% of the SNR
 _STEPS = 8  # between samples, which show the noise
 _MEAN_MODULUS = np.sqrt(np.pi) / 2  # of complex noise of variance 1
 _MOST_DISAGREEMENT = 1.5  # between an input's autocorrelation and its noise
@@ -73,7 +76,7 @@ class Feed:
     response : (p,) a source of amount 1 adds w_i a_i a_j* w_j; w has a mean square of 1
     unit : what that amount is in the units of the calibrated data
     source_snr : (time, source) like `Burst.snr`, for each of the bright sources
-    source_noise : (source,) the noise of that, to which each source adds its own
+    source_means : (source,) the steady part, in the same units
     strong : (source,) those whose every change is to be nulled
     bursts, kept : those that were subtracted, and those that were left in because they are the target
     """
@@ -85,7 +88,7 @@ class Feed:
     response: NDArray[np.float32]
     unit: float
     source_snr: NDArray[np.float32]
-    source_noise: NDArray[np.float32]
+    source_means: NDArray[np.float32]
     strong: NDArray[np.bool_]
     bursts: list[Burst]
     kept: list[Burst]
@@ -114,6 +117,16 @@ class Residual:
     def frequency_hz(self) -> float:
         return float(self.block.frequencies_hz[self.channel])
 
+    @property
+    def n_samples(self) -> float:
+        """Of a full sample."""
+        return float(self.block.n_samples[:, self.channel].max())
+
+    @cached_property
+    def mask(self) -> tuple[NDArray[np.bool_], float]:
+        """The short baselines, which see the Galaxy, and their greatest length in wavelengths."""
+        return choose_mask(self.block.array.enu_m, self.frequency_hz)
+
     def pieces(self, first: int, stop: int) -> Iterator[slice]:
         """Spans of these times over which one set of nulls serves."""
         times_s = self.block.times_s[first:stop]
@@ -124,6 +137,9 @@ class Residual:
     def nulled(self, feed: Feed, times: slice) -> NDArray[np.complex64]:
         """(p, k) the strong sources, and the bursts that are on at these times."""
         sources = self.wavefronts[(times.start + times.stop) // 2][:, feed.strong] * feed.response[:, None]
+        if len(sources) > _MANY_ANTENNAS:  # the steady sky's fit holds a source's wander at other times too
+            drift = (self.wavefronts[-1] - self.wavefronts[0])[:, feed.strong] * feed.response[:, None]
+            sources = np.hstack([sources, drift / (np.abs(drift).mean(axis=0) + 1e-6)])
         least = np.sqrt(len(sources))  # a weaker factor is lost in the noise
         bursts = [burst.vector for burst in feed.bursts if np.abs(burst.snr[times]).max() > least]
         return np.column_stack([sources, *bursts])
@@ -252,7 +268,7 @@ def _feed(
         response,
         unit,
         model.precision @ amounts,
-        1 + usual / np.sqrt(n_samples.max()),
+        usual,
         strong,
         [],
         [],

@@ -80,7 +80,7 @@ class Spectra:
         numbers = np.rint((np.arange(self.count) - self.count // 2) / step).astype(int)
         looked_up: dict[tuple[int, int], NDArray] = {}
         for maps, channel, times, samples in self._places:
-            flat = maps.load().reshape(len(maps.times_s), -1)
+            flat = maps.load().reshape(-1, maps.size**2)
             for number in np.unique(numbers[samples]).tolist():
                 if (key := (number, maps.size)) not in looked_up:
                     enu = directions @ self.array.icrs_to_enu(self.time_s(self.count // 2 + number * step)).T

@@ -10,11 +10,12 @@ from lofarfa.factor.stacks import power
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.rfi.classify import Classification
 from lofarfa.rfi.events import classify_event
-from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.wavefront import best_plane_wave
 from lofarfa.transients.residual import Residual
 
 _LEAST_POWER = SKY_CORRELATION / 2  # with the catalogue's sources off, the sky gives long baselines less
+_GALAXY_POWER = 0.3  # and this to those of a compact array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +31,15 @@ def steady_transmitters(residual: Residual) -> list[Transmitter]:
     """The strongest factor of the steady part, if that is RFI and no burst."""
     block, hz = residual.block, residual.frequency_hz
     feeds, count = list(residual.feeds.values()), len(block.array)
-    long = ~choose_mask(block.array.enu_m, hz)[0]
+    long, wavelengths = ~residual.mask[0], residual.mask[1]
     weights = np.array([long * feed.present.any(axis=0) for feed in feeds], np.float32)
     candidates = next_factor(np.array([feed.steady for feed in feeds]) * weights, weights)
     best = int(candidates.explained.argmax())
     column = candidates.column[best, :, 0]
     strength = float(power(column).sum())
-    if strength < _LEAST_POWER * count:
+    if strength < count * (_LEAST_POWER if wavelengths >= DEFAULT_WAVELENGTHS else _GALAXY_POWER):
         return []
-    snr = strength * np.sqrt(block.n_samples[:, residual.channel].max())
+    snr = strength * np.sqrt(residual.n_samples)
     for burst in feeds[best].bursts:
         if power(np.vdot(burst.vector, column)) > strength / 2 and np.ptp(burst.snr) > snr:
             return []

@@ -19,6 +19,7 @@ _MOST_PEAKS = 256  # of a span; more are sidelobes of the strongest
 _DYNAMIC_RANGE = 100  # beside a stronger event in the same place, rounding errors may pass for one
 _DISPERSED_SIGMAS = 3.0
 _FEW_BOXES = 16
+_MOST_VARYING = 8  # events of a source that varies all the time; the rest are more of the same
 _PATCH = 3  # pixels from a peak to the edge of its patch
 VARYING = 1.5  # a `Trigger.scatter` that noise does not give
 
@@ -59,6 +60,7 @@ class Trigger:
 
     Attributes
     ----------
+    height : its mean SNR in one sample of one channel
     dm_error : NaN for a pulse in one channel
     scatter : of the same filter at other times in the same direction, where 1 is noise alone; NaN if too few
     """
@@ -66,6 +68,7 @@ class Trigger:
     pulse: Pulse
     direction: NDArray[np.float64]
     snr: float
+    height: float
     dm_error: float
     scatter: float
 
@@ -127,8 +130,8 @@ def _events_near(
     One peak of the map may hide others that are near it, but at other times.
     """
     bank, left, strongest = spectra.bank, values.copy(), 0.0
-    taken = np.zeros(left.shape[:2], bool)
-    while True:
+    taken, varying = np.zeros(left.shape[:2], bool), 0
+    while varying < _MOST_VARYING:
         rough_snr, rough, pixel = _best_filter(spectra, left[:, :, 1:-1, 1:-1].reshape(*taken.shape, -1))
         if not rough_snr > COARSE * threshold:
             return
@@ -144,10 +147,9 @@ def _events_near(
                 sums, directions[row : row + 3, column : column + 3].reshape(9, 3)
             )
             scatter = _scatter(spectra, values[..., row + 1, column + 1], pulse)
-            if gain:
-                yield Trigger(pulse, direction, snr * gain, dm_error, scatter)
-            if scatter > VARYING and snr < threshold * scatter:  # the rest is more of the same variation
-                return
+            if gain and sums[4] > 0:
+                yield Trigger(pulse, direction, snr * gain, float(snr**2 * gain / sums[4]), dm_error, scatter)
+            varying += scatter > VARYING and snr < threshold * scatter
         # What lies along the same sweep in other channels is the same event.
         along = replace(near, channels=slice(0, len(left))).shares(bank, spectra.count) > 0
         taken |= along | (rough.shares(bank, spectra.count) > 0)

@@ -1,6 +1,6 @@
 """Why a trigger is no transient: RFI, scintillation, or a sidelobe of something stronger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 from lofarfa.rfi.classify import Classification
 from lofarfa.rfi.events import classify_event
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.photometry import measure_sources
+from lofarfa.transients.maps import LARGEST, ChannelMaps, to_pixels
 from lofarfa.transients.residual import SAME_PLACE
 from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.steady import beam_sigma
 from lofarfa.transients.triggers import COARSE, VARYING, Trigger
 from lofarfa.transients.views import DURING, View
 
-_SIDELOBE_ERROR = 0.03  # of the peak: what errors of the gains and nulls add to a sidelobe
+_SIDELOBE_ERROR = 1.5  # of the mean sidelobe, 1/p: what errors of the gains and the nulls add
 _DEEPEST_SCINTILLATION = 4.0  # times the steady flux: what saturated scintillation adds 1% of the time
+_LOWEST_SKY = np.sin(np.radians(10))  # lower down, what is steady is a transmitter
+_FIRST_SIDELOBES, _LEAK = 4.0, 0.01  # beams, and the share of a nulled source that shows within them
 _STEADY_SIGMAS = 5.0  # over the confusion, for a steady source to count as one
 
 
@@ -48,7 +50,7 @@ def beams_apart(spectra: Spectra, trigger: Trigger, others_enu: NDArray) -> NDAr
     return np.linalg.norm((others_enu - enu)[..., :2], axis=-1) / reach
 
 
-def source_at(spectra: Spectra, trigger: Trigger, beams: float = 0.5) -> catalogue.Source | None:
+def source_at(spectra: Spectra, trigger: Trigger, beams: float = 0.75) -> catalogue.Source | None:
     """The named source that a trigger cannot be told from."""
     enu = catalogue.directions_enu(spectra.array, middle_s(spectra, trigger), catalogue.ALL_SOURCES)
     apart = np.where(enu[:, 2] > 0, beams_apart(spectra, trigger, enu), np.inf)
@@ -66,12 +68,10 @@ def restored_share(spectra: Spectra, trigger: Trigger, *, waves: bool = True) ->
 
     Without `waves`, only bursts count that match no plane wave, and so have no true place.
     """
-    pulse, found = trigger.pulse, []
-    for channel, start in enumerate(pulse.starts(spectra.bank), pulse.channels.start):
-        if spectra.filled[channel].any():
-            maps = spectra.unit_at(channel, start + pulse.width / 2)
-            enu = maps.bursts_enu if waves else maps.bursts_enu[maps.strays]
-            found.append(len(enu) and beams_apart(spectra, trigger, enu).min() < 0.5)
+    found = []
+    for maps, _ in _in_its_channels(spectra, trigger):
+        enu = maps.bursts_enu if waves else maps.bursts_enu[maps.strays]
+        found.append(len(enu) and beams_apart(spectra, trigger, enu).min() < 0.5)
     return float(np.mean(found))
 
 
@@ -79,13 +79,13 @@ def is_sidelobe(spectra: Spectra, trigger: Trigger, stronger: Trigger, threshold
     """Whether noise is enough to explain a trigger, once a stronger one's sidelobe is taken off."""
     if (
         not (shared := overlap(spectra, trigger, stronger))
-        or source_at(spectra, stronger) in catalogue.SOURCES
+        or source_at(spectra, stronger, 1.5) in catalogue.SOURCES
     ):
         return False
     offset = spectra.array.icrs_to_enu(middle_s(spectra, trigger)) @ (stronger.direction - trigger.direction)
     path_m = spectra.array.enu_m @ offset / frames.SPEED_OF_LIGHT
     phases = 2j * np.pi * np.outer(spectra.bank.frequencies_hz[trigger.pulse.channels], path_m)
-    level = np.mean(np.abs(np.exp(phases).mean(axis=1)) ** 2) + _SIDELOBE_ERROR
+    level = np.mean(np.abs(np.exp(phases).mean(axis=1)) ** 2) + _SIDELOBE_ERROR / len(path_m)
     # What was not put back as a burst is below the edge of the noise in each sample.
     samples = (stronger.pulse.channels.stop - stronger.pulse.channels.start) * max(stronger.pulse.width, 1)
     spread = min(
@@ -118,36 +118,54 @@ def classify_views(views: Sequence[View], direction: NDArray, dispersed: bool) -
     )
 
 
-def scintillation(
-    views: Sequence[View], trigger: Trigger, source: catalogue.Source | None, threshold: float
-) -> Veto | None:
+def _in_its_channels(spectra: Spectra, trigger: Trigger) -> Iterator[tuple[ChannelMaps, float]]:
+    """The maps of each channel that has data, and the share of their time that the trigger fills."""
+    pulse = trigger.pulse
+    for channel, start in enumerate(pulse.starts(spectra.bank), pulse.channels.start):
+        if spectra.filled[channel].any():
+            maps = spectra.unit_at(channel, start + pulse.width / 2)
+            yield maps, min(pulse.width / len(maps.fitted_s), 1)
+
+
+def _steady_toward(spectra: Spectra, trigger: Trigger, direction: NDArray) -> tuple[float, float]:
+    """The steady sky and its confusion in a trigger's channels, in the units of `Trigger.height`."""
+    found = []
+    for maps, _ in _in_its_channels(spectra, trigger):
+        enu = spectra.array.icrs_to_enu(maps.fitted_s[len(maps.fitted_s) // 2]) @ direction
+        found.append((maps.load()[-1].flat[to_pixels(enu, maps.size)], maps.confusion))
+    steady, confusion = np.mean(found, axis=0)
+    return float(steady), float(confusion)
+
+
+def scintillation(spectra: Spectra, trigger: Trigger, threshold: float) -> Veto | None:
     """A steady source scintillates all the time, and seldom by more than it holds.
 
-    Either is enough for a veto. The Sun's bursts are wanted, so there a small size is not enough
-    if the span is long enough to show that the Sun is otherwise steady.
+    Either is enough for a veto. The Sun's bursts are wanted, so there a small size is not enough if the span
+    is long enough to show that the Sun is otherwise steady.
     """
-    if trigger.pulse.dm:
+    source, height = source_at(spectra, trigger), trigger.height
+    if source in catalogue.SOURCES and not source.variable:
+        return Veto("scintillation", f"scintillation of {source.name}")
+    up = spectra.array.icrs_to_enu(middle_s(spectra, trigger))[2] @ trigger.direction
+    if trigger.pulse.dm or height > LARGEST / 2 or not (source or up > _LOWEST_SKY):
         return None
-    event, steady, error = _event_and_steady(views, trigger.direction)
-    if not steady > (0 if source and source.spectrum else _STEADY_SIGMAS * error):
-        return None
+    steady, confusion = _steady_toward(spectra, trigger, trigger.direction)
+    if source not in catalogue.SOURCES:  # whose medians the map holds, and not their means
+        steady -= height * np.mean([duty for _, duty in _in_its_channels(spectra, trigger)])
     flickers = trigger.scatter > VARYING and trigger.snr < threshold * trigger.scatter
-    small = event < steady and (np.isnan(trigger.scatter) or not (source and source.variable))
-    if not (small or (flickers and event < _DEEPEST_SCINTILLATION * steady)):
+    if not steady > confusion * (0 if source and source.spectrum else 1 if flickers else _STEADY_SIGMAS):
         return None
-    return Veto(
-        "scintillation",
-        f"scintillation of {source.name if source else 'a steady source'}, by {event / steady:.0%}",
-    )
+    small = height < steady and (np.isnan(trigger.scatter) or not (source and source.variable))
+    if not (small or (flickers and height < _DEEPEST_SCINTILLATION * steady)):
+        return None
+    name = source.name if source else "a steady source"
+    return Veto("scintillation", f"scintillation of {name}, by {height / steady:.0%}")
 
 
-def _event_and_steady(views: Sequence[View], direction: NDArray) -> tuple[float, float, float]:
-    """The event's apparent flux in its strongest channel, and the steady flux there with its error."""
-    view = max(views, key=lambda one: one.stokes_i(direction[None])[0])
-    bright = catalogue.directions(view.time_s)
-    apart = np.linalg.norm((bright - direction) @ view.to_enu[:2].T, axis=1)
-    others = bright[apart > SAME_PLACE / 2 * beam_sigma(view.array, view.frequency_hz)]
-    fit = measure_sources(view.mean, np.vstack([others, direction]))
-    event = float(view.apparent(direction)[0][view.feeds].mean())
-    steady, error = (float(part[0, 0, -1, view.feeds].mean()) for part in (fit.apparent, fit.errors))
-    return event, steady - event * view.duty, error
+def beside_bright_source(spectra: Spectra, trigger: Trigger) -> Veto | None:
+    """No null is perfect, so a small share of a source that wanders shows in its first sidelobes."""
+    source = source_at(spectra, trigger, _FIRST_SIDELOBES)
+    if trigger.pulse.dm or source not in catalogue.SOURCES:
+        return None
+    steady, _ = _steady_toward(spectra, trigger, source.direction(middle_s(spectra, trigger)))
+    return Veto("sidelobe", f"a sidelobe of {source.name}") if trigger.height < _LEAK * steady else None

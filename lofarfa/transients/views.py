@@ -15,7 +15,6 @@ from lofarfa.formats.ingest import ingest
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.averaging import average_times
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.transients.maps import DEEPEST_NULL, ChannelMaps, sampled
 from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled
@@ -23,7 +22,7 @@ from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.triggers import Pulse, light_curve
 
 BEFORE, DURING, AFTER = range(3)
-_AROUND = 16  # samples on either side, whose noise then costs 2% of the SNR; or three widths
+_AROUND = 16  # samples on either side, whose noise then costs 2% of the SNR; or two widths
 _UNKNOWN_XY_RAD = 0.5  # a greater error is no longer one that can be propagated
 _UNSOLVED_XY_RAD = 0.35  # what observatories' tables leave of the X–Y phase
 
@@ -41,7 +40,6 @@ class View:
     responses, units : (feed, p) and (feed,), as in `Feed`
     level : the measured noise over that of `variances`
     strong : whether the event is a factor in its own right
-    mean : the calibrated mean of the parallel hands, of which the event fills the share `duty`
     """
 
     array: AntennaArray
@@ -61,8 +59,6 @@ class View:
     strong: bool
     xy_phase: float
     xy_error: float
-    mean: Block
-    duty: float
 
     @cached_property
     def to_enu(self) -> NDArray[np.float64]:
@@ -144,7 +140,7 @@ def view_of(
     start = pulse.start + pulse.dm * bank.delays[channel]
     if not light_curve(np.arange(spectra.count), start, pulse.width) @ spectra.filled[channel]:
         return None
-    around, maps = max(_AROUND, 3 * pulse.width), spectra.unit_at(channel, start + pulse.width / 2)
+    around, maps = max(_AROUND, 2 * pulse.width), spectra.unit_at(channel, start + pulse.width / 2)
     span_s = spectra.time_s(np.array([np.floor(start - around), np.ceil(start + pulse.width + around)]) - 0.5)
     block = _read(chunks, maps.frequency_hz, span_s, settings)
     if block is None or (residual := residual_of(block, 0, maps.calibration.gains, target)) is None:
@@ -213,7 +209,6 @@ def _view(residual: Residual, curves: NDArray, maps: ChannelMaps) -> View:
         put(0, 1, values, has)
         xy_phase, xy_error = _xy_phase(block, gains, np.flatnonzero(model.weights * (curves[DURING] == 0)))
     nulled = [residual.nulled(feed, times) for feed in feeds]
-    mean = average_times(block.parallel_hands(), np.array([0, len(block.times_s)]))
     return View(
         array=block.array,
         time_s=float(np.average(block.times_s, weights=curves[DURING])),
@@ -238,8 +233,6 @@ def _view(residual: Residual, curves: NDArray, maps: ChannelMaps) -> View:
         ),
         xy_phase=xy_phase,
         xy_error=xy_error,
-        mean=mean.with_gains(gains).apply_gains(),
-        duty=float(np.average(curves[DURING], weights=model.weights)),
     )
 
 
