@@ -17,9 +17,10 @@ import yaml
 from lofarfa.settings.base import flag, setting_name
 from lofarfa.verbs import VERBS, load
 
-#: In order, since later ones read what earlier ones wrote. A verb that is not here is run on `sim`.
+#: In order, since later ones read what earlier ones wrote. A verb that is not here is run on `calm`.
 COMMANDS = [
     "simulate -o sim --subbands=2 --duration=4 --gain-errors=0.5 --emitter=100,300,0",
+    "simulate -o calm --subbands=2 --duration=30",
     "simulate -o xst --subbands=2 --duration=2 --format=xst",
     "simulate -o voltages --voltages --antennas=6 --samples=20000",
     "info xst --station=CS002",
@@ -30,6 +31,8 @@ COMMANDS = [
     "image xst -o live --size=32 --watch --idle=1.0",
     "subtract sim -o clean --remove='Cas A'",
     "locate sim -o located --mask=3.0",
+    "map calm -o map --exclude=3",
+    "search calm -o candidates --exclude=3",
     "unmix voltages -o unmixed --sources=6 --size=32",
     "demo -o demo --subbands=2 --duration=2.0 --size=32",
     "run sky/run.yaml -o again --size=48",
@@ -82,7 +85,7 @@ def main() -> None:
         if lost := [own.name for own in fields(load(verb.settings)) if flag(own.name) not in usage]:
             sys.exit(f"lofarfa {name} lacks the options {', '.join(lost)}")
         if not any(command[0] == name for command in commands):
-            commands.append([name, *["sim"] * bool(verb.inputs), *["-o", name] * verb.writes])
+            commands.append([name, *["calm"] * bool(verb.inputs), *["-o", name] * verb.writes])
     for command in commands:
         print(" lofarfa", shlex.join(command), flush=True)
         if "-o" in command:
