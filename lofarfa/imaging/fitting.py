@@ -1,6 +1,5 @@
 """The first pass of `image`: calibrate a unit, fit its factors, and name and measure its sources."""
 
-import pickle
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from lofarfa.formats.names import sky_key
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.imaging.epochs import feed_mueller
 from lofarfa.imaging.factor_file import PackedFactors, pack_factors
+from lofarfa.imaging.packing import save
 from lofarfa.imaging.rows import Row, table_rows
 from lofarfa.imaging.scaling import Levels, Scalings, Subband
 from lofarfa.imaging.sources import UnitSources, find_sources
@@ -168,7 +168,7 @@ def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: 
     if sources.photometry and sources.beam and not block.tracks:
         calibrators = calibrator_samples(block, sources.photometry, sources.beam)
         scatter = np.sqrt(median(sources.photometry.variance))
-    phases = [(0.0, np.inf)] * len(powers)
+    phases: list[Any] = [None] * len(powers)
     if with_xy_phase and sources.photometry:
         found = solve_xy_phase(block)
         phases = list(zip(found.phase.tolist(), found.error.tolist(), strict=True))
@@ -182,7 +182,7 @@ def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: 
 
 @dataclass(frozen=True)
 class FitTask:
-    """Fits a unit, and leaves what the second pass needs in the file `path`, which is its result."""
+    """Fits a unit, and leaves what the second pass needs in the file `path`, whose name is its result."""
 
     settings: ImageSettings
     origin: Origin
@@ -190,12 +190,5 @@ class FitTask:
 
     def __call__(self, incoming: Block) -> Done:
         fitted, rows = fit_unit(incoming, self.origin, self.settings)
-        with self.path.open("wb") as file:
-            pickle.dump(fitted, file, pickle.HIGHEST_PROTOCOL)
-        return Done(incoming, rows, self.path)
-
-
-def load_fitted(path: Path) -> Fitted:
-    """What a `FitTask` of this run left in the run's private folder."""
-    with path.open("rb") as file:
-        return pickle.load(file)
+        save(self.path, fitted)
+        return Done(incoming, rows, self.path.name)

@@ -20,8 +20,9 @@ from lofarfa.imaging.combining import Written, write_epochs
 from lofarfa.imaging.epochs import Epoch, find_epochs
 from lofarfa.imaging.factor_file import FactorFile
 from lofarfa.imaging.fits_image import image_names
-from lofarfa.imaging.fitting import CURE, FitTask, Origin, load_fitted
+from lofarfa.imaging.fitting import CURE, FitTask, Fitted, Origin
 from lofarfa.imaging.light_curves import LIGHT_CURVE_FIGURES, LightCurves
+from lofarfa.imaging.packing import load
 from lofarfa.imaging.rows import UNIDENTIFIED, Row
 from lofarfa.imaging.scaling import Levels, Scalings, Subband, scale_notes, scale_rows, solve_scalings
 from lofarfa.imaging.snapshots import Snapshots, snapshot_names
@@ -108,9 +109,10 @@ class ImageStep(Step):
         path = self.store / fingerprint((where, unit.array.antenna_names), [])
         return FitTask(self.settings, Origin.of(unit), path)
 
-    def collect(self, unit: Chunk, result: Path) -> None:
-        fitted, key = load_fitted(result), sky_key(unit)
-        for part in stored_parts(unit, result, fitted, [epoch for epoch in self.epochs if epoch.key == key]):
+    def collect(self, unit: Chunk, result: str) -> None:
+        path, key = self.store / result, sky_key(unit)
+        fitted: Fitted = load(path)
+        for part in stored_parts(unit, path, fitted, [epoch for epoch in self.epochs if epoch.key == key]):
             self.stored[part.epoch].append(part)
         for subband, levels in fitted.levels.items():
             self.levels[subband].append(levels)

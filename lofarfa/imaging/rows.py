@@ -94,9 +94,15 @@ class _SampleRows:
         }
 
     def _flux_columns(self, values: NDArray | None, *, trusted: bool, blended: bool = False) -> Row:
+        scale = self.sample.scaling.flux
         if values is None or not isfinite(values[0]):
-            return {"flag": "no fit" if self.sample.scaling.flux else "no scale"}
-        reasons = {"beam": not trusted, "blended": blended, "one hand": self.sample.hands in _LONE_HANDS}
+            return {"flag": "no fit" if scale else "no scale"}
+        reasons = {
+            "beam": not trusted,
+            "blended": blended,
+            "one hand": self.sample.hands in _LONE_HANDS,
+            "scale": bool(scale and scale.borrowed),
+        }
         flag = ", ".join(reason for reason, holds in reasons.items() if holds) or "ok"
         return {
             name: value for name, value in zip(_FLUX_COLUMNS, values, strict=False) if isfinite(value)

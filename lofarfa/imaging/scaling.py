@@ -47,13 +47,13 @@ class Levels:
     ----------
     calibrators : `sky.flux_scale.CALIBRATOR_SAMPLE`s
     powers, scatter : (feed,) the typical sound autocorrelation and the r.m.s. residual; NaN if unknown
-    xy_phase : the phase and its error
+    xy_phase : the phase and its error, if it was solved for
     """
 
     calibrators: NDArray[np.void]
     powers: NDArray[np.float64]
     scatter: NDArray[np.float64]
-    xy_phase: tuple[float, float]
+    xy_phase: tuple[float, float] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +89,6 @@ def solve_scalings(
     found = {subband: scaling for sky in skies.values() for subband, scaling in _solve_sky(sky, settings)}
     return {
         subband: _with_xy_phase(found[subband._replace(reference="")], subband, own)
-        if settings.polarised
-        else found[subband]
         for subband, own in levels.items()
     }
 
@@ -129,12 +127,14 @@ def _bandpass(levels: Mapping[Subband, Sequence[Levels]]) -> dict[Subband, NDArr
 
 def _with_xy_phase(scaling: Scaling, subband: Subband, levels: Sequence[Levels]) -> Scaling:
     """Calibrated data keep their own X–Y phase unless the sky contradicts it. Raw data have none to keep."""
-    found = XYPhase(*np.transpose([one.xy_phase for one in levels])).mean()
+    if not (solutions := [one.xy_phase for one in levels if one.xy_phase]):
+        return scaling
+    found = XYPhase(*np.transpose(solutions)).mean()
     phase, error = float(found.phase), min(float(found.error), 1.0)
-    if subband.tracks or (not subband.reference and abs(phase) < _SIGNIFICANT * error):
-        phase, error = (
-            (0.0, 0.0) if subband.tracks or subband.in_jansky else (phase * (error < MOST_ERROR), error)
-        )
+    if not subband.reference and abs(phase) < _SIGNIFICANT * error:
+        if subband.in_jansky:
+            return scaling
+        phase *= error < MOST_ERROR
     images, flux = (
         scale and replace(scale, xy_phase=phase, xy_error=error) for scale in (scaling.images, scaling.flux)
     )

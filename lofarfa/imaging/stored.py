@@ -6,7 +6,8 @@ from pathlib import Path
 
 from lofarfa.formats.chunk import Chunk
 from lofarfa.imaging.epochs import Epoch
-from lofarfa.imaging.fitting import Fitted, load_fitted
+from lofarfa.imaging.fitting import Fitted
+from lofarfa.imaging.packing import load
 from lofarfa.imaging.scaling import Scalings, Subband
 from lofarfa.imaging.visibilities import Visibilities
 
@@ -39,7 +40,7 @@ class Stored:
         return {subband: scalings[subband] for subband in self.subbands}
 
     def load(self, scalings: Scalings) -> Fitted:
-        return load_fitted(self.path).scaled(scalings)
+        return load(self.path).scaled(scalings)
 
     def samples(self, fitted: Fitted) -> list[Visibilities]:
         return [sample for sample in fitted.samples.values() if self.epoch.holds(sample.time_s)]

@@ -9,7 +9,7 @@ _FLUXES = (
     Column("flux", "float64", "Stokes I from the joint fit, corrected for the beam", "Jy"),
     Column("flux_error", "float64", "from noise, confusion, the beam and the flux scale", "Jy"),
     Column("fit_error", "float64", "the part of flux_error that is noise and confusion", "Jy"),
-    Column("flag", "string", "ok; or beam, blended, one hand; or no scale, no fit, no position"),
+    Column("flag", "string", "ok; or beam, blended, one hand, scale; or no scale, no fit, no position"),
 )
 _POLARISED = tuple(
     column

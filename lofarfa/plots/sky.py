@@ -31,6 +31,7 @@ TITLE_HEIGHT_IN = 0.25
 _SKY_IN = 1.95
 _BELOW_SKY_IN = 0.52
 _MOST_PIXELS = 600  # across one sky, at the figures' resolution
+_TICK_SPACING = 0.16  # of a colour bar's length: room for five digits
 _SIGNED_MAP = "RdBu_r"
 _COMPASS = {"N": (0, 1), "E": (-1, 0), "S": (0, -1), "W": (1, 0)}
 
@@ -213,7 +214,7 @@ def _label_bar(bar: Any, limits: tuple[float, float], unit: str) -> None:
     if high > low:
         candidates = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
         for tick in candidates[(low <= candidates) & (candidates <= high)]:
-            if not ticks or bar.norm(tick) - bar.norm(ticks[-1]) > 0.1:
+            if not ticks or bar.norm(tick) - bar.norm(ticks[-1]) > _TICK_SPACING:
                 ticks.append(tick)
         if not 0.1 < (largest := max(abs(low), abs(high))) < 1e5:
             power = 3 * int(np.floor(np.log10(largest) / 3))

@@ -109,7 +109,11 @@ def _joined(
 
 
 def _matrix(values: NDArray, place: Place) -> NDArray:
-    return products_to_matrix(values[place[:2]]) if place[2] == JOINT else values[place]
+    if place[2] != JOINT:
+        return values[place]
+    matrix, own = products_to_matrix(values[place[:2]]), np.arange(values.shape[-1])
+    matrix[own + len(own), own] = matrix[own, own + len(own)].conj()  # lossy compression makes them differ
+    return matrix
 
 
 def _fit_batch(

@@ -1,6 +1,8 @@
 """Cubes, weights, figures and outcomes of `image`."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -185,3 +187,12 @@ def test_an_outcome_gives_astropy_objects(sweep, tmp_path):
     outcome = lofarfa.image(sweep[0], tmp_path, light_curve="Cyg A", size=16, **QUICK)
     assert outcome.tables["light_curves"]["flux"].unit == units.Jy
     assert outcome.images["beam"].data[0, 0, 8, 8] == pytest.approx(1, abs=0.15)
+
+
+def test_the_python_on_the_page_of_fluxes_runs(tmp_path, monkeypatch):
+    page, names = (Path(__file__).parents[2] / "docs/fluxes.md").read_text(), {}
+    monkeypatch.chdir(tmp_path)
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    assert {"Cas A", "Cyg A"} <= {component.name for component in names["components"]}
+    assert len(names["curve"]) == 2

@@ -149,3 +149,9 @@ def test_every_default_fit_converges_and_names_cas_a(real, tmp_path, name):
     found = {(row["time"], row["polarisation"]) for row in named[named["source"] == "Cas A"]}
     quiet = fits[fits["frequency"] < 80e6]  # in CS501's subband 410, interference dominates
     assert found >= {(row["time"], row["polarisation"]) for row in quiet}
+
+
+def test_both_feeds_are_fitted_together_despite_ruined_autocorrelations(real_ms, tmp_path):
+    outcome = lofarfa.image(real_ms("s8-6"), tmp_path, stokes="IQUV", plot=False)
+    assert set(outcome.tables["fits"]["status"]) == {"ok"}
+    assert Sky(tmp_path / "before.fits").peak_near(GALACTIC_CENTRE, within=180)[1] < 2

@@ -89,10 +89,11 @@ def test_the_scale_ignores_scintillation_and_a_calibrator_that_is_far_off():
     assert solve_scale(samples.ravel()).jy_per_unit == pytest.approx([0.5, 0.5])
     samples["gain"][1] = 0.01
     assert solve_scale(samples[:2].ravel()).jy_per_unit == pytest.approx([0.5, 0.5])
-    samples["gain"][1:] = [[[2]], [[5]]]
-    scale = solve_scale(samples.ravel())
-    assert scale.jy_per_unit == pytest.approx([0.5, 0.5], rel=0.12)
-    assert scale.error > 0.1
+    samples["gain"][1:] = [[[2]], [[3]]]
+    assert solve_scale(samples.ravel()).jy_per_unit == pytest.approx([0.5, 0.5])
+    assert solve_scale(samples[2]).calibrators == ("Tau A",)
+    samples["gain"][1] = 3
+    assert solve_scale(samples.ravel()).error > 0.15
     assert BRIGHT_SOURCES[:2] == (catalogue.CAS_A, catalogue.CYG_A)
 
 
