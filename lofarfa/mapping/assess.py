@@ -12,7 +12,7 @@ from lofarfa.mapping.solver import ROUGH, Solver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.sky import healpix
 
-_PROBE_POINTS, _MOST_PROBES = 2**20, 8  # pixels × snapshots × probes
+_PROBE_POINTS, _MOST_PROBES = 2**18, 8  # pixels × snapshots × probes
 _SENSITIVITY_BINS = 12
 _FOLDS = 5  # one in so many spans of sidereal time is left out
 

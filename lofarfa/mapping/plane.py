@@ -19,6 +19,9 @@ from lofarfa.sky import frames, galaxy, healpix
 
 #: An array measures the sky's contrast with the ground and its own receivers, which the model takes as cold.
 ZERO_LEVEL_ERROR_K = 300.0
+#: Until the sky has turned, the errors of the beam cannot be told from its largest structure. Real stations
+#: then err by this share of the mean temperature, and by as much in the spectral index.
+_STILL_SKY_ERROR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +91,13 @@ def make_plane(operator: Operator, spectrum: PowerLaw) -> Plane:
     errors = estimate_errors(solver, seen)
     sources = catalogue_rows(solver, spectrum, errors.sources)
     coverage_s = operator.total(lambda view: view.sight.beam * view.snapshot.duration_s)[: operator.n_pixels]
+    still = _STILL_SKY_ERROR * _stillness(operator)
+    spectrum.index_error = float(np.hypot(spectrum.index_error, still))
     return Plane(
         kelvin,
-        np.hypot(errors.pixels / per_kelvin, spectrum.scale_error * kelvin),
+        np.hypot(
+            np.hypot(errors.pixels / per_kelvin, spectrum.scale_error * kelvin), still * np.nanmean(kelvin)
+        ),
         coverage_s * seen / len(np.unique(spectrum.frequencies_hz)),
         spectrum,
         sources,
@@ -100,6 +107,12 @@ def make_plane(operator: Operator, spectrum: PowerLaw) -> Plane:
         converged,
         validate(solver),
     )
+
+
+def _stillness(operator: Operator) -> float:
+    """1 for snapshots at one sidereal time, and 0 for snapshots that are spread around the day."""
+    east = np.array(operator.each(lambda view: view.snapshot.icrs_to_enu[0]))
+    return float((east.mean(axis=0) ** 2).sum())
 
 
 def _pixel_fluxes(solver: Solver) -> NDArray[np.float64]:

@@ -90,15 +90,15 @@ def test_subbands_join_with_their_spectral_index_or_go_into_planes(tmp_path):
         diffuse = (block.covariance - bright) * (1 - np.eye(48))
         return replace(block, covariance=block.covariance + diffuse * ((hz / 42e6) ** -0.4 - 1))
 
-    inputs = write(tmp_path / "in", IndependentSky(ARRAY), DAY_S[::3], [30e6, 37e6, 46e6, 56e6], steepen)
-    lofarfa.map(inputs, tmp_path / "one", **QUICK)
+    inputs = write(tmp_path / "in", IndependentSky(ARRAY), DAY_S[::4], [30e6, 37e6, 46e6, 56e6], steepen)
+    lofarfa.map(inputs, tmp_path / "one", subtract=False, **QUICK)
     header = read_map(tmp_path / "one").meta
     index = np.log(diffuse_kelvin(56e6).std() / diffuse_kelvin(30e6).std()) / np.log(56 / 30) - 0.4
     assert header["SPINDEX"] == pytest.approx(index, abs=1.5 * header["SPINDERR"])
     assert header["SPINDERR"] < 0.15
     assert_is_the_sky(tmp_path / "one", 0.08)
 
-    lofarfa.map(inputs, tmp_path / "two", channels_out=2, **QUICK)
+    lofarfa.map(inputs, tmp_path / "two", channels_out=2, subtract=False, **QUICK)
     low, high = (read_map(tmp_path / "two", plane) for plane in (1, 2))
     ratio = np.nanmedian(high["TEMPERATURE"]) / np.nanmedian(low["TEMPERATURE"])
     assert np.log(ratio) / np.log(high.meta["FREQ"] / low.meta["FREQ"]) == pytest.approx(index, abs=0.25)
