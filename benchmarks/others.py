@@ -49,7 +49,7 @@ def stack():
     report("fit_factors, a stack of 400 on all cores", all_s, "one core", one_s)
 
 
-def files(folder, channels, duration):
+def files(folder, channels, duration, target=None):
     case, station = f"{channels} channels, {duration} s", ["--station", "RS208", "--duration", duration]
     simulate = partial(programs.lofarfa, "simulate", *station, "--subbands", 1, "--channels", channels)
     (simulate_s,) = best_times(partial(simulate, output=folder / "in"), rounds=1)
@@ -73,10 +73,11 @@ def files(folder, channels, duration):
         "steps=[]",
     ]
     verbs = ("image", "calibrate", "subtract", "locate", "convert")
-    jobs = (partial(programs.lofarfa, verb, ms, output=folder / verb) for verb in verbs)
-    copy_s, *ours_s = best_times(partial(programs.execute, *copy), *jobs, rounds=1)
-    for verb, seconds in zip(("simulate", *verbs), (simulate_s, *ours_s), strict=True):
-        report(f"{verb}, {case}", seconds, "DP3's copy", copy_s)
+    jobs = (partial(programs.lofarfa, verb, ms, "--no-plot", output=folder / verb) for verb in verbs)
+    copy_s, *ours_s = best_times(partial(programs.execute, *copy), *jobs, rounds=2 if target else 1)
+    report(f"simulate, {case}", simulate_s, "DP3's copy", copy_s)
+    for verb, seconds in zip(verbs, ours_s, strict=True):
+        report(f"{verb} --no-plot, {case}", seconds, "DP3's copy", copy_s, target=target)
 
 
 if __name__ == "__main__":
@@ -88,6 +89,6 @@ if __name__ == "__main__":
         ):
             functions(array, count)
         stack()
-    for channels, duration in ((3, 7), (3, 900), (256, 40)):
+    for case in ((3, 7), (3, 900), (256, 40, 1)):  # on many channels, no verb is to be slower than a copy
         with tempfile.TemporaryDirectory() as name:
-            files(Path(name), channels, duration)
+            files(Path(name), *case)

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import pickle
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+_MOST_COMPRESSED = 2**15  # bytes. Larger results are mostly arrays of noise, which do not shrink
 
 
 class Journal:
@@ -20,15 +23,16 @@ class Journal:
     def load(self, number: int) -> tuple[Any] | None:
         """The result, in a tuple; None if it was not kept whole."""
         try:
-            result = pickle.loads((self.folder / str(number)).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+            result = pickle.loads(zlib.decompress((self.folder / str(number)).read_bytes()))
+        except (OSError, zlib.error):
             return None
         self.reused += 1
         return (result,)
 
     def save(self, number: int, result: Any) -> None:
-        with (self.folder / str(number)).open("wb") as file:
-            pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
+        content = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+        level = 1 if len(content) < _MOST_COMPRESSED else 0  # either way, zlib adds a checksum
+        (self.folder / str(number)).write_bytes(zlib.compress(content, level))
 
 
 def _states(path: str) -> Iterator[tuple[str, int, int, int]]:

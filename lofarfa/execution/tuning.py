@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for mallopt
 
 
 def tune_process() -> None:
@@ -17,5 +17,5 @@ def tune_process() -> None:
         # By default each large temporary goes back to the system, and faulting its pages in again can
         # cost as much as the arithmetic.
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_MMAP_THRESHOLD, 2**25)
-            mallopt(_TRIM_THRESHOLD, 2**28)
+            mallopt(_MMAP_MAX, 0)
+            mallopt(_TRIM_THRESHOLD, 2**30)

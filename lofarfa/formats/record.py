@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
@@ -93,11 +94,17 @@ def _first_version_files(folder: Path, content: dict[str, Any]) -> dict[str, Ent
     return found | {above: Entry(owner, UNSTAMPED) for name in found for above in folders_above(name)}
 
 
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> Any:
+    """A run reads its folder's record several times, and the parser is slow."""
+    return parse_yaml(text)
+
+
 def read_record(path: Path) -> Record:
     """It is empty if there is no such file, or if no run wrote it: a user's recipe may have the same name."""
     try:
         head, _, lines = path.read_text(encoding="utf-8").partition(_WRITTEN)
-        content, date_ns = mapping(parse_yaml(head), path.name), path.stat().st_mtime_ns
+        content, date_ns = mapping(_parsed(head), path.name), path.stat().st_mtime_ns
         lines = str(content.pop("written", lines))
         is_live = any(
             mapping(options, "stage").get("watch")

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import random
+import re
 import shutil
 
 import numpy as np
@@ -88,10 +89,13 @@ def test_a_column_of_the_user_s_is_not_replaced(ms, command, tmp_path):
 
 def test_a_folder_of_the_first_version_is_replaced_file_by_file(xst, command, tmp_path):
     recipe, out = put(tmp_path / "r.yaml", CHAIN), tmp_path / "out"
-    assert command("run", recipe, *xst[:2], "-o", out) == 0
+    assert command("run", recipe, *xst[:2], "--no-plot", "-o", out) == 0
     content = yaml.safe_load((out / "run.yaml").read_text())
     content.pop("written", None), content["record"].pop("command", None)
-    (out / "calibrate/sefd.ecsv").unlink()  # which that version did not write
+    first = "before|sources|residual|factors|gains|fits|antennas|report|emitters|kept|.*_xst"
+    for path in [*out.glob("*/*.*")]:  # leave only what that version wrote
+        if not re.fullmatch(first, path.stem):
+            path.unlink()
     put(out / "run.yaml", yaml.safe_dump(content))
     notes, edited = put(out / "image/snapshots/notes.txt"), put(min(out.glob("image/snapshots/*.fits")))
     os.utime(edited, (later := edited.stat().st_mtime + 60, later))

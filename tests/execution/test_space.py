@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import lofarfa
@@ -57,18 +58,35 @@ def test_a_full_disk_under_calibrate_gives_one_line(observation, start, tmp_path
     assert (process.returncode, "resumes" in line) == (1, True)
 
 
-@pytest.mark.parametrize("verb", ["image", "calibrate", "subtract", "locate"])
-def test_the_work_folder_stays_within_twice_the_results(xst, command, monkeypatch, tmp_path, verb):
-    def measure(*paths, rename=os.rename):
-        if ".unfinished" not in str(paths[1]):  # the move begins, so it is at its largest
-            sizes.append(size_on_disk(tmp_path / "out/.unfinished"))
-        rename(*paths)
+@pytest.fixture
+def growth(xst, command, monkeypatch, tmp_path):
+    """growth(verb) gives the bytes that one more one-slot XST file adds to .unfinished and to the result."""
 
-    (many := tmp_path / "many").mkdir()
-    for second in range(40):
-        (many / f"20201111_1700{second:02}{xst[0].name[15:]}").write_bytes(xst[0].read_bytes()[:147456])
-    sizes, image_bytes = [], 3 * 4 * 128**2  # of one set of three
-    monkeypatch.setattr(os, "rename", measure)
-    assert command(verb, many, *["--size", 128] * (verb == "image"), "--no-plot", "-o", tmp_path / "out") == 0
-    allowance = 40 * 25_000 * (verb in ("calibrate", "locate"))  # whose results are small summaries
-    assert sizes[0] < 2 * size_on_disk(tmp_path / "out") + 4 * image_bytes + allowance
+    def run(verb, count):
+        def measure(*paths, rename=os.rename):
+            if ".unfinished" not in str(paths[1]) and not largest:  # the move begins
+                largest.append(size_on_disk(out / ".unfinished"))
+            rename(*paths)
+
+        (many := tmp_path / f"many{count}").mkdir()
+        slots, largest, out = np.fromfile(xst[0], complex).reshape(4, -1), [], tmp_path / f"out{count}"
+        for second in range(count):
+            slots[second % 4].tofile(many / f"20201111_1700{second:02}{xst[0].name[15:]}")
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "rename", measure)
+            assert command(verb, many, "--no-plot", "-o", out) == 0
+        return np.array([largest[0], size_on_disk(out)])
+
+    return lambda verb: (run(verb, 40) - run(verb, 20)) / 20
+
+
+@pytest.mark.parametrize("verb", ["image", "subtract"])
+def test_the_work_folder_grows_at_most_twice_as_fast_as_the_results(growth, verb):
+    work, result = growth(verb)
+    assert work < 2 * result
+
+
+@pytest.mark.parametrize("verb", ["calibrate", "locate"])
+def test_verbs_that_end_in_a_summary_hold_much_less_than_their_input(growth, verb):
+    """They hold more than twice their result, which is a few numbers for each fit."""
+    assert growth(verb)[0] < 96 * 96 * 16 / 8
