@@ -202,6 +202,7 @@ def solve(
         "error": median(found.errors, axis=1),
         "gains": found.gains,
         "galaxy_matches": found.galaxy_matches,
+        "arms_m": found.arms_m.mT,
         "sound": found.sound,
         "responses": found.responses.mT,
         "response_weights": found.response_weights,

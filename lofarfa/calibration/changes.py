@@ -67,6 +67,16 @@ class Changes:
         return not median(np.abs(self.phases).ravel()) < _FOREIGN
 
     @property
+    def usual_sizes(self) -> tuple[NDArray, NDArray]:
+        """Of the phases and the delays: each input's error, or the scatter of all if that is more.
+
+        The previous table has errors too, and no table records them.
+        """
+        pairs = (self.phase_errors, self.phases), (self.delay_errors_s, self.delays_s)
+        phases, delays_s = (np.fmax(errors, robust_sigma(values.ravel())) for errors, values in pairs)
+        return phases, delays_s
+
+    @property
     def mispointing(self) -> float:
         """The gradient's angle on the sky if it is significant, else 0."""
         angle = float(np.linalg.norm(self.pointing))
@@ -175,11 +185,10 @@ def own_changes(changes: Changes) -> Iterator[Finding]:
     if changes.foreign:
         return
     phases, delays_s, turn_rate = changes.phases, changes.delays_s, 2 * np.pi * changes.centre_hz
-    phase_errors = np.fmax(changes.phase_errors, robust_sigma(phases.ravel()) * 0.8)
-    delay_errors_s = np.fmax(changes.delay_errors_s, robust_sigma(delays_s.ravel()))
+    phase_errors, delay_errors_s = changes.usual_sizes
     lagged = np.abs(delays_s) > SIGMAS * delay_errors_s
     effects = np.hypot(phases, 2 * np.pi * changes.spread_hz * delays_s * lagged)
-    moved = (effects > HARMFUL_PHASE) & (lagged | (np.abs(phases) > SIGMAS * phase_errors))
+    moved = (effects > HARMFUL_PHASE) & (lagged | (np.abs(phases) > (SIGMAS - 1) * phase_errors))
     # A cable turns the phase in proportion to the frequency. What it leaves at zero frequency is polarity.
     left = wrapped(phases - turn_rate * delays_s)
     doubt = turn_rate * np.where(np.isfinite(delay_errors_s), delay_errors_s, 0)

@@ -87,6 +87,11 @@ def decide(
         return Decision(NO_TABLE, problem)
     if (unsolved := sum(row["status"] == UNSOLVED for row in rows)) > _MOST_UNSOLVED * len(rows):
         return Decision(DO_NOT_LOAD, f"{unsolved} of {len(rows)} inputs have no gain: observe for longer")
+    if calibration.clock.suspected:
+        ahead_s, error_s = calibration.clock
+        return Decision(
+            DO_NOT_LOAD, f"the clock may be off, by {ahead_s:+.0f} ± {error_s:.0f} s: check it first"
+        )
     changes, rise, measured = calibration.changes, np.nan, "no interval was left to try it on"
     if comparison and comparison.contrasts:
         name, (old, new) = max(comparison.contrasts.items(), key=lambda item: item[1][1])
@@ -112,7 +117,7 @@ def shared_lines(calibration: Calibration) -> list[str]:
     if changes.foreign:
         return ["most inputs disagree with the previous table, so it is not used: is it for these antennas?"]
     return [
-        f"{offset.name} has moved by {np.degrees(offset.phase):+.0f}° "
+        f"{offset.name} has moved by {round(np.degrees(offset.phase)):+d}° "
         f"± {max(1, np.degrees(offset.phase_error)):.0f}° at {changes.centre_hz / 1e6:.1f} MHz"
         + f", and by {offset.delay_s * 1e9:+.1f} ns"
         * (not calibration.problem)

@@ -120,7 +120,9 @@ def _reweighted(matrices: Matrices, fit: Fit, positions_m: NDArray, residual: ND
         pairs = shares[:, :, None] * shares[:, None]
         weights *= pairs
         squares *= np.where(matrices.suspect, 1, pairs)
-    outliers = squares > outlier_level()
+    if (outliers := squares > outlier_level()).any():
+        # Confusion has a long tail where the Galactic plane lies across a baseline, but stays below this.
+        outliers &= np.abs(residual) > fit.powers.sum(axis=1)[:, None, None] / 2
     weights[outliers] = 0
     return replace(
         fit, weights=weights, misfits=misfits, outliers=np.count_nonzero(outliers, axis=(1, 2)) // 2

@@ -9,7 +9,7 @@ from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel
 from lofarfa.calibration.fit import TINY, Fit, starting_fit
 from lofarfa.calibration.matrices import Matrices, ranks
-from lofarfa.calibration.quality import Quality, galaxy_matches, responses
+from lofarfa.calibration.quality import Quality, galaxy_matches, mean_baselines_m, responses
 from lofarfa.calibration.stack import Stack
 from lofarfa.factor.robust import median, typical
 from lofarfa.factor.stacks import power
@@ -30,7 +30,7 @@ class Gains(Stack):
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
     sound : as in `quality.Quality`
-    responses, response_weights, galaxy_matches : from `quality`; zero or NaN unless they were asked for
+    responses, response_weights, galaxy_matches, arms_m : from `quality`; zero or NaN unless asked for
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
     diffuse, factors : as in `fit.Fit`
     outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent
@@ -46,6 +46,7 @@ class Gains(Stack):
     responses: NDArray[np.complex64]
     response_weights: NDArray[np.float32]
     galaxy_matches: NDArray[np.float64]
+    arms_m: NDArray[np.float64]
     jy: NDArray[np.float64]
     diffuse: NDArray[np.float64]
     factors: NDArray[np.complexfloating]
@@ -87,6 +88,7 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
         0 * sky.wavefronts,
         0 * sky.fluxes_jy,
         empty,
+        np.zeros((count, n_antennas, 3)),
         powers[:, 0],
         powers[:, 0],
         np.zeros((count, n_antennas, 0), complex),
@@ -104,12 +106,18 @@ def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
 
 
 def in_data_units(
-    matrices: Matrices, fit: Fit, quality: Quality, statuses: NDArray, with_responses: NDArray
+    matrices: Matrices,
+    fit: Fit,
+    quality: Quality,
+    statuses: NDArray,
+    with_responses: NDArray,
+    positions_m: NDArray,
 ) -> Gains:
     toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
-    matches = np.full(fit.gains.shape, np.nan)
+    matches, arms_m = np.full(fit.gains.shape, np.nan), np.zeros((*fit.gains.shape, 3))
     if (wanted := with_responses & (statuses == status.code(status.OK))).any():
         part = matrices[wanted], fit[wanted]
+        arms_m[wanted] = mean_baselines_m(part[1], positions_m)
         (toward[wanted], toward_weights[wanted]), matches[wanted] = responses(*part), galaxy_matches(*part)
     used = np.where(matrices.used, 1, np.nan)
     gains, errors = fit.gains * matrices.scale * used, quality.errors * used
@@ -120,7 +128,7 @@ def in_data_units(
         np.where(too_noisy, status.code(status.TOO_FAINT), statuses),
         gains * (1 / sizes),
         errors,
-        np.where(matrices.trusted[:, None], matrices.scale**2 * used, np.nan),
+        np.where(matrices.trusted[:, None] & np.isfinite(matrices.autos), matrices.scale**2 * used, np.nan),
         fit.powers * sizes**2,
         power(fit.factors).sum(axis=(1, 2))
         / (matrices.used.sum(axis=1) * (fit.powers.sum(axis=1, dtype=float) + from_map) + TINY),
@@ -128,6 +136,7 @@ def in_data_units(
         toward,
         toward_weights,
         matches,
+        arms_m,
         _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         fit.diffuse * sizes[:, 0] ** 2,
         fit.factors * matrices.scale[..., None],

@@ -20,6 +20,7 @@ from lofarfa.sky.array import AntennaArray
 
 #: The sky turns by a quarter of a degree in this time: more than the ionosphere moves it.
 MOST_CLOCK_ERROR_S = 60.0
+_SUSPECT_SIGMAS = 3.0
 _INDEPENDENT = 4  # solutions, at most: the others share their confusion
 _SEARCH_WAVELENGTHS, _STEP_WAVELENGTHS = 3.0, 0.125
 _SEARCH_S, _SEARCH_SOLUTIONS = 1800.0, 8
@@ -37,6 +38,10 @@ class ClockError(NamedTuple):
     def significant(self) -> bool:
         return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, SIGMAS * self.error_s)
 
+    @property
+    def suspected(self) -> bool:
+        return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, _SUSPECT_SIGMAS * self.error_s)
+
 
 @dataclass(frozen=True, eq=False)
 class Responses:
@@ -45,7 +50,8 @@ class Responses:
     Attributes
     ----------
     values, weights : (solution, antenna, calibrator), and (solution, 1, calibrator) inverse variances
-    wave_vectors, rates : (solution, calibrator, 3) radians per metre east, north and up; and per second
+    wave_vectors : (solution, calibrator, 3) radians per metre east, north and up
+    rates : (solution, antenna, calibrator) the radians by which the sky turns each value in a second
     feeds : (solution,)
     galaxy_matches : (solution, antenna) as in `quality`
     """
@@ -117,29 +123,29 @@ def gather_responses(array: AntennaArray, records: NDArray, wanted: NDArray) -> 
         records["responses"][rows, feeds].mT,
         weights,
         now,
-        later - now,
+        records["arms_m"][rows, feeds].mT @ (later - now).mT,
         feeds,
         records["galaxy_matches"][rows, feeds],
     )
 
 
-def _rough_lag_s(array: AntennaArray, responses: Responses) -> float:
+def _rough_lag_s(responses: Responses) -> float:
     """By how much the times are behind the sky, however often that wraps the phases."""
     few = responses.of(slice(None, None, 1 + len(responses.feeds) // _SEARCH_SOLUTIONS))
     trials_s = np.linspace(
         -_SEARCH_S, _SEARCH_S, 2 * round(_SEARCH_S / MOST_CLOCK_ERROR_S) + 1, dtype=np.float32
     )
-    turns = frames.phasors(-(array.enu_m @ few.rates.mT).astype(np.float32)[..., None] * trials_s)
+    turns = frames.phasors(-few.rates.astype(np.float32)[..., None] * trials_s)
     explained = power((few.weights * few.values)[..., None, :] @ turns).sum(axis=(1, 2)) / few.totals[:, 0]
     return float(trials_s[np.argmax(explained.sum(axis=0) - np.abs(trials_s) / _SEARCH_S)])
 
 
-def clock_error(array: AntennaArray, responses: Responses) -> ClockError:
+def clock_error(responses: Responses) -> ClockError:
     """From how the calibrators stand to each other, which changes as the sky turns."""
     if not len(responses.feeds):
         return ClockError(0.0, _SEARCH_S)
-    rates = array.enu_m @ responses.rates.mT
-    behind_s = np.full(len(rates), _rough_lag_s(array, responses))
+    rates = responses.rates
+    behind_s = np.full(len(rates), _rough_lag_s(responses))
     for _ in range(_STEPS):
         rest = responses.less(rates * behind_s[:, None, None])
         scatter, used = rest.scatter, rest.values.any(axis=-1)
@@ -155,14 +161,14 @@ def clock_error(array: AntennaArray, responses: Responses) -> ClockError:
     return ClockError(-middle_s, float(error_s / np.sqrt(min(best.sum(), _INDEPENDENT))))
 
 
-def _displacements(responses: Responses) -> tuple[NDArray, NDArray]:
-    """(antenna, 2) the small offsets east and north that fit best, and the fall in χ² that each gives."""
+def _displacements(responses: Responses) -> tuple[NDArray, NDArray, NDArray]:
+    """(antenna, 2) the small offsets east and north that fit best, their fall in χ², and normal matrices."""
     sides, normals = (
         part.sum(axis=0) for part in responses.linear_fit(responses.wave_vectors[:, None, :, :2])
     )
     ridge = 1e-3 * np.trace(normals, axis1=1, axis2=2)[:, None, None] + TINY
     offsets_m = np.matvec(np.linalg.inv(normals + ridge * np.eye(2)), sides)
-    return offsets_m, np.vecdot(offsets_m, sides)
+    return offsets_m, np.vecdot(offsets_m, sides), normals
 
 
 def _explained(rest: NDArray | float, before: NDArray | float, usual: float) -> NDArray[np.bool_]:
@@ -203,13 +209,17 @@ def _offset_text(offset_m: NDArray) -> str:
 
 def _shifted(responses: Responses) -> NDArray[np.bool_]:
     """(antenna,) those that fit better a little way off, by far more than the others do."""
-    offsets_m, falls = _displacements(responses)
+    offsets_m, falls, normals = _displacements(responses)
     # For sound antennas the fall is a χ² of one or two degrees of freedom. One has a quartile at 1.32.
     least = SIGMAS**2 * np.fmax(quantile(np.where(falls > 0, falls, np.nan), 0.75) / 1.32, 1)
     harmful = 2 * np.pi * np.linalg.norm(offsets_m, axis=1) / responses.wavelength_m > HARMFUL_PHASE
     # Across the line between two bright calibrators only faint ones show an offset, and their phases wrap.
     further = responses.scatter_at(responses.grid_m(_SEARCH_WAVELENGTHS / 2, 2 * _STEP_WAVELENGTHS))
-    return ((falls > least) & harmful) | (responses.scatter.sum(axis=0) - further.min(axis=1) > least)
+    # For the same reason sound antennas scatter more one way than the other.
+    along = offsets_m @ np.linalg.eigh(normals.sum(axis=0))[1]
+    apart = np.abs(along) > SIGMAS * robust_sigma(np.where(falls[:, None] > 0, along, np.nan))
+    standing_out = (falls > least) | (apart.any(axis=1) & (falls > least / SIGMAS))
+    return (standing_out & harmful) | (responses.scatter.sum(axis=0) - further.min(axis=1) > least)
 
 
 def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
@@ -248,7 +258,12 @@ def position_faults(array: AntennaArray, responses: Responses, working: NDArray)
     for feed in np.unique(responses.feeds):
         live[feed], scattered[feed], usual[feed] = _scattered(responses.of(responses.feeds == feed))
     shifted = _shifted(responses)
-    suspect = live & (scattered.any(axis=0) | shifted | _off_the_galaxy(responses))
+    directional = scattered.any(axis=0) | shifted
+    # A neighbour's short baselines go wrong with theirs.
+    near = (
+        np.linalg.norm(array.enu_m[:, None] - array.enu_m[directional], axis=-1) < 2 * responses.wavelength_m
+    )
+    suspect = live & (directional | (_off_the_galaxy(responses) & ~near.any(axis=1)))
 
     findings, left = [], suspect.any(axis=0)
     for feeds in ([0, 1], [0], [1]):  # whole antennas, or the cables of one feed
@@ -265,7 +280,7 @@ def position_faults(array: AntennaArray, responses: Responses, working: NDArray)
         feeds = np.flatnonzero(live[:, antenna]).tolist()
         own, expected = responses.of(np.isin(responses.feeds, feeds), antenna), usual[feeds].sum()
         offset_m, rest = _best_place(own, expected / len(own.feeds))
-        if not (shifted[antenna] or scattered[:, antenna].any()):
+        if not directional[antenna]:
             reason = "its short baselines are not those of its listed position"
             findings += [Finding(feed, antenna, MISPLACED, reason) for feed in feeds]
         elif _explained(rest, own.scatter.sum(), expected):

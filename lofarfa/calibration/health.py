@@ -108,13 +108,15 @@ def oscillations(means: SubbandMeans, levels: Levels, feed: int, fit: BandFit) -
     wander = median(means.wander[:, feed])
     flicker = median((means.mean("log_power_squared") - means.mean("log_power") ** 2)[:, feed]).clip(0) ** 0.5
     errors = np.fmax(median(means.errors[fit.used | ~fit.used.any(), feed]), median(fit.scatter))
+    most_flicker = max(np.log(_VARIES), SIGMAS * median(flicker))
+    most_wander = max(HARMFUL_PHASE, SIGMAS * median(wander))
     for antenna, peak in enumerate(peaks.T):
         if peak.max() > _VARIES**2:
             where = f"by {_db(peak.max())} at {means.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
             reason = f"its power rises in {(peak > _VARIES**2).sum()} subband(s), {where}"
-        elif flicker[antenna] > max(np.log(_VARIES), SIGMAS * median(flicker)):
+        elif flicker[antenna] > most_flicker:
             reason = f"its power varies by {_db(np.exp(flicker[antenna]))[1:]} from one interval to the next"
-        elif wander[antenna] > max(HARMFUL_PHASE, SIGMAS * median(wander)):
+        elif wander[antenna] > most_wander:
             reason = f"its gain varies by {min(wander[antenna], 1):.0%} from one interval to the next"
         elif fit.scatter[antenna] > max(HARMFUL_PHASE, SIGMAS * errors[antenna]):
             reason = f"its phase scatters by {np.degrees(fit.scatter[antenna]):.0f}° about a delay"

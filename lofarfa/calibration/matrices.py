@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from lofarfa.calibration.calibrators import SkyModel
 from lofarfa.calibration.stack import Stack
 from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
-from lofarfa.factor.stacks import adjoint, orthogonal
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import adjoint, diagonal, orthogonal
 from lofarfa.factor.whitening import SKY_CORRELATION, Whitened, rescaled, rewhiten, whiten
 from lofarfa.sky.noise import outlier_level
 from lofarfa.sky.outliers import row_levels
@@ -17,6 +18,7 @@ from lofarfa.sky.outliers import row_levels
 STRONG = 4 * SKY_CORRELATION
 _BASELINES_PER_FACTOR = 6  # of each antenna: three times what a factor's unknowns take
 _MOST_STRONG = 6
+_WILD = 1e6  # times the usual: samples are cut down to this, so that single precision can square them
 _LEAST_PARTNERS = 3
 
 
@@ -127,13 +129,38 @@ def with_another_factor(matrices: Matrices, least_power: float = 0.0) -> tuple[M
     return matrices.updated(grows, Matrices(*white, strong, part.suspect, part.n_samples, part.sky)), grows
 
 
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def _screened(covariance: NDArray, fitted: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
+    """Covariances in which a few corrupt samples cannot spoil the whitening, and the suspect samples.
+
+    A few autocorrelations that are lost are estimated from their rows.
+    """
+    sizes = np.abs(covariance)
+    levels = row_levels(np.where(fitted, sizes, np.nan))
+    suspect = fitted & (sizes > np.sqrt(outlier_level() / np.log(2)) * levels)
+    suspect |= suspect.mT
+    used, autos = (fitted & ~suspect).any(axis=-1), diagonal(covariance).real
+    usual = median(np.where(used & (autos > 0), autos, np.nan), axis=1, keepdims=True)
+    if (wild := sizes > _WILD * np.fmax(levels, usual[..., None])).any():
+        covariance = np.where(wild, np.where(suspect, _WILD * levels, np.nan), covariance)
+    if not used.all():
+        pairs = used[:, :, None] & used[:, None]
+        covariance, suspect = np.where(pairs, covariance, np.nan), suspect & pairs
+    lost = used & ~(diagonal(covariance).real > 0)
+    if (lost := lost & (4 * lost.sum(axis=1) < used.sum(axis=1))[:, None]).any():
+        rows = median(np.where(fitted, sizes, np.nan), axis=-1)
+        covariance = covariance.copy()
+        diagonal(covariance)[lost] = (usual * (rows / median(rows, axis=1, keepdims=True)) ** 2)[lost]
+    return covariance, suspect
+
+
 def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> Matrices:
     """From (matrix, antenna, antenna) covariances, NaN where missing, and their `baselines_to_fit`."""
-    sizes = np.where(fitted, np.abs(covariance), np.nan)
-    suspect = sizes > np.sqrt(outlier_level() / np.log(2)) * row_levels(sizes)
-    suspect |= suspect.mT
+    measured = diagonal(covariance).real > 0
+    covariance, suspect = _screened(covariance, fitted)
     # Where autocorrelations do not give the scale, it is such that a factor is strong if it dominates.
     white = whiten(covariance, fitted & ~suspect, level=STRONG, dtype=np.complex64)
+    white.autos[~measured] = np.nan
     matrices = Matrices(*white, white.data[..., :0], suspect, n_samples, sky)
     growing = np.ones(len(matrices), bool)
     while growing.any():

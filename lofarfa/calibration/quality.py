@@ -74,6 +74,11 @@ def galaxy_matches(matrices: Matrices, fit: Fit) -> NDArray[np.float32]:
     return np.where(np.count_nonzero(products, axis=-1) >= _LEAST_NEIGHBOURS, matches, np.nan)
 
 
+def mean_baselines_m(fit: Fit, positions_m: NDArray) -> NDArray[np.float64]:
+    """(matrix, antenna, 3) to each antenna, from the partners that its gain is measured against."""
+    return positions_m - fit.weights @ positions_m / (fit.weights.sum(axis=-1, keepdims=True) + TINY)
+
+
 def responses(matrices: Matrices, fit: Fit) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
     """(matrix, antenna, calibrator) each input's whitened gain toward each calibrator alone.
 

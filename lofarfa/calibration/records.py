@@ -31,6 +31,7 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     sefd_jy : the flux at the zenith that would double the autocorrelation
     crossed : as `cross_hands.crossed_amplitudes` gives
     responses : (feed, calibrator, antenna) from `quality.responses`; zero where unknown
+    arms_m : (feed, 3, antenna) from `quality.mean_baselines_m`; zero where unknown
     """
     inputs = {
         "gains": "c8",
@@ -42,7 +43,13 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     }
     fields = [(name, kind, (2, n_antennas)) for name, kind in (inputs | {"sound": "?"}).items()]
     records = np.zeros(
-        shape, [*SUMMARY.descr, *fields, ("responses", "c8", (2, len(CALIBRATORS), n_antennas))]
+        shape,
+        [
+            *SUMMARY.descr,
+            *fields,
+            ("responses", "c8", (2, len(CALIBRATORS), n_antennas)),
+            ("arms_m", "f4", (2, 3, n_antennas)),
+        ],
     )
     for name in (*inputs, "interference", "error"):
         records[name] = np.nan

@@ -167,13 +167,19 @@ def _warm(solver: _Solver, matrices: Matrices, earlier: Gains, with_responses: N
         fit, residual, holds = follow(part, start[steady], solver.positions_m, solver.n_factors)
         quality = input_quality(part, fit, residual)
         found = found.updated(
-            steady, in_data_units(part, fit, quality, found.statuses[steady], with_responses[steady])
+            steady,
+            in_data_units(
+                part, fit, quality, found.statuses[steady], with_responses[steady], solver.positions_m
+            ),
         )
         steady[steady] = holds
     if (changed := ~(steady & found.good)).any():
         best, statuses = _from_phases(solver, matrices[changed], unit(start.gains[changed]))
         found = found.updated(
-            changed, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses[changed])
+            changed,
+            in_data_units(
+                best.matrices, best.fit, best.quality, statuses, with_responses[changed], solver.positions_m
+            ),
         )
     return found
 
@@ -214,5 +220,5 @@ def solve_gains(
         return result.updated(able, _warm(solver, matrices, earlier[able], with_responses))
     best, statuses = _cold(solver, matrices)
     return result.updated(
-        able, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses)
+        able, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, positions_m)
     )

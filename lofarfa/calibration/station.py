@@ -85,7 +85,7 @@ def calibrate_station(
     `previous` are (subband, feed, antenna) gains, NaN where unknown.
     """
     frequencies_hz, gains, levels = means.frequencies_hz, means.gains, health.input_levels(means)
-    clock = clock_error(array, responses)
+    clock = clock_error(responses)
     by_level = list(health.level_faults(means, levels))
     # A misplaced antenna's gain may look weak, but one without signal, or with swapped cables, has no place.
     first = [one for one in by_level if one.fault == SWAPPED or levels.present[one.feed, one.antenna] <= 0.5]

@@ -63,8 +63,9 @@ def _leaning(
     frequencies_hz: NDArray, gains: NDArray, previous: NDArray, changes: Changes, inside: NDArray
 ) -> NDArray:
     """Beyond each edge of the band, pass over to the previous table with those changes that are certain."""
-    phases = changes.shared_phases + _if_real(changes.phases, changes.phase_errors)
-    delays_s = changes.shared_delays_s + _if_real(changes.delays_s, changes.delay_errors_s)
+    phase_errors, delay_errors_s = changes.usual_sizes
+    phases = changes.shared_phases + _if_real(changes.phases, phase_errors)
+    delays_s = changes.shared_delays_s + _if_real(changes.delays_s, delay_errors_s)
     turns = phases + 2 * np.pi * (frequencies_hz - changes.centre_hz)[:, None, None] * delays_s
     far = np.abs(gains) * np.sign(previous) * np.exp(1j * turns)
     edges = np.arange(len(frequencies_hz)).clip(*np.flatnonzero(inside)[[0, -1]])

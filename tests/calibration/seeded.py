@@ -79,7 +79,7 @@ class Station:
             self.gains[rcus] *= -1 if kind == "reversed" else np.sqrt(uniform(0.06, 0.2))
         elif kind in ("noisy", "oscillating"):
             first = 0 if kind == "noisy" else int(uniform(280, 390))
-            self.noise[first : 512 if kind == "noisy" else first + 15, rcus] = uniform(5, 40)
+            self.noise[first : 512 if kind == "noisy" else first + 20, rcus] = uniform(5, 40)
         elif kind == "misplaced":
             self.moved_m[antenna], rcus = uniform(1, 5) * toward, both
         elif kind == "delay changed":

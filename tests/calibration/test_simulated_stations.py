@@ -173,7 +173,7 @@ def test_noise_or_a_sky_without_calibrators_gives_no_table(tmp_path, refusal, di
     data = observe(tmp_path / "data", replace(SCENE, sources=(), diffuse=diffuse), range(230, 400, 25))
     line = refusal("calibrate", data, "--workers=1")
     assert "no gains and no table" in line
-    assert diffuse or "only noise" in line
+    assert ("only noise" in line) != diffuse
 
 
 def test_with_no_calibrator_up_it_says_so(tmp_path, refusal):
@@ -206,3 +206,14 @@ def test_inputs_of_two_stations_are_refused(tmp_path, refusal):
     data = observe(tmp_path / "data", SCENE, [300])
     observe(data, Scene(array=lofarfa.station_array("CS003", "LBA_OUTER")), [300])
     assert "one at a time" in refusal("calibrate", data)
+
+
+def test_one_polarisation_and_excluded_inputs_are_no_faults(tmp_path):
+    block = SCENE.observe(START_S, 60e6)
+    block.covariance[:, :, [0, 2, 3]] = np.nan
+    write_ms(tmp_path / "y.ms", [block], START_S)
+    outcome = lofarfa.calibrate(tmp_path / "y.ms", tmp_path / "out", exclude=["CS002LBA050"])
+    rows = Table.read(tmp_path / "out/antennas.ecsv")
+    assert set(rows["polarisation"]) == {"Y"}
+    assert list(rows["status"]) == ["ok", "ok", "excluded"] + ["ok"] * 45
+    assert not any("unsolved" in note or "X–Y" in note for note in outcome.notes)

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import lofarfa
 from lofarfa.calibration.xy_phase import solve_xy_phase, without_xy_phase
 from lofarfa.sky import frames
-from tests.calibration.results import OUTER, START_S
-from tests.independent_sky import IndependentSky
+from tests.calibration.results import OUTER, START_S, h5parm_gains
+from tests.independent_sky import IndependentSky, random_gains
 
 NOON_S = START_S - 6 * 3600  # Cas A and Cyg A are low enough to be polarised
 
@@ -49,3 +50,21 @@ def test_it_repeats_over_a_day_of_the_high_band(real):
     assert len(phases_deg) == 6
     assert phases_deg.std() < 5
     assert phases_deg.mean() == pytest.approx(22, abs=3)
+
+
+def test_calibrate_puts_it_into_the_gains_and_measures_the_sefd(tmp_path):
+    sky = IndependentSky(OUTER, gains=random_gains(48), xy_phase_deg=70)
+    frequencies_hz = [60e6, 64e6, 68e6, 72e6]
+    for hz in frequencies_hz:
+        sky.write_ms(tmp_path / f"{hz / 1e6:.0f}.ms", NOON_S + np.arange(2), [hz])
+    lofarfa.calibrate(sorted(tmp_path.glob("*.ms")), tmp_path / "out", plot=False, workers=1)
+    x, y = np.sign(h5parm_gains(tmp_path / "out")[0] / sky.true_gains(NOON_S, 60e6)).sum(axis=-1).T
+    assert np.abs(np.angle(x / y, deg=True)).max() < 3
+
+    autos_jy = IndependentSky(OUTER).observe([NOON_S], [64e6]).covariance[0, 0, :2].diagonal(0, 1, 2).real
+    rows = Table.read(tmp_path / "out/sefd.ecsv")
+    sefd_jy = rows["sefd"][rows["frequency"] == 64e6].value.reshape(48, 2).T
+    assert np.median(sefd_jy / autos_jy, axis=1) == pytest.approx([1, 1], abs=0.1)
+    assert np.median(Table.read(tmp_path / "out/antennas.ecsv")["sefd"]) == pytest.approx(
+        sefd_jy.mean(), rel=0.1
+    )

@@ -1,0 +1,124 @@
+"""What an operator is told about CS501's two real sweeps, as they are and with faults put in."""
+
+from collections import Counter
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+from astropy.table import Table
+
+import lofarfa
+from lofarfa.formats.caltable import read_caltable
+from tests.calibration.results import faults_by_rcu, h5parm_gains, phase_errors_deg, table_gains
+from tests.calibration.seeded import CS501, KINDS, SWAPPED, Station, read_sweep, seeded_runs
+
+TABLE = "CalTable-501-LBA_OUTER-10_90.dat"
+OPTIONS = {"station": "CS501", "workers": 1, "plot": False}
+
+
+def facts(folder):
+    return yaml.safe_load((folder / "run.yaml").read_text())["record"]["calibration"]
+
+
+@pytest.fixture(scope="module")
+def old(real):
+    return real("cs501/CalTable*")
+
+
+@pytest.fixture(scope="module")
+def first(old, tmp_path_factory):
+    return lofarfa.calibrate(old.parent, tmp_path_factory.mktemp("first"), caltable=old, **OPTIONS).output
+
+
+@pytest.fixture(scope="module")
+def later(real, first, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("later")
+    return lofarfa.calibrate(real("cs501_later"), folder, caltable=first / TABLE, **OPTIONS).output
+
+
+def test_subracks_are_reported_once_and_inputs_only_if_they_moved_alone(first):
+    shared = facts(first)["shared_changes_deg"]
+    assert list(shared) == ["subrack 0 (RCUs 0–31)", "subrack 1 (RCUs 32–63)", "subrack 2 (RCUs 64–95)"]
+    assert np.diff(list(shared.values())) == pytest.approx([27, 41], abs=3)
+    rows = Table.read(first / "antennas.ecsv")
+    assert set(rows["rcu"][rows["action"] == "repair"]) == {24, 25}
+    moved = rows[rows["action"] == "absorbed"]
+    assert {40, 41, 49, 59, 89} <= set(moved["rcu"])
+    assert len(moved) <= 8
+    assert np.abs(moved["phase_change"]).min() > 15
+    page = (first / "report.html").read_text()
+    assert page.index("Load this table") < page.index("needs a repair") < page.index("Subrack 2 (RCUs 64–95)")
+
+
+def test_nothing_changed_between_the_sweeps(first, later):
+    assert faults_by_rcu(later) == SWAPPED
+    assert facts(later)["decision"] == "Keep the previous table"
+    assert not facts(later)["shared_changes_deg"]
+    one, other = (Table.read(folder / "antennas.ecsv") for folder in (first, later))
+    drift_deg = 360e-9 * one["delay"] * (other["frequency"] - one["frequency"])
+    for name, drift in (("delay", 0), ("phase", drift_deg)):
+        sigmas = (other[name] - one[name] - drift) / np.hypot(one[f"{name}_error"], other[f"{name}_error"])
+        assert 0.6 < np.sqrt(np.mean(sigmas**2)) < 1.4
+
+
+def test_outside_the_band_the_table_leans_on_the_previous_one(first, later):
+    assert (
+        "holds from 55.7 to 79.1 MHz, and elsewhere leans" in read_caltable(later / TABLE).header["Comment"]
+    )
+    one, other = (table_gains(folder / TABLE, CS501) for folder in (first, later))
+    assert np.sqrt(np.mean(phase_errors_deg(one, other)[154] ** 2)) < 3  # at 30 MHz
+    assert np.abs(np.angle(other[1:] / other[:-1], deg=True)).max() < 1.5
+    assert np.abs(np.angle(other[:, :, 0])).max() < 1e-9  # RCUs 0 and 1, as in the observatory's tables
+
+
+def test_one_subband_keeps_the_delays_and_updates_the_rest(real, old, first, tmp_path):
+    lofarfa.calibrate(real("cs501/*sb340*"), tmp_path, caltable=old, **OPTIONS)
+    new, works = table_gains(tmp_path / TABLE, CS501), np.arange(48) != 12
+    turns = (new / table_gains(old, CS501))[..., works]
+    assert np.abs(np.angle(turns / turns[340])).max() < 1e-6
+    assert np.median(phase_errors_deg(new[340], table_gains(first / TABLE, CS501)[340])) < 3
+    assert "holds at 66.4 MHz" in read_caltable(tmp_path / TABLE).header["Comment"]
+
+
+def test_swapped_inputs_stay_out_of_data_that_the_new_table_corrects(real, first):
+    assert (read_caltable(first / TABLE).corrections[:, [24, 25]] == 1).all()
+    block = next(lofarfa.read(real("cs501/*sb340*"), station="CS501", caltable=first / TABLE, average=10))
+    assert np.isnan(block.covariance[0, 0]).all(axis=-1).nonzero()[1].tolist() == [12, 12]
+
+
+def test_fits_and_the_report_agree(first):
+    statuses = Counter(Table.read(first / "fits.ecsv")["status"].tolist())
+    assert statuses["rejected: interference"] >= 2
+    page = (first / "report.html").read_text()
+    assert all(f"<td>{status}</td><td>{count}</td>" in page for status, count in statuses.items())
+
+
+def test_the_xy_phase_is_in_the_h5parm_and_repeats(first, later):
+    assert facts(first)["xy_phase_deg"] == pytest.approx(facts(later)["xy_phase_deg"], abs=5)
+    with h5py.File(first / "gains.h5") as file:
+        assert file["sol000"].attrs["lofarfa_xy_phase_error_deg"] < 10
+    x, y = h5parm_gains(first)[0, :, :, 0].T
+    assert np.nanmedian(np.angle(x / y, deg=True)) == pytest.approx(facts(first)["xy_phase_deg"], abs=2)
+
+
+def test_a_wrong_clock_gives_no_table_and_accuses_no_input(old, first, tmp_path):
+    station = Station(np.random.default_rng(0), late_s=300)
+    outcome = station.calibrate(read_sweep(sorted(old.parent.glob("*xst*"))[::3]), tmp_path, first / TABLE)
+    assert "the clock is about 5 minutes off" in outcome.failures[0]
+    assert not list(outcome.output.glob("CalTable*"))
+    assert not faults_by_rcu(outcome.output)
+    assert np.isnan(h5parm_gains(outcome.output)).all()
+
+
+def test_shuffled_positions_are_not_put_down_to_interference(real, refusal, tmp_path):
+    path, order = real("cs501/*sb300*"), np.random.default_rng(0).permutation(48).repeat(2) * 2 + [0, 1] * 48
+    np.fromfile(path, complex).reshape(-1, 96, 96)[:, order][:, :, order].tofile(tmp_path / path.name)
+    assert "no calibrator recognised (2 of 2" in refusal("calibrate", tmp_path / path.name, "--station=CS501")
+
+
+def test_seeded_faults_of_every_kind_are_named(old, tmp_path):
+    """benchmarks/faults.py does this for 200."""
+    runs = seeded_runs(sorted(old.parent.glob("*xst*"))[::2], tmp_path, len(KINDS))
+    counts = sum((score for _, _, score in runs), Counter())
+    assert counts == {(kind, "right"): 1 for kind in KINDS}
