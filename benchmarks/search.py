@@ -126,3 +126,4 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or ("speed", "memory", "flares", "quiet", "pulses"):
         with tempfile.TemporaryDirectory() as name:
             globals()[part](Path(name))
+            sys.stdout.flush()

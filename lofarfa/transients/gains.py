@@ -34,6 +34,7 @@ class Calibration:
     problem : why there are none; empty if there are
     calibrators : the `CALIBRATOR_SAMPLE`s of the calibrated data
     powers : (feed,) their typical autocorrelation
+    votes : how many more of the unit's fits show the sky the right way round than mirrored
     """
 
     gains: NDArray[np.complex64]
@@ -41,54 +42,93 @@ class Calibration:
     frequency_hz: float
     calibrators: NDArray[np.void]
     powers: NDArray[np.float64]
+    votes: int
 
 
 def calibration_of(block: Block, settings: SearchSettings) -> list[Calibration]:
-    """For each channel of the search: from the gains beside a block, or else from the sky."""
-    filled = np.flatnonzero(block.n_samples.any(axis=1))
-    middle_s = block.times_s[filled[len(filled) // 2] if len(filled) else 0]
-    first = int(
-        np.searchsorted(block.times_s, min(middle_s - _SOLVED_S / 2, block.times_s[-1] - _SOLVED_S + 0.01))
+    """For each channel of the search: from the gains beside a block, or else from the sky.
+
+    Data that pass for calibrated, but hide calibrators that are high, get gains from the sky if it has any:
+    a search through wrong gains would find nothing, and say so.
+    """
+    mean = _mean_around(block, 0.5)
+    solves = (
+        not (block.calibrated or block.gains is not None)
+        if settings.calibrate is None
+        else settings.calibrate
     )
-    stop = int(np.searchsorted(block.times_s, block.times_s[first] + _SOLVED_S))
-    mean = average(block.parallel_hands().with_gains(None).at(slice(first, stop)), 2 * _SOLVED_S)
-    n_subbands, per_subband = len(mean.frequencies_hz), block.channels_per_subband
-    gains, problems = np.ones((n_subbands, 2, len(block.array)), np.complex64), [""] * n_subbands
-    has_gains = block.calibrated or block.gains is not None
-    if not has_gains if settings.calibrate is None else settings.calibrate:
-        solutions = solve(mean)
-        gains[:] = apply(mean, solutions.records, None).gains[0]  # type: ignore[index]
+    found = _solved(block, mean) if solves else _measured(mean, *_given(block, float(mean.times_s[0])))
+    hidden = [len(one.calibrators) and not solve_scale(one.calibrators) for one in found]
+    if settings.calibrate is None and not solves and any(hidden):
+        pairs = zip(found, _solved(block, mean), hidden, strict=True)
+        found = [new if is_hidden and not new.problem else old for old, new, is_hidden in pairs]
+    return [one for one in found for _ in range(block.channels_per_subband if settings.channels else 1)]
+
+
+def _mean_around(block: Block, share: float) -> Block:
+    """The raw parallel hands over some seconds, at that share of the way through the times that have data."""
+    filled, times_s = np.flatnonzero(block.n_samples.any(axis=1)), block.times_s
+    middle_s = times_s[filled[int(share * len(filled))] if len(filled) else 0]
+    first = int(np.searchsorted(times_s, min(middle_s - _SOLVED_S / 2, times_s[-1] - _SOLVED_S + 0.01)))
+    stop = int(np.searchsorted(times_s, times_s[first] + _SOLVED_S))
+    return average(block.parallel_hands().with_gains(None).at(slice(first, stop)), 2 * _SOLVED_S)
+
+
+def _given(block: Block, time_s: float) -> tuple[NDArray, list[str]]:
+    """(subband, feed, antenna) the most complete gains beside a block, near a time; and why any are not."""
+    count = block.channels_per_subband
+    given = (
+        np.ones((1, len(block.frequencies_hz), 2, len(block.array))) if block.gains is None else block.gains
+    )
+    given = given[:, count // 2 :: count]
+    lateness = np.abs(block.times_s[: len(given)] - time_s)[:, None, None] / (np.ptp(block.times_s) + 1)
+    best = (np.isfinite(given).sum(axis=-1) - lateness).argmax(axis=0)
+    gains = np.take_along_axis(given, best[None, ..., None], 0)[0]
+    return gains, ["" if np.isfinite(own).any() else "not calibrated: no gains are known" for own in gains]
+
+
+def _solved(block: Block, mean: Block) -> list[Calibration]:
+    """From the block's middle. Where RFI spoils that, from nearer its ends."""
+    found: list[Calibration] = []
+    for share in (0.5, 0.1, 0.9) if np.ptp(block.times_s) > 2 * _SOLVED_S else (0.5,):
+        mean = _mean_around(block, share) if found else mean
+        solutions, problems = solve(mean), [""] * len(mean.frequencies_hz)
         for row in solutions.rows:
             if row["status"] != status.OK:
                 subband = int(np.abs(mean.frequencies_hz - row["frequency"]).argmin())
                 problems[subband] = f"not calibrated: {row['status']}; {CURE}"
-    elif block.gains is not None:
-        given = block.gains[:, per_subband // 2 :: per_subband]
-        known = np.isfinite(given).sum(axis=-1)
-        nearness = -np.abs(block.times_s - middle_s)[:, None, None] / (np.ptp(block.times_s) + 1)
-        gains[:] = np.take_along_axis(given, (known + nearness).argmax(axis=0)[None, ..., None], 0)[0]
-        problems = ["" if np.isfinite(own).any() else "not calibrated: no gains are known" for own in gains]
-    calibrated = mean.with_gains(gains).apply_gains()
-    samples, powers = _calibrators(calibrated), np.full((n_subbands, 2), np.nan)
-    autos = calibrated.covariance[0].diagonal(0, -2, -1).real
-    powers[:, feeds(mean.polarisations)[:, 0]] = median(autos, -1)
-    found = [
-        Calibration(
-            gains[number], problems[number], hz, samples[samples["frequency_hz"] == hz], powers[number]
-        )
-        for number, hz in enumerate(mean.frequencies_hz.tolist())
-    ]
-    return [one for one in found for _ in range(per_subband if settings.channels else 1)]
+        gains = apply(mean, solutions.records, None).gains
+        assert gains is not None
+        tried = _measured(mean, gains[0], problems)
+        found = [
+            new if old.problem and not new.problem else old
+            for old, new in zip(found or tried, tried, strict=True)
+        ]
+        if not any(one.problem for one in found):
+            break
+    return found
 
 
-def _calibrators(block: Block) -> NDArray[np.void]:
-    """As `image` measures them: beside whatever other factors the block holds, such as RFI."""
-    settings = ImageSettings()
+def _measured(mean: Block, gains: NDArray, problems: list[str]) -> list[Calibration]:
+    """With the calibrators as `image` measures them: beside whatever other factors there are, such as RFI."""
+    block, settings = mean.with_gains(gains.astype(np.complex64)).apply_gains(), ImageSettings()
     fits = [matrix for matrix in fit_block(block, settings, "least-squares") if matrix.good]
-    found = find_sources(block, fits, None, settings)
-    if found.photometry is None or found.beam is None:
-        return np.empty(0, CALIBRATOR_SAMPLE)
-    return calibrator_samples(block, found.photometry, found.beam)
+    sources, samples = find_sources(block, fits, None, settings), np.empty(0, CALIBRATOR_SAMPLE)
+    if sources.photometry and sources.beam:
+        samples = calibrator_samples(block, sources.photometry, sources.beam)
+    powers = np.full((len(gains), 2), np.nan)
+    powers[:, feeds(block.polarisations)[:, 0]] = median(block.covariance[0].diagonal(0, -2, -1).real, -1)
+    return [
+        Calibration(
+            gains[number].astype(np.complex64),
+            problems[number],
+            hz,
+            samples[samples["frequency_hz"] == hz],
+            powers[number],
+            sources.votes - (status.MIRRORED in problems[number]),
+        )
+        for number, hz in enumerate(block.frequencies_hz.tolist())
+    ]
 
 
 class Scales:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,7 @@ _TOLERANCE = 1e-2  # of a map's peak, which is noise
 LARGEST = 1e4  # SNR that half precision holds, with room to spare
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
+_TOO_SHORT = "fewer than two samples to compare: give a time series of the same subband"
 _NOISIER = 1.15  # five times that error
 
 
@@ -212,9 +213,17 @@ def _with_neighbours(block: Block, settings: SearchSettings) -> tuple[Block, sli
     return whole, slice(first, first + len(own.times_s))
 
 
+class MapResult(NamedTuple):
+    """The file that lists a unit's maps, why some channels have none, and its votes on a mirrored sky."""
+
+    path: Path
+    problems: list[str]
+    votes: int
+
+
 @dataclass(frozen=True)
 class MapTask:
-    """Makes the maps of a unit. Its result is `path`, which lists them, and why some channels have none."""
+    """Makes the maps of a unit. `path` is to list them."""
 
     settings: SearchSettings
     size: int
@@ -222,8 +231,8 @@ class MapTask:
 
     def __call__(self, incoming: Block) -> Done:
         block, own = _with_neighbours(incoming, self.settings)
-        made, rows = [], []
-        for channel, calibration in enumerate(calibration_of(incoming, self.settings)):
+        made, rows, calibrations = [], [], calibration_of(incoming, self.settings)
+        for channel, calibration in enumerate(calibrations):
             residual = residual_of(block, channel, calibration.gains)
             rows.append(_row(block, own, channel, residual, calibration))
             if residual is None or not residual.model.weights[own].any():
@@ -255,7 +264,8 @@ class MapTask:
                 )
             )
         self.path.write_bytes(pickle.dumps(made))
-        return Done(incoming, rows, (self.path, [row["status"] for row in rows if row["status"] != "ok"]))
+        problems = [row["status"] for row in rows if row["status"] != "ok"]
+        return Done(incoming, rows, MapResult(self.path, problems, min(one.votes for one in calibrations)))
 
 
 def load_maps(path: Path) -> list[ChannelMaps]:
@@ -273,7 +283,7 @@ def _row(
         "frequency": float(block.frequencies_hz[channel]),
         "polarisation": "+".join(block.polarisations),
         "n_factors": max((len(feed.bursts) for feed in feeds), default=0),
-        "status": "ok" if residual else calibration.problem or "fewer than two samples to compare",
+        "status": "ok" if residual else calibration.problem or _TOO_SHORT,
         "method": "least-squares",
         "n_antennas": max((np.count_nonzero(feed.response) for feed in feeds), default=0),
     }

@@ -1,9 +1,8 @@
 """What the process that leads a search keeps of it, whether the data are finished or still arrive."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky.flux_scale import Scale
+from lofarfa.sky.mirror import MirrorVotes
 from lofarfa.transients.coverage import Coverage
 from lofarfa.transients.events import STEADY, Event, Findings
 from lofarfa.transients.gains import Scales
-from lofarfa.transients.maps import load_maps
+from lofarfa.transients.maps import MapResult, load_maps
 from lofarfa.transients.spans import Mapped, sample_s
 
 _REPEAT_S = 600.0
@@ -34,14 +34,16 @@ class Results:
 
     def __init__(self, settings: SearchSettings) -> None:
         self.settings, self.scales, self.coverage = settings, Scales(), Coverage()
+        self.votes = MirrorVotes()
         self.units: list[Mapped] = []
         self.events: list[Event] = []
         self.problems: Counter[str] = Counter()
         self._latest: list[Event] = []
         self._listed_s: dict[tuple, float] = {}
 
-    def add_unit(self, unit: Chunk, path: Path, problems: Sequence[str]) -> None:
-        """`path` lists the maps of its channels, and `problems` say why others have none."""
+    def add_unit(self, unit: Chunk, result: MapResult) -> None:
+        path, problems, votes = result
+        self.votes.add(unit.path.name, votes)
         self.problems.update(problems)
         if made := load_maps(path):
             step_s, times_s = sample_s(unit, self.settings), made[0].times_s
@@ -102,6 +104,6 @@ class Results:
             )
         if not scales:
             notes.append(
-                "no calibrator was high enough for a flux scale, so fluxes and limits are left empty"
+                "no calibrator was seen, so fluxes and limits are left empty: if one is high, check the station and time"
             )
         return notes

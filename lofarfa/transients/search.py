@@ -15,7 +15,7 @@ from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.transients import tables
-from lofarfa.transients.maps import MapTask, map_size, samples_per_unit
+from lofarfa.transients.maps import MapResult, MapTask, map_size, samples_per_unit
 from lofarfa.transients.report import write_report
 from lofarfa.transients.results import Results, refuse_tracking
 from lofarfa.transients.spans import plan_spans, sample_s, span_job
@@ -66,11 +66,12 @@ class SearchStep(Step):
         size = map_size(unit.array, self.top_hz[unit.array.key])
         return MapTask(self.settings, size, self.store / fingerprint(where, []))
 
-    def collect(self, unit: Chunk, result: tuple[Path, list[str]]) -> None:
-        self.results.add_unit(unit, *result)
+    def collect(self, unit: Chunk, result: MapResult) -> None:
+        self.results.add_unit(unit, result)
 
     def finish(self) -> None:
         results, run = self.results, self.run
+        results.votes.refuse_mirrored(self.settings.conjugate)
         if not results.units:
             raise InputError(f"nothing could be searched: {results.commonest_problem()}")
         scales, spans = results.scales.solve(), plan_spans(results.units, self.settings)

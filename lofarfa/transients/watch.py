@@ -18,9 +18,10 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ecsv import append_ecsv
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
+from lofarfa.sky.mirror import mirror_message
 from lofarfa.transients import tables
 from lofarfa.transients.events import Event
-from lofarfa.transients.maps import MapTask, load_maps, map_size
+from lofarfa.transients.maps import MapResult, MapTask, load_maps, map_size
 from lofarfa.transients.report import write_report
 from lofarfa.transients.results import Results, refuse_tracking
 from lofarfa.transients.spans import Mapped, bank_for, scans, span_job
@@ -74,16 +75,18 @@ class _LiveSearchStep(LiveStep):
             self.settings, map_size(unit.array, unit.frequencies_hz.max()), self.store / str(self.count)
         )
 
-    def collect(self, unit: Chunk, fits: Rows, result: tuple[Path, list[str]]) -> Mapping[str, Rows]:
+    def collect(self, unit: Chunk, fits: Rows, result: MapResult) -> Mapping[str, Rows]:
         refuse_tracking(unit)
         time, hz = frames.iso_time(unit.times_s[-1]), unit.frequencies_hz
         for row in self.earlier:
             if row["start"] < time < row["end"] and hz.min() - 1 < row["frequency"] < hz.max() + 1:
                 return {}
-        self.results.add_unit(unit, *result)
-        if not load_maps(result[0]):
-            raise InputError(f"not searched: {result[1][0]}")
-        self.chunks[result[0]] = unit
+        if result.votes < 0:
+            raise InputError(mirror_message(unit.path.name, self.settings.conjugate))
+        self.results.add_unit(unit, result)
+        if not load_maps(result.path):
+            raise InputError(f"not searched: {result.problems[0]}")
+        self.chunks[result.path] = unit
         # Units come oldest first, so all subbands are in up to the start of this one.
         return self._search(float(unit.times_s[0]))
 

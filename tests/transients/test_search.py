@@ -182,6 +182,14 @@ def test_a_flare_across_the_border_of_two_files_loses_nothing(tmp_path):
     assert halves["snr"] == pytest.approx(whole["snr"], rel=0.02) and halves["duration"] == whole["duration"]
 
 
-def test_one_integration_is_refused(tmp_path, refusal):
+def test_raw_data_that_pass_for_calibrated_are_not_searched_blind(tmp_path):
+    truth = flare(150, 60, 5, 1, 1400)
+    simulate(tmp_path / "in", Scene(array=ARRAY, gain_spread=1), [HZ], 10, [truth])
+    each_once(searched(tmp_path / "in", tmp_path)[0], [truth])
+
+
+def test_one_integration_and_a_mirrored_sky_are_refused(tmp_path, refusal):
+    write_ms(tmp_path / "two.ms", [observed(2, HZ, [])], START_S)
+    assert "mirrored" in refusal("search", tmp_path / "two.ms", "--conjugate")
     write_ms(tmp_path / "in.ms", [observed(1, HZ, [])], START_S)
     assert "fewer than two samples" in refusal("search", tmp_path / "in.ms")
