@@ -104,6 +104,6 @@ class Results:
             )
         if not scales:
             notes.append(
-                "no calibrator was seen, so fluxes and limits are left empty: if one is high, check the station and time"
+                "no calibrator was seen, so there are no fluxes: if one is high, check the station and time"
             )
         return notes
