@@ -15,6 +15,12 @@ from numpy.typing import NDArray
 DISPERSION_S = 4.148808e15  # times DM in pc/cm³, over the squared frequency in Hz
 MOST_SAMPLES = 64  # of a boxcar
 _MOST_TRACKS = 1024
+_LEAST_SHARE = 1 / 8
+
+
+def inverse_sigma(variance: NDArray, n_samples: float) -> NDArray:
+    """Of a filter over so many samples; 0 where the steady sky takes nearly all, and leaves only errors."""
+    return np.where(variance > _LEAST_SHARE * n_samples, variance, np.inf) ** -0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +129,17 @@ class Bank:
         """1/σ of each (band, width, track, start), from each channel's (time, width) `variances`."""
         found = []
         for band, sums in zip(self.tree, self.tree.sums(variances), strict=True):
-            tracks = [band.searched[:: max(width // 2, 1)] for width in self.widths]
-            own = [sums[chosen, :, number] for number, chosen in enumerate(tracks)]
-            # A filter that the steady sky all but takes has nothing left to measure.
-            found.append([np.where(variance > 0.1, variance, np.inf)[..., None] ** -0.5 for variance in own])
+            own = [
+                sums[band.searched[:: max(width // 2, 1)], :, number]
+                for number, width in enumerate(self.widths)
+            ]
+            count = band.tracks.shape[1]
+            found.append(
+                [
+                    inverse_sigma(part, width * count)[..., None]
+                    for part, width in zip(own, self.widths, strict=True)
+                ]
+            )
         return found
 
     def snrs(

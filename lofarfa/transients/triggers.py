@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.robust import robust_sigma
-from lofarfa.transients.bank import Bank
+from lofarfa.transients.bank import Bank, inverse_sigma
 from lofarfa.transients.maps import sky_pixels
 from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.steady import beam_sigma
@@ -199,7 +199,7 @@ def _fitted(spectra: Spectra, spectrum: NDArray, rough: Pulse) -> tuple[Pulse, f
         for width in widths:
             begins = middles - width / 2 if dms.any() else np.floor(middles - width / 2 + 0.5)
             sums, variances = (part[..., band].sum(axis=-1) for part in _sums(spectra, totals, begins, width))
-            snrs.append(sums / np.sqrt(np.where(variances > 0.1, variances, np.inf)))
+            snrs.append(sums * inverse_sigma(variances, max(width, 1)))
         width, dm, start = np.unravel_index(np.argmax(snrs), np.shape(snrs))
         begin = starts[start] + dms[dm] * delays[0] - widths[width] / 2
         pulse = Pulse(band, begin if dms.any() else np.floor(begin + 0.5), widths[width], dms[dm])

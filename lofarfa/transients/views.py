@@ -16,13 +16,13 @@ from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, concatenate
-from lofarfa.transients.maps import DEEPEST_NULL, ChannelMaps, sampled
+from lofarfa.transients.maps import DEEPEST_NULL, ChannelMaps, sampled, samples_per_unit
 from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled
 from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.triggers import Pulse, light_curve
 
 BEFORE, DURING, AFTER = range(3)
-_AROUND = 16  # samples on either side, whose noise then costs 2% of the SNR; or two widths
+_AROUND = 16  # the least samples on either side, whose noise then costs 2% of a short event's SNR
 _UNKNOWN_XY_RAD = 0.5  # a greater error is no longer one that can be propagated
 _UNSOLVED_XY_RAD = 0.35  # what observatories' tables leave of the X–Y phase
 
@@ -140,7 +140,10 @@ def view_of(
     start = pulse.start + pulse.dm * bank.delays[channel]
     if not light_curve(np.arange(spectra.count), start, pulse.width) @ spectra.filled[channel]:
         return None
-    around, maps = max(_AROUND, 2 * pulse.width), spectra.unit_at(channel, start + pulse.width / 2)
+    around, maps = (
+        max(samples_per_unit(spectra.array) / 8, _AROUND, 2 * pulse.width),
+        spectra.unit_at(channel, start + pulse.width / 2),
+    )
     span_s = spectra.time_s(np.array([np.floor(start - around), np.ceil(start + pulse.width + around)]) - 0.5)
     block = _read(chunks, maps.frequency_hz, span_s, settings)
     if block is None or (residual := residual_of(block, 0, maps.calibration.gains, target)) is None:
