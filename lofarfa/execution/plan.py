@@ -48,9 +48,12 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
     )
     if reading.least_times == 1:
         return max(1, int(min(limits)))
-    # A step that compares integrations also has work to do once per unit, which longer units share.
+    # Channels are averaged before most of the work, which is then done once per unit: longer units share it.
     room = _MOST_HELD / (len(chunk.frequencies_hz) * size)
-    wanted = max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4)) / per_interval
+    wanted = (
+        max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4) * (chunk.channels_per_subband > 1))
+        / per_interval
+    )
     return max(1, int(min(limits)), int(wanted))
 
 

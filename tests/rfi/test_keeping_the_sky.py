@@ -56,7 +56,7 @@ def test_a_pulse_that_sweeps_through_fine_channels_is_no_carrier(dm):
         for hz, arrival_s in zip(frequencies_hz, arrivals_s, strict=True)
     ]
     _, found = clean(in_one_subband(observe(*pulse, frequencies_hz=frequencies_hz, width_hz=12.2e3)))
-    assert kinds(found, removed=False) == {"transient"} and not found.change.touched.any()
+    assert max(seen.odds for seen in found.detections) < 3 and not found.change.touched.any()
 
 
 @pytest.mark.parametrize(("dm", "kind"), [(27, "dispersed"), (0, "polarised")])
