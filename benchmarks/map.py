@@ -32,32 +32,25 @@ def snapshot(folder):
         print(f"    {name}: r.m.s. error {rms:.1f} Jy/beam, or {error.std():.1f} about its mean")
 
 
-def day(folder):
-    simulation = [
-        "--station",
-        "IE613",
-        "--subbands",
-        1,
-        "--low",
-        58,
-        "--duration",
-        86400,
-        "--integration",
-        10,
-    ]
-    lofarfa("simulate", *simulation, output=folder / "day")
+def day(folder, count=8640):
+    simulation = ["--station", "SE607", "--subbands", 1, "--low", 58, "--integration", 10]
+    lofarfa("simulate", *simulation, "--duration", 10 * count, output=folder / "day")
     memory_mb = []
     map_s, image_s = best_times(
         lambda: memory_mb.append(lofarfa("map", folder / "day", output=folder / "map")),
         lambda: lofarfa("image", folder / "day", output=folder / "images"),
         rounds=1,
     )
-    report("map of 8640 snapshots of 96 antennas", map_s, "image", image_s, target=0.5)
+    report(f"map of {count} snapshots of 96 antennas", map_s, "image", image_s, target=0.5)
     print(f"    the largest process took {max(memory_mb):.0f} MB")
 
 
+def hours(folder):
+    """Three hours, for a quick look."""
+    day(folder, 1080)
+
+
 if __name__ == "__main__":
-    for case in (snapshot, day):
-        if case.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as name:
-                case(Path(name))
+    for case in sys.argv[1:] or ["snapshot", "day"]:
+        with tempfile.TemporaryDirectory() as name:
+            {"snapshot": snapshot, "day": day, "hours": hours}[case](Path(name))

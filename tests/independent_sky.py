@@ -130,11 +130,11 @@ def pixel_directions(nside):
 
 
 @cache
-def _painted_map(mhz, nside):
-    """With Cas A and Cyg A painted over, within 7°, from the ring around each."""
+def _painted_map(mhz, nside, painted):
+    """With those sources painted over, within 7°, from the ring around each."""
     kelvin = fits.getdata(published_map_path(mhz))["TEMPERATURE"].ravel().astype(float)
     directions = pixel_directions(64)
-    for source in (CAS_A, CYG_A):
+    for source in painted:
         distance = np.degrees(np.arccos(directions @ _icrs(source, 0.0)))
         hole, ring = distance < 7, (distance >= 7) & (distance < 8.5)
         weights = (1 - directions[hole] @ directions[ring].T) ** -2.0
@@ -145,11 +145,11 @@ def _painted_map(mhz, nside):
     return HEALPix(64, "nested").interpolate_bilinear_lonlat(*places, kelvin)
 
 
-def diffuse_kelvin(hz, nside=64):
-    """The nested Galactic map, without Cas A and Cyg A: a power law through the nearest two maps."""
+def diffuse_kelvin(hz, nside=64, painted=(CAS_A, CYG_A)):
+    """The nested Galactic map, without those sources: a power law through the nearest two maps."""
     low, high = MAP_MHZ[:2] if hz < 60e6 else MAP_MHZ[1:]
     share = np.log(hz / 1e6 / low) / np.log(high / low)
-    return _painted_map(low, nside) ** (1 - share) * _painted_map(high, nside) ** share
+    return _painted_map(low, nside, painted) ** (1 - share) * _painted_map(high, nside, painted) ** share
 
 
 def kelvin_toward(hz, directions):
@@ -196,6 +196,7 @@ class IndependentSky:
     gains : (feed, antenna), or a function of the time and the frequency that gives them
     xy_phase_deg : added to the phase of XY
     receiver_noise : each input's noise over the diffuse sky's power
+    painted : the sources that are taken out of the published map, which also holds Tau A and Vir A
     noise : whether to add the scatter of a finite number of samples
     """
 
@@ -208,6 +209,7 @@ class IndependentSky:
     noise: bool = True
     seed: int = 0
     station: str | None = None
+    painted: tuple[Point, ...] = (CAS_A, CYG_A)
 
     def true_gains(self, time_s, hz):
         """(feed, antenna), with the X–Y phase."""
@@ -249,7 +251,8 @@ class IndependentSky:
         positions = self.array.itrf_m
         longest = np.linalg.norm(positions[:, None] - positions, axis=-1).max() * hz / LIGHT
         nside = 2 ** int(np.ceil(np.log2(longest + 12))) if self.diffuse else 8
-        jy = 2 * 1380.649 * diffuse_kelvin(hz, nside) * (np.pi / 3 / nside**2) * (hz / LIGHT) ** 2
+        kelvin = diffuse_kelvin(hz, nside, self.painted)
+        jy = 2 * 1380.649 * kelvin * (np.pi / 3 / nside**2) * (hz / LIGHT) ** 2
         return self._sum(pixel_directions(nside), np.outer(jy, [1, 0, 0, 0]), time_s, hz)
 
     def matrix(self, time_s, hz):
