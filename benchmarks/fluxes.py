@@ -28,7 +28,9 @@ def measured(array, time_s, hz, stokes_jy, random):
     places = np.round(frames.ra_dec(enu @ array.icrs_to_enu(time_s)), 2).T.tolist()
     points = [Point("", tuple(place), tuple(stokes)) for place, stokes in zip(places, stokes_jy, strict=True)]
     gains = random_gains(len(array), random.integers(1000))
-    sky = IndependentSky(array, (*BRIGHT, *points), gains=gains, xy_phase_deg=random.uniform(-180, 180))
+    sky = IndependentSky(
+        array, (*BRIGHT, *points), gains=gains, xy_phase_deg=random.uniform(-180, 180), painted=BRIGHT[:4]
+    )
     with tempfile.TemporaryDirectory() as name:
         ms = sky.write_ms(Path(name, "in.ms"), [time_s], [hz], 10)
         options = {"calibrate": True, "stokes": "IQUV", "size": 16, "plot": False, "workers": 1}

@@ -1,5 +1,9 @@
-"""The whole `lofarfa image` command against WSClean's dirty images alone, on all cores."""
+"""The whole `lofarfa image` command against WSClean's dirty images alone, on all cores.
 
+Arguments pick among the groups `subbands`, `large` and `snapshots`.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -31,12 +35,15 @@ def snapshots(station, count, size):
     compare(case, simulation, size, ["--snapshots"], ["-intervals-out", count], rounds=2)
 
 
-if __name__ == "__main__":
-    compare("24 subband MSs, 48 antennas, 132², with --no-plot", [], 132, ["--no-plot"])
-    compare("24 subband MSs, 48 antennas, 132², with the figure", [], 132, target=2)
+def subbands():
+    compare("24 subband MSs, 48 antennas, 132², with --no-plot", [], 132, ["--no-plot"], rounds=3)
+    compare("24 subband MSs, 48 antennas, 132², with the figure", [], 132, rounds=3, target=2)
     case = "24 subband MSs, 48 antennas, 132², I, Q, U and V"
     compare(f"{case}, with --no-plot", [], 132, ["--stokes", "IQUV", "--no-plot"], ["-pol", "iquv"], rounds=3)
     compare(f"{case}, with the figure", [], 132, ["--stokes", "IQUV"], ["-pol", "iquv"], rounds=3)
+
+
+def large():
     compare("24 subband MSs, 96 antennas, 256²", ["--station", "SE607"], 256, ["--no-plot"], rounds=3)
     compare(
         "one MS of 64 channels, 48 antennas, 300 s",
@@ -46,5 +53,14 @@ if __name__ == "__main__":
         rounds=3,
         target=2,
     )
+
+
+def all_snapshots():
     snapshots("CS002", 200, 132)
     snapshots("AARTFAAC-6", 30, 1024)
+
+
+if __name__ == "__main__":
+    groups = {"subbands": subbands, "large": large, "snapshots": all_snapshots}
+    for name in sys.argv[1:] or groups:
+        groups[name]()

@@ -29,9 +29,11 @@ from lofarfa.settings.image import ImageSettings
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.block_fit import MatrixFit, feed_loadings, fit_block, fit_row, sound_block
-from lofarfa.sky.flux_scale import CALIBRATOR_SAMPLE, calibrator_samples
+from lofarfa.sky.flux_scale import CALIBRATOR_SAMPLE, PRIMARY_CALIBRATORS, calibrator_samples
 
 CURE = "give --caltable, or --no-calibrate to image the data as they are"
+_XY_SIGMAS = 3.0
+_XY_LEAKAGE = 0.01  # of Stokes I: far less than the beam's error leaves in any case
 TOO_SPARSE = "too few baselines"
 
 
@@ -111,7 +113,8 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
         for channel, hz in enumerate(block.frequencies_hz.tolist())
     ]
     samples, powers = _samples(block, good or sparse, subbands, sources), _powers(block, good or sparse)
-    levels = _levels(block, sources, powers, origin.feed_mueller is None and settings.polarised)
+    needs_xy_phase = settings.polarised and origin.feed_mueller is None
+    levels = _levels(block, sources, powers, needs_xy_phase and not (in_jansky and _has_xy_phase(sources)))
     fitted = Fitted(
         samples,
         pack_factors(block, good),
@@ -123,6 +126,19 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
         Counter(row["status"] for row in unsolved),
     )
     return fitted, rows
+
+
+def _has_xy_phase(sources: UnitSources) -> bool:
+    """Whether Cas A and Cyg A show the XY that the beam gives them, so that calibrated data need no phase."""
+    if not (sources.photometry and sources.beam):
+        return False
+    own = [sources.sources.index(source) for source in PRIMARY_CALIBRATORS]
+    apparent, response = sources.photometry.apparent[:, :, own], sources.beam.mueller[..., 0][:, :, own]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        expected = response[..., 2:] * (apparent[..., :2].sum(-1) / response[..., :2].sum(-1))[..., None]
+    allowed = _XY_SIGMAS * sources.photometry.errors[:, :, own, 2:]
+    misses = np.abs(apparent[..., 2:] - expected) > np.maximum(allowed, _XY_LEAKAGE * apparent[..., :1])
+    return bool(np.isfinite(expected).any() and not misses.any())
 
 
 def _reference(block: Block) -> str:

@@ -91,9 +91,32 @@ def fit_block(
     ):
         n_feeds = 1 + is_joint
         n_factors = settings.factors and n_feeds * settings.factors
-        fit = partial(fit_factors, n_factors=n_factors, order=settings.order, solver=solver, workers=1)
+        fit: Callable[..., FactorFit] = partial(
+            fit_factors, n_factors=n_factors, order=settings.order, solver=solver, workers=1
+        )
+        if is_joint and n_factors is None and settings.order == "bright":
+            fit = _fit_jointly
         while batch := list(islice(alike, max(_BATCH_ENTRIES // (n_feeds * len(block.array)) ** 2, 1))):
             yield from _fit_batch(block, batch, fit, completes=n_factors is None)
+
+
+def _fit_jointly(covariance: NDArray, *, mask: NDArray, n_samples: NDArray) -> FactorFit:
+    """Least squares on (..., 2p, 2p) matrices, with the bright factors of both hands alone.
+
+    So no source is lost that Stokes I would find. A wholly polarised signal is in both hands but is one
+    factor, so factors far weaker than the hands' weakest are given up again.
+    """
+    fit, count = partial(fit_factors, solver="least-squares", workers=1), covariance.shape[-1] // 2
+    fits = []
+    for index in np.ndindex(covariance.shape[:-2]):
+        matrix, masked, samples = covariance[index], mask[index], np.asarray(n_samples)[index]
+        parallel = np.stack([matrix[:count, :count], matrix[count:, count:]])
+        hands = fit(parallel, mask=masked[:count, :count], n_samples=samples)
+        powers = power(hands.loadings).sum(axis=1)
+        joint = fit(matrix, int(hands.n_factors.sum()), mask=masked, n_samples=samples)
+        kept = int((power(joint.loadings).sum(axis=0) > powers[powers > 0].min(initial=np.inf) / 2).sum())
+        fits.append(joint if kept == joint.n_factors else fit(matrix, kept, mask=masked, n_samples=samples))
+    return FactorFit.stack(fits, covariance.shape[:-2]) if covariance.ndim > 2 else fits[0]
 
 
 def _joined(

@@ -16,7 +16,7 @@ from lofarfa.sky.stokes import Beam, beam_toward
 #: The sources that every photometric fit holds. Hydra A is the calibrator of the southern sky.
 BRIGHT_SOURCES = (*catalogue.SOURCES, catalogue.HYDRA_A)
 #: The others are ten times fainter, and confusion biases them, so they serve only without these.
-_PRIMARY = (catalogue.CAS_A, catalogue.CYG_A)
+PRIMARY_CALIBRATORS = (catalogue.CAS_A, catalogue.CYG_A)
 WORST_SPECTRUM = 0.4  # its fractional error; with more, a source is no calibrator
 DETECTION_SIGMAS = 4.0  # noise reaches that in one subband of 30,000
 #: The r.m.s. by which a calibrator strays in one snapshot of a station, and how long that lasts.
@@ -151,7 +151,7 @@ def solve_scale(samples: NDArray[np.void]) -> Scale | None:
     kept = np.all([_in_agreement(gains[:, feed], noise[:, feed]) for feed in live], axis=0)
     if not (live and kept.any()):
         return None
-    if (primary := kept & [BRIGHT_SOURCES[number] in _PRIMARY for number in numbers]).any():
+    if (primary := kept & [BRIGHT_SOURCES[number] in PRIMARY_CALIBRATORS for number in numbers]).any():
         kept = primary
     values, errors = np.transpose(
         [_mean_gain(gains[kept, feed], noise[kept, feed], models[kept]) for feed in live]

@@ -268,3 +268,13 @@ def test_without_calibrators_the_bandpass_is_still_equalised(tmp_path):
     peaks = np.nanmax(outcome.images["before"].data[0], axis=(1, 2))
     assert peaks.max() < 2 * peaks.min()
     assert set(outcome.tables["light_curves"]["flag"]) == {"no scale"}
+
+
+@pytest.mark.parametrize("phase_deg", [0, 60])
+def test_data_in_jansky_keep_their_xy_phase_unless_the_calibrators_contradict_it(tmp_path, phase_deg):
+    block = IndependentSky(ARRAY, xy_phase_deg=phase_deg).observe(START - 4 * 3600, 60e6, 10)
+    write_ms(tmp_path / "in.ms", [block], START, in_jansky=True)
+    outcome = lofarfa.image(tmp_path / "in.ms", tmp_path / "out", stokes="IQUV", size=16, **QUICK)
+    (row,) = outcome.tables["flux_scale"]
+    assert (row["origin"], row["scale_x"]) == ("input", 1)
+    assert np.ma.filled(outcome.tables["flux_scale"]["xy_phase"], 0)[0] == pytest.approx(phase_deg, abs=5)

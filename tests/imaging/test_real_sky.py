@@ -154,4 +154,4 @@ def test_every_default_fit_converges_and_names_cas_a(real, tmp_path, name):
 def test_both_feeds_are_fitted_together_despite_ruined_autocorrelations(real_ms, tmp_path):
     outcome = lofarfa.image(real_ms("s8-6"), tmp_path, stokes="IQUV", plot=False)
     assert set(outcome.tables["fits"]["status"]) == {"ok"}
-    assert Sky(tmp_path / "before.fits").peak_near(GALACTIC_CENTRE, within=180)[1] < 2
+    assert Sky(tmp_path / "sources.fits").peak_near(GALACTIC_CENTRE, within=180)[1] < 2  # it is extended
