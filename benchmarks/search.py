@@ -1,6 +1,6 @@
 """`lofarfa search` against WSClean's snapshots followed by PySE, and what it finds.
 
-    python -m benchmarks.search [speed] [memory] [flares] [quiet] [pulses]
+    python -m benchmarks.search [speed_96] [speed_288] [memory] [flares] [quiet] [pulses]
 
 The flares go into the real files in the folder that LOFARFA_DATA names.
 """
@@ -16,28 +16,28 @@ import numpy as np
 import lofarfa as package
 from benchmarks.programs import execute, find_peer, lofarfa
 from benchmarks.timing import best_times, report
+from lofarfa.settings.common import usable_cores
 from lofarfa.sky import stations
 from lofarfa.sky.simulation import Scene
 from tests.transients import scenes
 
-# One process for each core. The first image, on which PySE compiles, is not timed.
+# It prints its CPU time for the images. The first, on which PySE compiles, is done once more before that.
 PYSE = """
-import multiprocessing, os, sys, time
+import sys, time
 from sourcefinder.accessors import open as open_image, sourcefinder_image_from_accessor
 from sourcefinder.config import Conf, ExportSettings, ImgConf
 
-BEAM = float(sys.argv.pop(1))
-
 def find(path):
-    conf = Conf(ImgConf(), ExportSettings(pandas_df=False))
-    return len(sourcefinder_image_from_accessor(open_image(path, beam=(BEAM, BEAM, 0)), conf=conf).extract())
+    image = open_image(path, beam=(float(sys.argv[1]), float(sys.argv[1]), 0))
+    sourcefinder_image_from_accessor(image, conf=Conf(ImgConf(), ExportSettings(pandas_df=False))).extract()
 
-find(sys.argv[1])
-start = time.perf_counter()
-with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-    pool.map(find, sys.argv[1:])
-print(time.perf_counter() - start)
+find(sys.argv[2])
+start = time.process_time()
+for path in sys.argv[2:]:
+    find(path)
+print(time.process_time() - start)
 """
+PYSE_IMAGES = 24
 
 
 def observation(folder, station, seconds):
@@ -46,23 +46,43 @@ def observation(folder, station, seconds):
     return next(folder.glob("in/*.ms"))
 
 
-def speed(folder, cases=(("SE607", 2000, 128, 4.5), ("AARTFAAC-6", 256, 512, 1.0))):
-    """The images have about four pixels per beam, as a source finder needs; the beam is in degrees."""
-    for station, seconds, size, beam_deg in cases:
-        ms = observation(folder / station, station, seconds)
-        wsclean = [find_peer("wsclean"), "-size", size, size, "-scale", f"{np.degrees(2 / size)}deg"]
-        wsclean += ["-weight", "natural", "-intervals-out", seconds, ms]
-        (ours_s,) = best_times(lambda: lofarfa("search", ms, output=folder / "out"), rounds=3)  # noqa: B023
-        (images_s,) = best_times(lambda: execute(*wsclean, cwd=ms.parent), rounds=1)  # noqa: B023
-        images = sorted(ms.parent.glob("wsclean-t*-image.fits"))
-        command = [find_peer("tools/bin/python"), "-c", PYSE, str(beam_deg), *images]
-        pyse_s = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-        report(f"{seconds} snapshots of {station}", ours_s, "WSClean + PySE", images_s + pyse_s, target=20)
-        print(f"  WSClean {images_s:.1f} s at {size}², PySE {pyse_s:.1f} s")
+def speed(folder, station, seconds, size, beam_deg):
+    """The images have about four pixels per beam, as a source finder needs.
+
+    The peers take the same time for each snapshot, so they get a part of them, and that time is scaled.
+    WSClean's start-up is counted once, and PySE's not at all. PySE is taken to use all cores perfectly.
+    """
+    ms, count = observation(folder, station, seconds), max(seconds // 10, 2)
+    wsclean = [find_peer("wsclean"), "-size", size, size, "-scale", f"{np.degrees(2 / size)}deg"]
+
+    def images(count):
+        execute(
+            *wsclean, "-weight", "natural", "-interval", 0, count, "-intervals-out", count, ms, cwd=folder
+        )
+
+    (ours_s,) = best_times(lambda: lofarfa("search", ms, output=folder / "out"), rounds=2)
+    one_s, some_s = best_times(lambda: images(1), lambda: images(count), rounds=1)
+    images_s = one_s + (some_s - one_s) * (seconds - 1) / (count - 1)
+    paths = sorted(folder.glob("wsclean-t*-image.fits"))[:PYSE_IMAGES]
+    command = [find_peer("tools/bin/python"), "-c", PYSE, str(beam_deg), *paths]
+    done = subprocess.run(
+        command, capture_output=True, check=True, env=os.environ | {"NUMBA_NUM_THREADS": "1"}
+    )
+    pyse_s = float(done.stdout.split()[-1]) / len(paths) * seconds / usable_cores()
+    report(f"{seconds} snapshots of {station}", ours_s, "WSClean + PySE", images_s + pyse_s, target=20)
+    print(f"  WSClean {images_s:.1f} s at {size}², PySE {pyse_s:.1f} s")
+
+
+def speed_96(folder):
+    speed(folder, "SE607", 2000, 128, 4.5)
+
+
+def speed_288(folder):
+    speed(folder, "AARTFAAC-6", 256, 512, 1.0)
 
 
 def memory(folder):
-    for seconds in (1000, 10_000):
+    for seconds in (600, 6000):
         ms = observation(folder / str(seconds), "CS002", seconds)
         print(f"{seconds} s of 48 antennas: {lofarfa('search', ms, output=folder / 'out'):.0f} MB")
 
@@ -123,7 +143,7 @@ def pulses(folder):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("speed", "memory", "flares", "quiet", "pulses"):
+    for part in sys.argv[1:] or ("speed_96", "speed_288", "memory", "flares", "quiet", "pulses"):
         with tempfile.TemporaryDirectory() as name:
             globals()[part](Path(name))
             sys.stdout.flush()

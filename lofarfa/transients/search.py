@@ -11,7 +11,6 @@ from lofarfa.execution.run import Outcome, PathLike, Paths, Run
 from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Step, Task
 from lofarfa.formats.chunk import Chunk
-from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.transients import tables
@@ -49,7 +48,7 @@ class SearchStep(Step):
             samples_per_unit(chunk.array) * round(sample_s(chunk, settings) / chunk.integration_s)
             for chunk in chunks
         )
-        self.imports = ("jinja2", *(PLOT_MODULES if settings.plot else ()))
+        self.imports = ("jinja2",)  # not Matplotlib: most searches have no candidate to draw
         self.claim(["candidates.ecsv", "vetoed.ecsv", "sensitivity.ecsv", "report.html"])
         self.store = run.output.work / "maps"
         self.store.mkdir(exist_ok=True)
