@@ -44,7 +44,7 @@ ANTENNAS = (
     Column("north", "float64", "likewise", "m"),
 )
 SEFDS = (*_INPUT, Column("frequency", "float64", "the mean of neighbouring subbands", "Hz"), _SEFD)
-_MOST_FREQUENCIES = 64
+_MOST_FREQUENCIES = 32
 
 
 def _inputs(calibration: Calibration, feeds: Mapping[int, str]) -> Iterator[tuple[int, int, dict[str, Any]]]:

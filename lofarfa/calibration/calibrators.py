@@ -95,14 +95,18 @@ class _Place:
 
 
 @lru_cache(maxsize=2)
-def _galaxy(place: _Place, span: float, step: int, diffuse: DiffuseSky) -> NDArray[np.complex64]:
-    """XX, YY and XY in the middle of one step of time and frequency, which neighbouring units share."""
-    time_s, hz = (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
+def _slow_parts(place: _Place, span: float, step: float, diffuse: DiffuseSky) -> tuple[NDArray, ...]:
+    """What changes slowly, in the middle of one step of time and frequency, which neighbouring units share.
+
+    The calibrators' coherencies and redundancy, the baselines' lengths, and the Galaxy's XX, YY and XY.
+    """
+    array, time_s, hz = place.array, (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
+    sources, lengths = predict_sources(array, time_s, hz, CALIBRATORS), baseline_wavelengths(array.enu_m, hz)
     hands = predict_diffuse(
-        place.array, time_s, hz, diffuse, polarisations=POLARISATIONS[:3], wavelengths=DIFFUSE_WAVELENGTHS
+        array, time_s, hz, diffuse, polarisations=POLARISATIONS[:3], wavelengths=DIFFUSE_WAVELENGTHS
     )
     diagonal(hands)[...] = 0
-    return hands
+    return sources.coherencies, _redundancy(lengths, sources.wavefronts), lengths, hands
 
 
 def sky_model(
@@ -127,19 +131,13 @@ def sky_model(
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
     diffuse_cross_jy = np.zeros(diffuse_jy.shape if cross_hands else (len(enu), 0, 0), np.complex64)
     short = np.empty(diffuse_jy.shape, bool)
-    spans = times_s // _REFRESH_S
-    for span, hz in sorted(set(zip(spans.tolist(), frequencies_hz.tolist(), strict=True))):
-        own, lengths = (spans == span) & (frequencies_hz == hz), baseline_wavelengths(array.enu_m, hz)
-        sources = predict_sources(array, float(times_s[own].mean()), hz, CALIBRATORS)
-        fluxes_jy[own], cross_jy[own] = sources.apparent_jy.T[feeds[own]], sources.coherencies[:, 0, 1]
+    spans, steps = times_s // _REFRESH_S, np.rint(np.log(frequencies_hz) / _REFRESH_SHARE)
+    place = _Place(array.key, array.feed_azimuths_deg, array)
+    for span, step in sorted(set(zip(spans.tolist(), steps.tolist(), strict=True))):
+        own = (spans == span) & (steps == step)
+        coherencies, redundancy[own], lengths, galaxy = _slow_parts(place, span, step, diffuse)  # type: ignore[arg-type]
+        fluxes_jy[own], cross_jy[own] = diagonal(coherencies).real.T[feeds[own]], coherencies[:, 0, 1]
         short[own] = lengths <= _SHORT_WAVELENGTHS
-        redundancy[own] = _redundancy(lengths, wavefronts[own.argmax()])
-        galaxy = _galaxy(
-            _Place(array.key, array.feed_azimuths_deg, array),
-            span,
-            round(np.log(hz) / _REFRESH_SHARE),
-            diffuse,  # type: ignore[arg-type]
-        )
         diffuse_jy[own] = galaxy[feeds[own]]
         if cross_hands:
             diffuse_cross_jy[own] = galaxy[2] * (short[own] & (lengths > _SHORT_WAVELENGTHS / 2))

@@ -25,7 +25,7 @@ def solved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("solved")
     block = SCENE.observe(START_S + 0.5 + np.arange(6), FREQUENCIES_HZ, channel_width_hz=1e6)
     write_ms(folder / "raw.ms", [with_faults(block, [Fault("dead", 0, 1)])], START_S)
-    lofarfa.calibrate(folder / "raw.ms", folder / "out", average=2, workers=1)
+    lofarfa.calibrate(folder / "raw.ms", folder / "out", average=2, workers=1, plot=False)
     return folder / "raw.ms", folder / "out"
 
 
@@ -67,7 +67,7 @@ def test_dp3_applies_our_h5parm_as_we_do(solved, peer, tmp_path):
 
 def test_dp3_applies_the_gains_of_a_station_file_to_its_converted_ms(peer, tmp_path):
     data = observe(tmp_path / "data", SCENE, [300])
-    lofarfa.calibrate(data, tmp_path / "out")
+    lofarfa.calibrate(data, tmp_path / "out", plot=False)
     lofarfa.convert(data, tmp_path / "ms")
     theirs = assert_dp3_applies_it_as_we_do(
         peer, next(tmp_path.glob("ms/*.ms")), tmp_path / "out/gains.h5", tmp_path

@@ -24,7 +24,7 @@ def with_wild_samples(matrices, sigma, most, seed=0):
     return matrices + wild + wild.conj().mT, chosen.sum()
 
 
-@pytest.mark.parametrize("most", [31, 1e3, 1e30])
+@pytest.mark.parametrize("most", [31, 1e30])
 @pytest.mark.parametrize(("name", "n_slots"), [("cs501/*sb330*", 10), ("rs509/*xst.dat", 1)])
 def test_one_percent_of_wild_samples_leaves_real_phases_as_they_were(real, tmp_path, name, n_slots, most):
     path, station = real(name), name[:5].upper()

@@ -30,7 +30,7 @@ def test_one_raw_second_gives_the_observatorys_phases(
     real, tmp_path, pattern, station, antenna_set, subband, limit_deg
 ):
     outcome = lofarfa.calibrate(
-        real(pattern), tmp_path, station=station, antenna_set=antenna_set, subband=subband
+        real(pattern), tmp_path, station=station, antenna_set=antenna_set, subband=subband, plot=False
     )
     array = stations.station_array(station, antenna_set)
     truth = table_gains(real(f"{station.lower()}/CalTable*"), array)[subband]

@@ -40,7 +40,7 @@ def healthy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("healthy")
     data = observe(folder / "data", SCENE, SUBBANDS)
     table = true_table(folder / "old.dat", SCENE, **{"Calibration.PPSDelay": "[9 13 23 ]"})
-    lofarfa.calibrate(data, folder / "out", caltable=table, workers=1)
+    lofarfa.calibrate(data, folder / "out", caltable=table, workers=1, plot=False)
     return data, table, folder / "out"
 
 
@@ -73,14 +73,14 @@ def test_the_h5parm_has_one_row_for_the_sweep_and_the_tables_xy_phase(healthy):
 
 def test_the_previous_table_and_the_workers_do_not_change_the_solution(healthy, tmp_path):
     data, table, out = healthy
-    lofarfa.calibrate(data, tmp_path / "cold", workers=1)
+    lofarfa.calibrate(data, tmp_path / "cold", workers=1, plot=False)
     assert faults_by_rcu(tmp_path / "cold") == {}
     warm, cold = (table_gains(folder / TABLE, OUTER) for folder in (out, tmp_path / "cold"))
     assert phase_errors_deg(warm, cold)[SUBBANDS[0] : SUBBANDS[-1]].max() < 1e-3
     assert np.abs(np.angle(cold[:, :, 0])).max() < 1e-12  # the observatory's convention
     comment = read_caltable(tmp_path / "cold" / TABLE).header["Comment"]
     assert comment.startswith("holds from 35.2 to 77.0 MHz, and elsewhere is extrapolated; no X-Y phase")
-    lofarfa.calibrate(data, tmp_path / "two", caltable=table, workers=2)
+    lofarfa.calibrate(data, tmp_path / "two", caltable=table, workers=2, plot=False)
     np.testing.assert_array_equal(h5parm_gains(tmp_path / "two"), h5parm_gains(out))
 
 
@@ -96,9 +96,10 @@ def test_an_interrupted_run_resumes_to_the_same_results(healthy, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(CalibrateStep, "collect", interrupted)
         with pytest.raises(KeyboardInterrupt):
-            lofarfa.calibrate(data, tmp_path, caltable=table, workers=1)
+            lofarfa.calibrate(data, tmp_path, caltable=table, workers=1, plot=False)
     assert any(
-        "resumed" in note for note in lofarfa.calibrate(data, tmp_path, caltable=table, workers=1).notes
+        "resumed" in note
+        for note in lofarfa.calibrate(data, tmp_path, caltable=table, workers=1, plot=False).notes
     )
     np.testing.assert_array_equal(h5parm_gains(tmp_path), h5parm_gains(out))
     assert (tmp_path / "antennas.ecsv").read_text() == (out / "antennas.ecsv").read_text()
@@ -118,7 +119,11 @@ def test_every_fault_is_found_and_nothing_else(healthy, tmp_path):
         Fault("delay changed", 40, size=-170e-9),
     ]
     lofarfa.calibrate(
-        observe(tmp_path / "data", SCENE, SUBBANDS, faults), tmp_path / "out", caltable=healthy[1], workers=1
+        observe(tmp_path / "data", SCENE, SUBBANDS, faults),
+        tmp_path / "out",
+        caltable=healthy[1],
+        workers=1,
+        plot=False,
     )
     expected = {int(OUTER.rcus[fault.antenna, fault.feed]): fault.kind for fault in faults}
     assert faults_by_rcu(tmp_path / "out") == expected | {int(OUTER.rcus[27, 1]): "swapped"}
@@ -137,20 +142,20 @@ def test_inputs_that_come_and_go_are_oscillating(tmp_path):
             Fault("delay changed", 9, size=2e-9 * (-1) ** step),
         ]
         observe(tmp_path / "data", SCENE, [300], faults, start_s=START_S + 20 * step)
-    lofarfa.calibrate(tmp_path / "data", tmp_path / "out", workers=1)
+    lofarfa.calibrate(tmp_path / "data", tmp_path / "out", workers=1, plot=False)
     assert faults_by_rcu(tmp_path / "out") == dict.fromkeys(OUTER.rcus[[3, 9], 0].tolist(), "oscillating")
 
 
 def test_polarity_shows_without_a_table_where_the_other_inputs_agree(tmp_path):
     data = observe(tmp_path / "data", replace(SCENE, gain_spread=0.1), SUBBANDS[::2], [Fault("reversed", 0)])
-    lofarfa.calibrate(data, tmp_path / "out", workers=1)
+    lofarfa.calibrate(data, tmp_path / "out", workers=1, plot=False)
     assert faults_by_rcu(tmp_path / "out") == {int(OUTER.rcus[0, 0]): "reversed"}
 
 
 def test_subbands_with_interference_are_left_out_of_the_table(tmp_path):
     emitter = Emitter(power=3, point_enu_m=np.array([120.0, -40, 2]), band_hz=(38e6, 43e6))
     data = observe(tmp_path / "data", replace(SCENE, emitters=(emitter,)), SUBBANDS)
-    lofarfa.calibrate(data, tmp_path / "out", workers=1)
+    lofarfa.calibrate(data, tmp_path / "out", workers=1, plot=False)
     assert "38.28–42.97</td><td>rejected: interference" in (tmp_path / "out" / "report.html").read_text()
     assert faults_by_rcu(tmp_path / "out") == {}
     assert (
@@ -161,7 +166,7 @@ def test_subbands_with_interference_are_left_out_of_the_table(tmp_path):
 
 def test_a_narrow_band_gives_gains_but_no_table(tmp_path):
     outcome = lofarfa.calibrate(
-        observe(tmp_path / "data", SCENE, range(300, 306)), tmp_path / "out", workers=1
+        observe(tmp_path / "data", SCENE, range(300, 306)), tmp_path / "out", workers=1, plot=False
     )
     assert not list(outcome.output.glob("CalTable*"))
     assert any("observe a wider band" in note for note in outcome.notes)
