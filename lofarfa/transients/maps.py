@@ -5,7 +5,6 @@ until the second pass has searched them.
 """
 
 import pickle
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,16 +15,17 @@ from numpy.typing import NDArray
 
 from lofarfa.execution.step import Done
 from lofarfa.factor.robust import robust_sigma
+from lofarfa.factor.stacks import diagonal
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import average_channels, average_times, block_intervals
 from lofarfa.sky.block import Block, concatenate
-from lofarfa.sky.imager import baseline_uvw, baseline_values, pixel_directions
+from lofarfa.sky.imager import baseline_uvw, baseline_values, pairs, pixel_directions
 from lofarfa.sky.nufft import visibilities_to_image
 from lofarfa.transients.gains import Calibration, calibration_of
 from lofarfa.transients.residual import Residual, Weighting, residual_of
-from lofarfa.transients.steady import beam_sigma
+from lofarfa.transients.steady import CACHED_ENTRIES, beam_sigma
 from lofarfa.transients.transmitters import Transmitter, steady_transmitters
 
 _PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, on average
@@ -106,13 +106,19 @@ def map_noise(maps: NDArray) -> NDArray:
     return robust_sigma(maps.reshape(len(maps), -1)[:, places[:: len(places) // _PROBES + 1]], axis=1)
 
 
-def scores(weighting: Weighting, response: NDArray, matrices: Iterable[NDArray]) -> NDArray[np.complex64]:
-    """(n, baseline + 1) w W M W w of (p, p) matrices M: twice each baseline, then the trace."""
-    factors = 2 * baseline_values(np.outer(response, response)).astype(np.complex64)
-    rows = []
-    for matrix in map(weighting.around, matrices):
-        rows.append(np.append(baseline_values(matrix) * factors, matrix.diagonal() @ response**2))
-    return np.array(rows)
+def scores(weighting: Weighting, response: NDArray, matrices: NDArray) -> NDArray[np.complex64]:
+    """(n, baseline + 1) w W M W w of (n, p, p) matrices M: twice each baseline, then the trace."""
+    count = len(response)
+    first, second, _ = pairs(count)
+    factors = (2 * response[first] * response[second]).astype(np.complex64)
+    rows, step = np.empty((len(matrices), len(first) + 1), np.complex64), max(CACHED_ENTRIES // count**2, 1)
+    for part in (slice(start, start + step) for start in range(0, len(matrices), step)):
+        half = weighting.half_change(matrices[part])
+        mirrored = half.reshape(len(half), -1).take(second * count + first, axis=1).conj()
+        left = np.subtract(matrices[part], half, out=half)
+        rows[part, :-1] = (baseline_values(left) - mirrored) * factors
+        rows[part, -1] = (2 * diagonal(left) - diagonal(matrices[part])).real @ response**2
+    return rows
 
 
 def beamform(values: NDArray, array: AntennaArray, frequency_hz: float, size: int) -> NDArray[np.float32]:
@@ -137,7 +143,9 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
             weighting = weighting.with_nulls(residual.nulled(feed, times))
             changes += [scores(weighting, feed.response, feed.values[times])]
             # The noise of a beam is its own power.
-            powers += [scores(weighting, feed.response, [feed.steady + np.eye(len(array), dtype=np.float32)])]
+            powers += [
+                scores(weighting, feed.response, feed.steady + np.eye(len(array), dtype=np.float32)[None])
+            ]
         images = beamform(
             np.vstack([*powers, sum(changes[1:], changes[0])]), array, residual.frequency_hz, size
         )

@@ -177,12 +177,12 @@ class Weighting:
         dual = seen @ np.linalg.pinv(adjoint(nulled) @ seen, 1e-4, hermitian=True)
         return Weighting(np.hstack([self.columns, seen]), np.hstack([self.dual, dual]))
 
-    def around(self, matrix: NDArray) -> NDArray[np.complex64]:
-        """W M W, in O(p²k)."""
-        half = matrix @ self.columns
-        half -= 0.5 * self.dual @ (adjoint(self.columns) @ half)
-        change = np.hstack([half, self.dual]) @ adjoint(np.hstack([self.dual, half]))
-        return np.subtract(matrix, change, out=change)
+    def half_change(self, matrices: NDArray) -> NDArray[np.complex64]:
+        """(n, p, p) H with W M W = M − H − Hᴴ, in O(p²k)."""
+        rows = matrices.reshape(-1, len(self.columns))
+        half = (rows @ self.columns).reshape(*matrices.shape[:2], self.columns.shape[1])
+        half -= (0.5 * self.dual) @ (adjoint(self.columns) @ half)
+        return (half.reshape(len(rows), self.dual.shape[1]) @ adjoint(self.dual)).reshape(matrices.shape)
 
 
 def projector(columns: NDArray) -> NDArray[np.complex64]:
@@ -321,7 +321,7 @@ def _take_off_bursts(residual: Residual, feed: Feed, target: Target | None) -> N
     present = np.broadcast_to(feed.present, values.shape)
     entries, variances = energy(feed.present).clip(1), residual.model.precision.diagonal().clip(1e-6)
     n_used = np.count_nonzero(feed.response)
-    least_energy = entries + n_used * edge(float(n_used), _BURST_FALSE_ALARM) ** 2 / 4
+    least_energy = entries + n_used * edge(float(n_used), _BURST_FALSE_ALARM) ** 2  # what such a factor adds
     unexplained, energies = np.ones(len(values), bool), energy(values) / variances
     while len(feed.bursts) + len(feed.kept) < _MOST_NULLED * n_used:
         time = int(np.argmax((energies - least_energy) * unexplained))

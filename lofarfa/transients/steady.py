@@ -20,7 +20,7 @@ _BRIGHTEST_LEFT = (
     0.1 * SKY_CORRELATION
 )  # with the catalogue's sources off, little that is compact is brighter
 _GAP_ROUNDS = 3
-_CACHED_ENTRIES = 2**16
+CACHED_ENTRIES = 2**16
 
 
 def beam_sigma(array: AntennaArray, frequency_hz: float) -> float:
@@ -97,7 +97,7 @@ def take_off_sources(values: NDArray[np.complex64], present: NDArray, signatures
 
     Returns the (time, source) amounts. Each time has its own, so scintillation goes with the sources.
     """
-    count, step = signatures.shape[-1], max(_CACHED_ENTRIES // values[0].size, 1)
+    count, step = signatures.shape[-1], max(CACHED_ENTRIES // values[0].size, 1)
     amounts, kept = np.empty((len(values), count), np.float32), present.astype(np.complex64, copy=False)
     signatures = np.broadcast_to(signatures, (len(values), *signatures.shape[1:]))
     for times in (slice(first, first + step) for first in range(0, len(values), step)):

@@ -55,4 +55,5 @@ def test_nulls_are_the_limit_of_infinite_power(seed):
         Weighting(columns[:, :0], columns[:, :0]).with_nulls(columns[:, :1]).with_nulls(columns[:, 1:])
     )
     inverse = np.linalg.inv(np.eye(12) + 1e7 * columns @ columns.conj().T)
-    np.testing.assert_allclose(weighting.around(matrix), inverse @ matrix @ inverse, atol=1e-5)
+    (half,) = weighting.half_change(matrix[None])
+    np.testing.assert_allclose(matrix - half - half.conj().T, inverse @ matrix @ inverse, atol=1e-5)
