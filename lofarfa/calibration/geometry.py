@@ -161,14 +161,14 @@ def clock_error(responses: Responses) -> ClockError:
     return ClockError(-middle_s, float(error_s / np.sqrt(min(best.sum(), _INDEPENDENT))))
 
 
-def _displacements(responses: Responses) -> tuple[NDArray, NDArray, NDArray]:
-    """(antenna, 2) the small offsets east and north that fit best, their fall in χ², and normal matrices."""
+def _displacements(responses: Responses) -> tuple[NDArray, NDArray]:
+    """(antenna, 2) the small offsets east and north that fit best, and the fall in χ² that each gives."""
     sides, normals = (
         part.sum(axis=0) for part in responses.linear_fit(responses.wave_vectors[:, None, :, :2])
     )
     ridge = 1e-3 * np.trace(normals, axis1=1, axis2=2)[:, None, None] + TINY
     offsets_m = np.matvec(np.linalg.inv(normals + ridge * np.eye(2)), sides)
-    return offsets_m, np.vecdot(offsets_m, sides), normals
+    return offsets_m, np.vecdot(offsets_m, sides)
 
 
 def _explained(rest: NDArray | float, before: NDArray | float, usual: float) -> NDArray[np.bool_]:
@@ -194,10 +194,12 @@ def _exchanges(array: AntennaArray, responses: Responses, suspects: NDArray, usu
 def _best_place(responses: Responses, usual: float) -> tuple[NDArray, float]:
     """The nearest offset, east and north, at which one antenna fits about as well as anywhere; and its χ²."""
     grid_m = responses.grid_m(_SEARCH_WAVELENGTHS, _STEP_WAVELENGTHS)
+    most_m = _STEP_WAVELENGTHS * responses.wavelength_m
     distances = power(grid_m / responses.wavelength_m).sum(axis=1)
     offset_m = grid_m[np.argmin(responses.scatter_at(grid_m)[0] + usual * distances / 4)]
     for _ in range(_STEPS):
-        offset_m[:2] += _displacements(responses.less((responses.wave_vectors @ offset_m)[:, None]))[0][0]
+        step_m = _displacements(responses.less((responses.wave_vectors @ offset_m)[:, None]))[0][0]
+        offset_m[:2] += step_m.clip(-most_m, most_m)
     return offset_m[:2], float(responses.scatter_at(offset_m[None])[0, 0])
 
 
@@ -209,17 +211,13 @@ def _offset_text(offset_m: NDArray) -> str:
 
 def _shifted(responses: Responses) -> NDArray[np.bool_]:
     """(antenna,) those that fit better a little way off, by far more than the others do."""
-    offsets_m, falls, normals = _displacements(responses)
+    offsets_m, falls = _displacements(responses)
     # For sound antennas the fall is a χ² of one or two degrees of freedom. One has a quartile at 1.32.
     least = SIGMAS**2 * np.fmax(quantile(np.where(falls > 0, falls, np.nan), 0.75) / 1.32, 1)
     harmful = 2 * np.pi * np.linalg.norm(offsets_m, axis=1) / responses.wavelength_m > HARMFUL_PHASE
     # Across the line between two bright calibrators only faint ones show an offset, and their phases wrap.
     further = responses.scatter_at(responses.grid_m(_SEARCH_WAVELENGTHS / 2, 2 * _STEP_WAVELENGTHS))
-    # For the same reason sound antennas scatter more one way than the other.
-    along = offsets_m @ np.linalg.eigh(normals.sum(axis=0))[1]
-    apart = np.abs(along) > SIGMAS * robust_sigma(np.where(falls[:, None] > 0, along, np.nan))
-    standing_out = (falls > least) | (apart.any(axis=1) & (falls > least / SIGMAS))
-    return (standing_out & harmful) | (responses.scatter.sum(axis=0) - further.min(axis=1) > least)
+    return ((falls > least) & harmful) | (responses.scatter.sum(axis=0) - further.min(axis=1) > least)
 
 
 def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
