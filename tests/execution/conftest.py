@@ -21,7 +21,9 @@ def observation(tmp_path_factory):
 @pytest.fixture(scope="session")
 def assert_as_usual(observation, tmp_path_factory):
     """Checks that a folder holds what one process makes of the observation's snapshots."""
-    usual = lofarfa.image(observation, tmp_path_factory.mktemp("usual"), snapshots=True, workers=1).output
+    usual = lofarfa.image(
+        observation, tmp_path_factory.mktemp("usual"), snapshots=True, plot=False, workers=1
+    ).output
 
     def check(folder):
         names = sorted(path.relative_to(usual) for path in usual.rglob("*"))
@@ -63,11 +65,14 @@ def wait_for():
 
 @pytest.fixture
 def command(capfd):
-    """command("image", path, ...) gives the exit status, with one worker. `.errors` are its lines."""
+    """command("image", path, ...) gives the exit status, by default with one worker and no figures.
+
+    `command.errors` are the lines of the last one.
+    """
 
     def run(verb, *arguments):
         capfd.readouterr()
-        status = main([verb, *["--workers", "1"] * (verb != "info"), *map(str, arguments)])
+        status = main([verb, *["--workers", "1", "--no-plot"] * (verb != "info"), *map(str, arguments)])
         run.errors = capfd.readouterr().err.splitlines()
         return status
 

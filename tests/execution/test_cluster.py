@@ -32,7 +32,15 @@ def test_dask_gives_the_same_results_even_if_a_worker_dies(
     with distributed.Client(address) as client:
         client.wait_for_workers(2, timeout=60)
         process = start(
-            "lofarfa", "image", observation, "-o", tmp_path / "out", "--snapshots", "--scheduler", address
+            "lofarfa",
+            "image",
+            observation,
+            "-o",
+            tmp_path / "out",
+            "--snapshots",
+            "--no-plot",
+            "--scheduler",
+            address,
         )
         wait_for((tmp_path / "out/.unfinished/units").exists)
         wait_for(lambda: all(client.processing().values()))  # so the one that dies loses some work
@@ -46,7 +54,16 @@ def test_a_lost_cluster_says_so_in_one_line(observation, scheduler, start, wait_
     worker = start("dask", "worker", scheduler[1], *QUIET, "--no-nanny", "--nthreads", 1)
     with distributed.Client(scheduler[1]) as client:
         client.wait_for_workers(1, timeout=60)
-    arguments = ["image", observation, "-o", tmp_path / "out", "--snapshots", "--scheduler", scheduler[1]]
+    arguments = [
+        "image",
+        observation,
+        "-o",
+        tmp_path / "out",
+        "--snapshots",
+        "--no-plot",
+        "--scheduler",
+        scheduler[1],
+    ]
     patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
     process = start("lofarfa", *arguments, env=os.environ | patience, stderr=subprocess.PIPE, text=True)
     wait_for((tmp_path / "out/.unfinished/units/0").exists)

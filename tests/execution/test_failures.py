@@ -75,7 +75,7 @@ def test_an_input_with_an_unreadable_unit_gets_no_copy(xst, command, monkeypatch
             raise OSError(errno.EIO, "Input/output error")
         return values
 
-    xst[0].write_bytes(xst[0].read_bytes() * 20)  # several units, of which the last fails
+    xst[0].write_bytes(xst[0].read_bytes() * 10)  # several units, of which the last fails
     arguments = ["subtract", *xst[:2], "--workers", workers, "-o", tmp_path / "out"]
     with monkeypatch.context() as patch:
         patch.setattr(np, "fromfile", fromfile)

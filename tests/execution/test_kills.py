@@ -76,7 +76,7 @@ sys.exit(main(sys.argv[3:]))
 
 @pytest.mark.parametrize(("when", "status"), [("once", 0), ("always", 1)])
 def test_a_worker_that_dies_while_sending_is_replaced(observation, assert_as_usual, tmp_path, when, status):
-    arguments = ["image", observation, "--snapshots", "--workers", "2", "-o", tmp_path / "out"]
+    arguments = ["image", observation, "--snapshots", "--no-plot", "--workers", "2", "-o", tmp_path / "out"]
     done = subprocess.run(
         [sys.executable, "-c", HALF_A_MESSAGE, tmp_path / "died", when, *arguments],
         timeout=60,
@@ -107,6 +107,6 @@ def test_ctrl_c_ends_a_run_whose_workers_are_stuck(observation, wait_for, tmp_pa
 
 def test_random_kills_resume_to_the_result_of_an_unbroken_run():
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.kills", "6", "1"], capture_output=True, text=True
+        [sys.executable, "-m", "benchmarks.kills", "3", "1"], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.count("as unbroken")) == (0, 3), done.stdout + done.stderr

@@ -159,7 +159,7 @@ def test_every_result_is_claimed_before_the_work(job, command, monkeypatch, tmp_
     monkeypatch.setattr(Output, "claim", note_claim)
     monkeypatch.setattr(Runner, "map", note_work)
     out = tmp_path / "out"
-    assert command(*job[verb], "-o", out) == 0
+    assert command(*job[verb], "--plot", "-o", out) == 0
     names = [str(path.relative_to(out)).split(".ms/")[0] for path in out.rglob("*") if path.is_file()]
     patterns = [pattern.removesuffix(".ms") for pattern in early or claimed]
     assert not [name for name in names if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
@@ -169,7 +169,7 @@ def test_every_result_is_claimed_before_the_work(job, command, monkeypatch, tmp_
 def test_foreign_files_and_folders_survive_any_run(job, command, tmp_path, verb):
     """They get new names, and the names of results, at any depth, before and between runs."""
     rng, out = random.Random(verb), tmp_path / "out"
-    arguments = [*job[verb], "--no-plot"]
+    arguments = job[verb]
     assert command(*arguments, "-o", tmp_path / "usual") == 0
     usual = sorted(path.relative_to(tmp_path / "usual") for path in (tmp_path / "usual").rglob("*"))
     target = put(tmp_path / "elsewhere/file")

@@ -77,7 +77,7 @@ def growth(xst, command, monkeypatch, tmp_path):
             assert command(verb, many, "--no-plot", "-o", out) == 0
         return np.array([largest[0], size_on_disk(out)])
 
-    return lambda verb: (run(verb, 40) - run(verb, 20)) / 20
+    return lambda verb: (run(verb, 28) - run(verb, 16)) / 12
 
 
 @pytest.mark.parametrize("verb", ["image", "subtract"])

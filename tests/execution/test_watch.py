@@ -56,7 +56,7 @@ def test_the_newest_data_of_a_folder_are_shown_and_a_bad_file_is_listed(observat
 
 
 SLOT_BYTES = 96 * 96 * 16
-QUICK = ["--watch", "--size", 32, "--light-curve", "Cas A"]
+QUICK = ["--watch", "--no-plot", "--size", 32, "--light-curve", "Cas A"]
 
 
 @pytest.fixture
