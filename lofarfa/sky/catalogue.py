@@ -90,7 +90,6 @@ SOURCES = (*CALIBRATORS, SGR_A, CEN_A)
 ALL_SOURCES = (*SOURCES, HYDRA_A, HER_A, JUPITER)
 #: Known by position alone, to name what a map finds at a resolution of a few degrees or better.
 FAINT_SOURCES = (
-    Source("Tycho", (6.34, 64.14)),
     Source("3C 48", (24.422, 33.160)),
     Source("Per A", (49.951, 41.512)),
     Source("For A", (50.674, -37.208)),
