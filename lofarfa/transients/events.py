@@ -178,7 +178,7 @@ class SpanJob:
         trigger = replace(trigger, direction=position.direction, snr=position.snr)
         source = vetoes.source_at(spectra, trigger)
         found = vetoes.classify_views(views, trigger.direction, pulse.dm > 0)
-        veto = Veto(found.kind, found.reason) if found.is_rfi else None
+        veto = vetoes.as_rfi(found, float(views[0].to_enu[2] @ trigger.direction))
         event = self._event(spectra, trigger, veto, source, found.odds)
         stokes = measure.measure_stokes(views, trigger.direction, self.scales, noise)
         numbers = dict(zip(("ra_error", "dec_error"), position.errors_deg, strict=True))

@@ -36,6 +36,7 @@ def candidate_figure(pictures: Pictures, has_flux: bool) -> "Figure":
         title += "" if np.isfinite(cut_out).any() else " (no data)"
         axes = panel(0.45 + 1.5 * number, 1.45, title, "East (°)", "North (°)" * (number == 0))
         axes.tick_params(labelleft=number == 0)
+        axes.set_xticks(np.array([-1, 0, 1]) * float(f"{half / 2:.1g}"))
         extent = half, -half, -half, half
         image = axes.imshow(cut_out, COLOUR_MAP, vmin=_DIP_SIGMAS, vmax=peak, origin="lower", extent=extent)
         axes.plot(

@@ -118,6 +118,14 @@ def classify_views(views: Sequence[View], direction: NDArray, dispersed: bool) -
     )
 
 
+def as_rfi(found: Classification, up: float) -> Veto | None:
+    """What is in doubt is kept, unless it is so low that the dipoles hardly hear the sky there."""
+    if found.is_rfi:
+        return Veto(found.kind, found.reason)
+    is_low = up < _LOWEST_SKY and found.odds > 1
+    return Veto("horizon", "below 10 degrees, and likelier to be RFI than not") if is_low else None
+
+
 def _in_its_channels(spectra: Spectra, trigger: Trigger) -> Iterator[tuple[ChannelMaps, float]]:
     """The maps of each channel that has data, and the share of their time that the trigger fills."""
     pulse = trigger.pulse
