@@ -1,8 +1,10 @@
-"""All benchmarks, each in a process of its own. Run them on an idle machine."""
+"""All timings, each in a process of its own. Run them on an idle machine."""
 
 import subprocess
 import sys
 
-for name in ("fit", "imager", "image", "calibrate", "subtract", "foobi", "others", "scaling"):
+TIMINGS = "fit imager image calibrate subtract flagger map search realtime foobi others scaling"
+
+for name in TIMINGS.split():
     print(f"\n== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
