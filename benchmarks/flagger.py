@@ -1,9 +1,12 @@
 """`lofarfa subtract` against DP3's AOFlagger step on 64 channels, both writing a copy: speed, loss and error.
 
+    python -m benchmarks.flagger [ANTENNAS [INTEGRATIONS]]
+
 The steady transmitter fills a quarter of the channels all the time. The bursty one fills all channels in one
 second of ten. The error is that of a dirty image of all unflagged data, against the same data without RFI.
 """
 
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +87,10 @@ def compare(folder: Path, field: tuple[str, str], count: int, rounds: int) -> No
 
 
 if __name__ == "__main__":
-    for case in CASES:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(Path(scratch), *case, rounds=2)
+    wanted = sys.argv[1:3]  # such as 48 80: one field by its antennas, and fewer integrations
+    for field, count in CASES:
+        if not wanted or len(lofarfa.station_array(*field)) == int(wanted[0]):
+            with tempfile.TemporaryDirectory() as scratch:
+                compare(
+                    Path(scratch), field, int(wanted[1]) if wanted[1:] else count, rounds=1 if wanted else 2
+                )

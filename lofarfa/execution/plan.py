@@ -21,6 +21,7 @@ from lofarfa.sky.block import Block
 _UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
 _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
+_LONGEST_SPAN_S = 300.0  # of integrations that are compared with each other
 _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
 
 
@@ -57,6 +58,16 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
     return max(1, int(min(limits)), int(wanted))
 
 
+def _spans(chunk: Chunk, bounds: NDArray) -> list[NDArray]:
+    """The bounds of intervals, in equal runs that are short enough for the sky to stand nearly still."""
+    starts_s = chunk.times_s[bounds[:-1]] - chunk.times_s[0]
+    length_s = (starts_s[-1] + chunk.integration_s) / np.ceil(
+        (starts_s[-1] + chunk.integration_s) / _LONGEST_SPAN_S
+    )
+    firsts = np.unique(starts_s // length_s, return_index=True)[1].tolist()
+    return [bounds[first : last + 1] for first, last in itertools.pairwise([*firsts, len(starts_s)])]
+
+
 def plan_units(
     chunks: Sequence[Chunk], reading: Reading, average_s: float | None
 ) -> list[tuple[Chunk, int, int]]:
@@ -67,12 +78,14 @@ def plan_units(
     units = []
     for chunk in chunks:
         bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
-        n_intervals = len(bounds) - 1
-        count = -(-n_intervals // _intervals_per_unit(chunk, reading, int(np.diff(bounds).max())))
-        if 1 < count < n_intervals / reading.least_times:
-            count += count % 2  # equal units in pairs leave no core idle at the end
-        edges = bounds[np.arange(count + 1) * n_intervals // count].tolist()
-        units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
+        per_unit = _intervals_per_unit(chunk, reading, int(np.diff(bounds).max()))
+        for own in _spans(chunk, bounds) if reading.least_times > 1 else [bounds]:
+            n_intervals = len(own) - 1
+            count = -(-n_intervals // per_unit)
+            if 1 < count < n_intervals / reading.least_times:
+                count += count % 2  # equal units in pairs leave no core idle at the end
+            edges = own[np.arange(count + 1) * n_intervals // count].tolist()
+            units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])
 
 

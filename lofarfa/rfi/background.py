@@ -1,7 +1,8 @@
 """What is known of a subband before any factor is explained: its reference, its gains, and what is up."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,24 @@ from lofarfa.sky.wavefront import (
 _JUPITER_BELOW_HZ = 45e6  # its bursts end at 40 MHz
 _REFRACTION = 0.02  # the sine of the depression from which a source is still heard
 _GALAXY_WAVELENGTHS = 7.0  # on longer baselines it is fainter than the confusion, and slow to predict
+_GALAXY_REFRESH_S = 90.0  # its fringes on those baselines turn by up to 0.14 radians in half that time
 _CLEAR_MATCH, _SHARP_MATCH = 0.3, 0.85  # arbitrary phases give about 8 / antennas
+
+
+@dataclass(frozen=True)
+class _ByKey:
+    """An array and a sky as the key of a cache. Each unit brings its own copy of the array."""
+
+    key: Hashable
+    array: AntennaArray = field(compare=False)
+    sky: DiffuseSky = field(compare=False)
+
+
+@lru_cache(maxsize=4)
+def _galaxy(at: _ByKey, time_s: float, frequency_hz: float, polarisations: tuple[str, ...]) -> NDArray:
+    return predict_diffuse(
+        at.array, time_s, frequency_hz, at.sky, polarisations=polarisations, wavelengths=_GALAXY_WAVELENGTHS
+    )
 
 
 def sources_up(
@@ -70,13 +88,13 @@ class Background:
     @cached_property
     def galaxy(self) -> NDArray[np.complex64]:
         """(input, input) the predicted diffuse sky, through perfect gains, over its own power."""
-        products = predict_diffuse(
-            self.array,
-            self.reference.time_s,
+        time_s = _GALAXY_REFRESH_S * round(self.reference.time_s / _GALAXY_REFRESH_S)
+        polarisations = self.subband.block.polarisations
+        products = _galaxy(
+            _ByKey((self.array.key, id(self.diffuse)), self.array, self.diffuse),
+            time_s,
             self.reference.frequency_hz,
-            self.diffuse,
-            polarisations=self.subband.block.polarisations,
-            wavelengths=_GALAXY_WAVELENGTHS,
+            polarisations,
         )
         return self.subband.joined(products / products[0, 0, 0].real)
 

@@ -16,6 +16,7 @@ from lofarfa.rfi.gains import find_xy_phase
 from lofarfa.rfi.likelihoods import Conditions
 from lofarfa.rfi.masts import FALSE_MAST, Peak, is_mast, remains
 from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.subband import STRONG
 
 _GLARE = 1e-3
 
@@ -47,6 +48,10 @@ def classify_components(
         if component.kind:
             classes[component] = Classification(component.kind)
             continue
+        if name := _plainly_named(background, component):
+            classes[component] = Classification(name)
+            sky += [component.parts[0]] * (component not in varying)
+            continue
         if not component.named and _is_in_glare(component, classes):
             classes[component] = Classification("variable")
             continue
@@ -64,6 +69,22 @@ def classify_components(
         if component.steady and not found.is_rfi and component not in varying:
             sky.append(component.steady)
     return classes | _remains_of_rfi(background, classes, masts, policy)
+
+
+def _plainly_named(background: Background, component: Component) -> str | None:
+    """The steady source that a component is, if it is high, sharp, at its place and not too bright."""
+    part, subband = component.parts[0], background.subband
+    if (
+        component.named
+        and len(component.parts) == 1
+        and part.wave
+        and part.wave.match > background.gains.match
+    ):
+        for source, enu in background.sources.items():
+            is_there = np.linalg.norm(enu - part.wave.enu) < background.beam / 10
+            if is_there and enu[2] > 0.5 and subband.over_noise(part.columns) < STRONG:
+                return source.name
+    return None
 
 
 def _is_in_glare(component: Component, classes: dict[Component, Classification]) -> bool:

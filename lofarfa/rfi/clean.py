@@ -147,7 +147,7 @@ def clean_subband(
     usable = (block.n_samples > 0) & ~ruined
     kept = [component for component in classes if component not in removed]
     background = replace(background, steady=steady_columns(subband, list(classes)))
-    more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy)
+    more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy, means)
     left, right = gather(subband, terms + more.terms)
     return Cleaning(
         _in_data_units(subband, left, right, ruined),

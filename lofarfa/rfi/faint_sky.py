@@ -77,11 +77,14 @@ def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: N
     places = places[(np.linalg.norm(places[:, None, :2] - known[:, :2], axis=2) > beam / 2).all(axis=1)]
     lengths, weights = baseline_wavelengths(array.enu_m, frequency_hz), weights[: len(array), : len(array)]
     far = lengths > np.median(lengths[weights > 0] if weights.any() else lengths)
+    both = np.array(
+        [matrix * (part / (weights * part).sum()).astype(np.float32) for part in (far | True, far)]
+    )
     for _ in range(_MOST_PEAKS):
         if not len(places):
             break
         wavefront = frames.steering(array.enu_m, frequency_hz, places[:1]).astype(np.complex64)
-        seen = [(matrix * part) @ wavefront / (weights * part).sum() for part in (True, far)]
+        seen = both @ wavefront
         if np.vdot(wavefront, seen[1]).real > _COMPACT * np.vdot(wavefront, seen[0]).real:
             (wave,) = nearest_plane_waves(normalised(seen[0]), array.enu_m, frequency_hz, places[:1])
             waves += [wave] * bool(np.hypot(*(wave.parameters[:2] - places[0, :2])) < beam / 2)

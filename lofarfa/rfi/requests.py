@@ -9,6 +9,7 @@ from lofarfa.rfi.components import Component
 from lofarfa.rfi.given import remove_weak
 from lofarfa.rfi.named import Removal, remove_named
 from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.subband import Region
 from lofarfa.rfi.subtraction import Term, gather, projection_terms
 from lofarfa.sky.averaging import block_intervals
@@ -21,8 +22,12 @@ def remove_on_request(
     given: NDArray,
     kept: list[Component],
     policy: Policy,
+    means: Samples,
 ) -> Removal:
-    """From a region that has already lost the `terms`. `kept` are the components that stay."""
+    """From a region that has already lost the `terms`. `kept` are the components that stay.
+
+    `means` are the whitened integrations, which are the samples themselves if there is one channel.
+    """
     subband, more = background.subband, Removal()
     if given.size:
         taken = gather(subband, terms)[0][region]
@@ -38,7 +43,10 @@ def remove_on_request(
         intervals = np.searchsorted(bounds, region.times, side="right")
         for interval in np.unique(intervals):
             own = Region(*(axis[intervals == interval] for axis in region))
-            named = remove_named(background, own, subband.samples(own).without(taken[own]), kept, policy)
+            is_whole = subband.block.n_samples.size == len(own.times) == len(subband.block.times_s)
+            in_order = is_whole and (np.diff(subband.block.times_s) > 0).all()
+            samples = means if in_order else subband.samples(own)
+            named = remove_named(background, own, samples.without(taken[own]), kept, policy)
             more = Removal(
                 more.terms + named.terms, more.detections + named.detections, more.fits + named.fits
             )

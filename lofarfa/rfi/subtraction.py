@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.low_rank import fit_low_rank
+from lofarfa.factor.low_rank import factor_step, fit_low_rank
 from lofarfa.factor.stacks import adjoint, orthogonal, power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.bursts import steady_columns
@@ -16,7 +16,8 @@ from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import take_out
 from lofarfa.rfi.subband import STRONG, Region, Subband, autocorrelations
 
-_BATCH_ELEMENTS = 2**17  # of matrices that are fitted together: they stay in the cache
+_BATCH_ELEMENTS = 2**18  # of matrices that are fitted together: they stay in the cache
+_STEPS = 4
 _SIGMAS = 3.0
 
 
@@ -64,16 +65,28 @@ def _amounts(differences: Samples, columns: NDArray, usual: float) -> NDArray:
     return np.where(alike, usual, amounts.clip(0))
 
 
+def _stepped(differences: Samples, start: NDArray) -> tuple[NDArray, bool]:
+    """A few Gauss–Newton steps of all samples at once, and whether the last was lost in the noise."""
+    loadings = np.broadcast_to(orthogonal(start).astype(np.complex64), (len(differences), *start.shape))
+    size, present = start.shape[0], differences.present
+    for _ in range(_STEPS):
+        products = (loadings.conj()[..., None] * loadings[..., None, :]).reshape(len(loadings), size, -1)
+        seen = (present @ products.view(np.float32)).view(np.complex64).reshape(*loadings.shape, -1)
+        gradient = differences.values @ loadings - (loadings[..., None] * seen).sum(axis=-2)
+        step = factor_step(loadings, gradient, present, ridge=1e-3)
+        loadings = orthogonal(loadings + step)
+        change = (power(step).sum(axis=1) * power(loadings).sum(axis=1)).sum(axis=1)
+        if (change < size / differences.n_samples).all():
+            return loadings, True
+    return loadings, False
+
+
 def _refitted(subband: Subband, differences: Samples, start: NDArray, *, may_grow: bool) -> NDArray:
     """(sample, input, n) each sample's own factors, from those of the mean."""
-    amounts = differences.amounts(start)[0].diagonal(0, 1, 2).real.clip(1e-3)
-    fit = fit_low_rank(
-        differences.values,
-        differences.present,
-        start * np.sqrt(amounts)[:, None],
-        tolerance=1e-2,
-        max_steps=10,
-    )
+    loadings, settled = _stepped(differences, start)
+    if settled and not subband.block.tracks:
+        return loadings
+    fit = fit_low_rank(differences.values, differences.present, loadings, tolerance=1e-2, max_steps=10)
     residual = Samples(fit.residual, differences.present, differences.n_samples)
     # From outside the field of a large array, each channel has a signature of its own.
     poor = np.flatnonzero(residual.rms() ** 2 > 2 * subband.variance(residual.n_samples))

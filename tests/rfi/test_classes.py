@@ -8,13 +8,12 @@ import pytest
 import lofarfa
 from benchmarks.populations import interferer, is_gone
 from lofarfa.formats.ms.writer import write_ms
-from lofarfa.rfi.classify import RFI_CLASSES, classify
+from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.rfi.events import classify_event
-from lofarfa.rfi.features import Features
-from lofarfa.rfi.likelihoods import Conditions
 from lofarfa.sky import frames
-from lofarfa.sky.predict import products_to_matrix
-from lofarfa.sky.simulation import Emitter
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.predict import matrix_to_products, products_to_matrix
+from lofarfa.sky.simulation import Emitter, sample_covariance
 from tests.images import table
 from tests.rfi.scenes import (
     ARRAY,
@@ -90,12 +89,35 @@ def test_a_mast_goes_once_the_sky_has_turned_and_a_new_source_stays(tmp_path, po
     assert abs(after - truth) < 0.15 * (before - truth)
 
 
-def test_a_burst_from_outside_a_tracked_field_goes():
-    features = Features(power=0.05, noise_share=0.01, evenness=0.9, in_field=False)
-    conditions = Conditions(array=ARRAY, frequency_hz=HZ, tracks=True)
-    assert classify(features, conditions).kind == "off-field"
-    assert classify(replace(features, in_field=True, power=100), conditions).kind == "in-field"
-    assert not classify(replace(features, in_field=None), conditions).is_rfi
+@pytest.mark.parametrize(("offset_deg", "kind"), [(1, "in-field"), (40, "off-field")])
+def test_dishes_lose_a_burst_from_outside_their_field_alone(offset_deg, kind):
+    random, hz, count = np.random.default_rng(0), 300e6, len(ARRAY)
+    dishes = AntennaArray(
+        "dishes", ARRAY.antenna_names, 4 * ARRAY.itrf_m - 3 * ARRAY.centre_itrf_m, diameter_m=25
+    )
+    centre, place = frames.enu_direction(180, [80, 80 - offset_deg]) @ dishes.icrs_to_enu(START_S)
+    empty = replace(
+        observe(diffuse=False, sources=()), array=dishes, phase_centre=centre, frequencies_hz=np.array([hz])
+    )
+    gains = np.exp(2j * np.pi * random.random(2 * count))
+
+    def observed(burst_power):
+        matrices = []
+        for time in range(len(TIMES_S)):
+            waves = empty.steering(time, 0, np.array([centre, place])) * np.sqrt(
+                [0.02, burst_power * (time == 3)]
+            )
+            model = np.kron(np.eye(2), waves @ waves.conj().T) + np.eye(2 * count)
+            matrices.append(
+                sample_covariance(model, 2e5, np.random.default_rng(time)) * np.outer(gains, gains.conj())
+            )
+        return replace(empty, covariance=matrix_to_products(np.array(matrices))[:, None])
+
+    dirty, truth = observed(0.05), observed(0)
+    cleaned, found = clean(dirty)
+    assert {seen.kind for seen in found.detections} == {kind}
+    assert np.flatnonzero(found.change.touched).tolist() == [3] * (kind == "off-field")
+    assert kind == "in-field" or left_db(cleaned, dirty, truth) < -15
 
 
 def test_no_class_lacks_a_test():

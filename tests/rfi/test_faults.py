@@ -14,6 +14,7 @@ from lofarfa.formats.ms.writer import write_ms
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import concatenate
 from tests.rfi.scenes import (
     ARRAY,
     HZ,
@@ -70,6 +71,15 @@ def test_an_input_whose_gain_jumps_costs_itself_alone(tmp_path, jump):
     lost = np.isnan(subtract(tmp_path, replace(block.corrected(gains), calibrated=True)).covariance)
     gains[4, 0, 1, 7] = np.nan
     np.testing.assert_array_equal(lost, np.isnan(block.corrected(gains).covariance))
+
+
+def test_snapshots_that_are_hours_apart_share_no_reference(tmp_path):
+    times_s = START_S + 7200 * np.arange(4)
+    dirty, truth = (observe(*own, times_s=times_s) for own in ([transmitter(power=0.3)], []))
+    write_ms(tmp_path / "in.ms", [dirty], START_S)
+    lofarfa.subtract(tmp_path / "in.ms", tmp_path / "out", plot=False, **QUICK)
+    cleaned = concatenate(list(lofarfa.read(tmp_path / "out/in.ms", cross_hands=True)))
+    assert left_db(cleaned, dirty, truth) < -22
 
 
 def test_each_integration_is_read_once(tmp_path, monkeypatch):
