@@ -21,6 +21,7 @@ from lofarfa.sky.array import AntennaArray
 #: The sky turns by a quarter of a degree in this time: more than the ionosphere moves it.
 MOST_CLOCK_ERROR_S = 60.0
 _SUSPECT_SIGMAS = 3.0
+_MANY_SOLUTIONS = 7  # of each feed: among fewer, one disturbed solution can mimic a small offset
 _INDEPENDENT = 4  # solutions, at most: the others share their confusion
 _SEARCH_WAVELENGTHS, _STEP_WAVELENGTHS = 3.0, 0.125
 _SEARCH_S, _SEARCH_SOLUTIONS = 1800.0, 8
@@ -209,11 +210,11 @@ def _offset_text(offset_m: NDArray) -> str:
     return f"{abs(east_m):.1f} m {across} and {abs(north_m):.1f} m {along}"
 
 
-def _shifted(responses: Responses) -> NDArray[np.bool_]:
+def _shifted(responses: Responses, sigmas: float = SIGMAS) -> NDArray[np.bool_]:
     """(antenna,) those that fit better a little way off, by far more than the others do."""
     offsets_m, falls = _displacements(responses)
     # For sound antennas the fall is a χ² of one or two degrees of freedom. One has a quartile at 1.32.
-    least = SIGMAS**2 * np.fmax(quantile(np.where(falls > 0, falls, np.nan), 0.75) / 1.32, 1)
+    least = sigmas**2 * np.fmax(quantile(np.where(falls > 0, falls, np.nan), 0.75) / 1.32, 1)
     harmful = 2 * np.pi * np.linalg.norm(offsets_m, axis=1) / responses.wavelength_m > HARMFUL_PHASE
     # Across the line between two bright calibrators only faint ones show an offset, and their phases wrap.
     further = responses.scatter_at(responses.grid_m(_SEARCH_WAVELENGTHS / 2, 2 * _STEP_WAVELENGTHS))
@@ -256,6 +257,10 @@ def position_faults(array: AntennaArray, responses: Responses, working: NDArray)
     for feed in np.unique(responses.feeds):
         live[feed], scattered[feed], usual[feed] = _scattered(responses.of(responses.feeds == feed))
     shifted = _shifted(responses)
+    by_feed = [responses.of(responses.feeds == feed) for feed in (0, 1)]
+    if min(len(one.feeds) for one in by_feed) >= _MANY_SOLUTIONS:
+        # An antenna moves with both its feeds, so less will do if each shows it.
+        shifted |= _shifted(by_feed[0], _SUSPECT_SIGMAS) & _shifted(by_feed[1], _SUSPECT_SIGMAS)
     directional = scattered.any(axis=0) | shifted
     # A neighbour's short baselines go wrong with theirs.
     near = (

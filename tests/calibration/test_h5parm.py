@@ -35,7 +35,7 @@ def covariances(ms, **options):
     )
 
 
-def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder, least_share=0.9):
+def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder, n_faulty=0):
     steps = "steps=[applycal] applycal.steps=[amplitude,phase]"
     kinds = "applycal.amplitude.correction=amplitude000 applycal.phase.correction=phase000"
     peer(
@@ -47,7 +47,7 @@ def assert_dp3_applies_it_as_we_do(peer, ms, h5parm, folder, least_share=0.9):
     )
     ours, theirs = covariances(ms, caltable=h5parm), covariances(folder / "dp3.ms")
     both = np.isfinite(ours + theirs)
-    assert both.mean() > least_share
+    assert (both.mean() ** 0.5 + n_faulty / both.shape[-1]) ** 2 > 0.9
     assert not (np.isfinite(theirs) & np.isnan(ours)).any()  # DP3 flags all four products if one is bad
     np.testing.assert_allclose(theirs[both], ours[both], rtol=1e-4, atol=1e-6 * np.abs(ours[both]).max())
     return theirs
@@ -77,7 +77,8 @@ def test_dp3_applies_the_gains_of_a_station_file_to_its_converted_ms(peer, tmp_p
 
 def test_dp3_applies_our_h5parm_to_an_ms_with_the_other_sign(real_ms, peer, tmp_path):
     lofarfa.calibrate(real_ms("aavs3"), tmp_path / "out")
-    # Some antennas are dead, and the short baselines confirm that these four are not in their places.
+    # These are two exchanged pairs. Their short baselines correlate with other antennas' of the same uv
+    # at under 0.12 as they are listed, and at over 0.9 from each other's place.
     rows = Table.read(tmp_path / "out/antennas.ecsv")
     faults = {row["antenna"]: row["status"] for row in rows if row["status"] not in ("ok", "dead")}
     assert faults == {
@@ -86,7 +87,10 @@ def test_dp3_applies_our_h5parm_to_an_ms_with_the_other_sign(real_ms, peer, tmp_
         "SB21-8": "misplaced",
         "SB21-10": "misplaced",
     }
-    assert_dp3_applies_it_as_we_do(peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, 0.85)
+    assert [row["antenna"] for row in rows if "delivers noise" in str(row["reason"])] == ["SB4-1"]
+    assert_dp3_applies_it_as_we_do(
+        peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, len(faults) + 1
+    )
 
 
 def test_losoto_opens_it(solved, peer):
