@@ -25,7 +25,7 @@ from lofarfa.calibration.held_out import (
 from lofarfa.calibration.intervals import Intervals, review_intervals
 from lofarfa.calibration.means import SubbandMeans, disturbed
 from lofarfa.calibration.records import succeeded, widened
-from lofarfa.calibration.report import Results, write_report
+from lofarfa.calibration.report import CalibrationResults, write_report
 from lofarfa.calibration.station import Calibration, calibrate_station
 from lofarfa.calibration.store import Store, write_gains
 from lofarfa.calibration.table import NewTable, make_table, table_name, write_table
@@ -49,7 +49,7 @@ _SAMPLES, _EXAMINED, _GEOMETRY_RECORDS = 16, 64, 48
 
 
 def calibrate(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
-    """Solve gains on the sky, fit a station's table, judge its antennas. Options: `CalibrateSettings`."""
+    """Solve gains on the sky, fit a station's table, check its antennas. Options: `CalibrateSettings`."""
     return run_chain({"calibrate": CalibrateSettings.parse(options)}, inputs, output)
 
 
@@ -160,7 +160,7 @@ class CalibrateStep(Step):
         problem = decision.why_no_table(calibration, first, len(letters))
         table = None if problem else make_table(calibration, first, excluded)
         comparison = self._compare(calibration, table, sample, held_out) if sample and judged else None
-        results = Results(
+        results = CalibrationResults(
             calibration,
             intervals,
             summaries,
@@ -270,7 +270,7 @@ class CalibrateStep(Step):
             }
         )
 
-    def _record(self, results: Results) -> None:
+    def _record(self, results: CalibrationResults) -> None:
         """The run's notes, and its facts for run.yaml."""
         calibration, xy, advice = results.calibration, results.intervals.xy, results.decision
         if calibration.clock.significant:

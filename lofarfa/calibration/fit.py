@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.matrices import Matrices, ranks, with_column, without
+from lofarfa.calibration.matrices import WhitenedMatrices, ranks, with_column, without
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, products, stefcal, unit
 from lofarfa.factor.low_rank import factor_step, next_factor
@@ -37,7 +37,7 @@ _RIDGE = 0.1  # keeps a factor from growing on an antenna whose partners hardly 
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Stack):
+class GainModel(Stack):
     """A model of whitened matrices.
 
     Attributes
@@ -59,11 +59,11 @@ class Fit(Stack):
     outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
 
-    def signatures(self, matrices: Matrices) -> NDArray[np.complex64]:
+    def signatures(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         """(matrix, antenna, calibrator) G A."""
         return matrices.sky.wavefronts * self.gains[..., None]
 
-    def sky(self, matrices: Matrices) -> NDArray[np.complex64]:
+    def sky(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         """A P Aᴴ + d D."""
         wavefronts = matrices.sky.wavefronts
         model = (wavefronts * self.powers[:, None]) @ adjoint(wavefronts)
@@ -71,12 +71,12 @@ class Fit(Stack):
             model += self.diffuse[:, None, None] * matrices.sky.diffuse_jy
         return model
 
-    def without_points(self, matrices: Matrices) -> NDArray[np.complex64]:
+    def without_points(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         """The data less the calibrators and the factors."""
         points = self.signatures(matrices) * np.sqrt(self.powers)[:, None]
         return without(matrices.data, np.concatenate([points, self.factors], axis=-1))
 
-    def residual(self, matrices: Matrices) -> NDArray[np.complex64]:
+    def residual(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         residual = self.without_points(matrices)
         if self.diffuse.any():
             residual -= through(self.gains * np.sqrt(self.diffuse)[:, None], matrices.sky.diffuse_jy)
@@ -98,7 +98,7 @@ def beam_sums(matrices: NDArray, signatures: NDArray) -> NDArray[np.float32]:
     return np.vecdot(signatures.mT, (matrices @ signatures).mT).real
 
 
-def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
+def noise_weights(matrices: WhitenedMatrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
     """Inverse variances of all baselines outside the mask."""
     n_samples = np.where(matrices.trusted, matrices.n_samples, MOST_SAMPLES)
     return fit_noise(residual, matrices.fitted, positions_m, n_samples).weights(
@@ -106,7 +106,9 @@ def noise_weights(matrices: Matrices, residual: NDArray, positions_m: NDArray) -
     )
 
 
-def _reweighted(matrices: Matrices, fit: Fit, positions_m: NDArray, residual: NDArray | None = None) -> Fit:
+def _reweighted(
+    matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray, residual: NDArray | None = None
+) -> GainModel:
     """With the noise model of its residual. Outliers get no weight, and inputs that fit badly get less.
 
     All the baselines of such an input may be far off, so they count as outliers only against its own level.
@@ -143,7 +145,9 @@ def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
     return np.linalg.inv(normal + np.eye(normal.shape[-1], dtype=np.float32) * (0.02 * largest + TINY**0.5))
 
 
-def _stepped_gains(rest: NDArray, sky: NDArray, fit: Fit, free_amplitudes: bool) -> NDArray[np.complex64]:
+def _stepped_gains(
+    rest: NDArray, sky: NDArray, fit: GainModel, free_amplitudes: bool
+) -> NDArray[np.complex64]:
     """Two steps of StEFCal, on the data less the factors.
 
     Mixing a factor into a calibrator's signature leaves the fit nearly as it is, but makes the amplitudes
@@ -162,7 +166,9 @@ def _stepped_gains(rest: NDArray, sky: NDArray, fit: Fit, free_amplitudes: bool)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _descend(matrices: Matrices, fit: Fit, tolerance: float, *, free_amplitudes: bool = False) -> Fit:
+def _descend(
+    matrices: WhitenedMatrices, fit: GainModel, tolerance: float, *, free_amplitudes: bool = False
+) -> GainModel:
     """Take Newton steps of the fluxes and the factors, then solve the gains, until those settle."""
     inverse = damped_inverse(normal_matrix(fit.signatures(matrices), fit.weights))
     galaxy = matrices.sky.diffuse_jy
@@ -195,7 +201,7 @@ def _descend(matrices: Matrices, fit: Fit, tolerance: float, *, free_amplitudes:
     return replace(best, rounds=best.rounds + _MOST_ROUNDS)
 
 
-def _calibrators_out_of_factors(matrices: Matrices, fit: Fit) -> Fit:
+def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:
     """Factors that hold a calibrator, such as a flaring Sun, give up that power to it."""
     sky = matrices.sky
     for _ in range(fit.factors.shape[-1]):
@@ -211,7 +217,7 @@ def _calibrators_out_of_factors(matrices: Matrices, fit: Fit) -> Fit:
     return fit
 
 
-def _another_factor(fit: Fit, residual: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
+def _another_factor(fit: GainModel, residual: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
     """The best factor to add, whether it passes the rank test and helps the gains, and the present cost."""
     weighted = fit.weights * residual
     candidate, cost = next_factor(weighted, fit.weights), inner(residual, weighted)
@@ -221,7 +227,9 @@ def _another_factor(fit: Fit, residual: NDArray) -> tuple[NDArray, NDArray[np.bo
     return candidate.column, wanted, cost
 
 
-def _with_more_factors(matrices: Matrices, fit: Fit, n_factors: int | None, most_added: int) -> Fit:
+def _with_more_factors(
+    matrices: WhitenedMatrices, fit: GainModel, n_factors: int | None, most_added: int
+) -> GainModel:
     """Add factors up to that number or, without one, for as long as they are wanted."""
     most = ranks(fit.factors) + np.minimum(most_added, matrices.most_factors)
     growing = ranks(fit.factors) < (most := most if n_factors is None else n_factors)
@@ -238,16 +246,16 @@ def _with_more_factors(matrices: Matrices, fit: Fit, n_factors: int | None, most
 
 def starting_fit(
     gains: NDArray, powers: NDArray, diffuse: NDArray, factors: NDArray, weights: NDArray
-) -> Fit:
+) -> GainModel:
     none = np.zeros(len(gains), int)
     gains, factors = gains.astype(np.complex64), factors.astype(np.complex64)
     powers, diffuse = powers.astype(np.float32), diffuse.astype(np.float32)
-    return Fit(gains, powers, diffuse, factors, weights, np.ones(gains.shape, np.float32), none, none)
+    return GainModel(gains, powers, diffuse, factors, weights, np.ones(gains.shape, np.float32), none, none)
 
 
 def follow(
-    matrices: Matrices, start: Fit, positions_m: NDArray, n_factors: int | None
-) -> tuple[Fit, NDArray, NDArray[np.bool_]]:
+    matrices: WhitenedMatrices, start: GainModel, positions_m: NDArray, n_factors: int | None
+) -> tuple[GainModel, NDArray, NDArray[np.bool_]]:
     """From the fit of a moment ago: the new fit, its residual, and where nothing has changed much."""
     residual = start.residual(matrices)
     start = _reweighted(matrices, start, positions_m, residual)
@@ -260,13 +268,13 @@ def follow(
 
 
 def fit_gains(
-    matrices: Matrices,
+    matrices: WhitenedMatrices,
     weights: NDArray,
     phases: NDArray,
     positions_m: NDArray,
     n_factors: int | None = None,
     most_added: int = _MOST_FACTORS,
-) -> Fit:
+) -> GainModel:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
     fit = starting_fit(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong, weights)
     fit = _calibrators_out_of_factors(matrices, fit)

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel
-from lofarfa.calibration.fit import TINY, Fit, starting_fit
-from lofarfa.calibration.matrices import Matrices, ranks
+from lofarfa.calibration.fit import TINY, GainModel, starting_fit
+from lofarfa.calibration.matrices import WhitenedMatrices, ranks
 from lofarfa.calibration.quality import Quality, galaxy_matches, mean_baselines_m, responses
 from lofarfa.calibration.stack import Stack
 from lofarfa.factor.robust import median, typical
@@ -32,7 +32,7 @@ class Gains(Stack):
     sound : as in `quality.Quality`
     responses, response_weights, galaxy_matches, arms_m : from `quality`; zero or NaN unless asked for
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
-    diffuse, factors : as in `fit.Fit`
+    diffuse, factors : as in `fit.GainModel`
     outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent
     """
 
@@ -61,7 +61,7 @@ class Gains(Stack):
     def n_factors(self) -> NDArray[np.intp]:
         return ranks(self.factors)
 
-    def as_start(self, matrices: Matrices) -> Fit:
+    def as_start(self, matrices: WhitenedMatrices) -> GainModel:
         """For later matrices of the same inputs."""
         gains = self.gains / matrices.scale
         sizes = median(np.abs(gains), axis=1, keepdims=True)
@@ -106,8 +106,8 @@ def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
 
 
 def in_data_units(
-    matrices: Matrices,
-    fit: Fit,
+    matrices: WhitenedMatrices,
+    fit: GainModel,
     quality: Quality,
     statuses: NDArray,
     with_responses: NDArray,

@@ -33,7 +33,7 @@ _FEW = 0.07  # of the inputs
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class InputLevels:
     """(feed, antenna) medians over the band, against the typical input, which has 1.
 
     Attributes
@@ -52,21 +52,21 @@ class Levels:
     crossed: NDArray[np.float64]
 
 
-def input_levels(means: SubbandMeans) -> Levels:
+def input_levels(means: SubbandMeans) -> InputLevels:
     amplitudes, counts = np.abs(means.gains), means.offered[..., None]
     with np.errstate(invalid="ignore"):
         present, sound = (
             np.nansum(means.mean(name) * counts, axis=0) / counts.sum(axis=0) for name in ("present", "sound")
         )
     power, errors = np.exp(median(means.mean("log_power"))), median(amplitudes * means.errors)
-    return Levels(present, sound, power, median(amplitudes), errors, median(means.mean("crossed")))
+    return InputLevels(present, sound, power, median(amplitudes), errors, median(means.mean("crossed")))
 
 
 def _db(power: float) -> str:
     return f"{10 * np.log10(max(power, 1e-9)):+.1f} dB"
 
 
-def _level_fault(levels: Levels, swapped: bool, place: tuple[int, int]) -> tuple[str, str] | None:
+def _level_fault(levels: InputLevels, swapped: bool, place: tuple[int, int]) -> tuple[str, str] | None:
     power, amplitude, error = levels.power[place], levels.amplitude[place], levels.amplitude_error[place]
     if levels.present[place] <= 0.5:
         return DEAD, f"no signal in {1 - levels.present[place]:.0%} of the data"
@@ -93,7 +93,7 @@ def _level_fault(levels: Levels, swapped: bool, place: tuple[int, int]) -> tuple
     return None
 
 
-def level_faults(means: SubbandMeans, levels: Levels) -> Iterator[Finding]:
+def level_faults(means: SubbandMeans, levels: InputLevels) -> Iterator[Finding]:
     swapped = look_swapped(levels.amplitude, levels.crossed)
     for feed, antenna in np.ndindex(levels.power.shape):
         if means.offered[:, feed].any() and (
@@ -102,7 +102,7 @@ def level_faults(means: SubbandMeans, levels: Levels) -> Iterator[Finding]:
             yield Finding(feed, antenna, *fault)
 
 
-def oscillations(means: SubbandMeans, levels: Levels, feed: int, fit: BandFit) -> Iterator[Finding]:
+def oscillations(means: SubbandMeans, levels: InputLevels, feed: int, fit: BandFit) -> Iterator[Finding]:
     """Inputs whose power or gain is unsteady, over the band or over time."""
     peaks = np.nan_to_num(means.mean("power")[:, feed] / levels.power[feed])
     wander = median(means.wander[:, feed])

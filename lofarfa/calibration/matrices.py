@@ -23,7 +23,7 @@ _LEAST_PARTNERS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Matrices(Stack):
+class WhitenedMatrices(Stack):
     """Matrices of one feed each, over the outer product of their `scale`.
 
     Attributes
@@ -71,12 +71,12 @@ class Matrices(Stack):
     def white(self) -> Whitened:
         return Whitened(self.data, self.fitted, self.scale, self.autos, self.trusted)
 
-    def with_noise(self, noise: NDArray) -> "Matrices":
+    def with_noise(self, noise: NDArray) -> "WhitenedMatrices":
         """Whitened again, by a (matrix, antenna) power in the present units."""
         white, strong = rescaled(self.white, self.strong, noise)
-        return Matrices(*white, strong, self.suspect, self.n_samples, self.sky)
+        return WhitenedMatrices(*white, strong, self.suspect, self.n_samples, self.sky)
 
-    def conjugated(self) -> "Matrices":
+    def conjugated(self) -> "WhitenedMatrices":
         return replace(self, data=self.data.conj(), strong=self.strong.conj())
 
 
@@ -108,7 +108,9 @@ def baselines_to_fit(covariance: NDArray, masks: NDArray) -> NDArray[np.bool_]:
     return fitted
 
 
-def with_another_factor(matrices: Matrices, least_power: float = 0.0) -> tuple[Matrices, NDArray[np.bool_]]:
+def with_another_factor(
+    matrices: WhitenedMatrices, least_power: float = 0.0
+) -> tuple[WhitenedMatrices, NDArray[np.bool_]]:
     """Add the leading factor to the strong ones wherever it has that power and room. Also says where."""
     residual = weighted_residual(matrices.data, matrices.fitted, matrices.strong)
     least = least_power**2 * matrices.fitted.sum(axis=(1, 2))
@@ -126,7 +128,9 @@ def with_another_factor(matrices: Matrices, least_power: float = 0.0) -> tuple[M
     start = with_column(part.strong, candidate.column[passed])
     strong = orthogonal(fit_low_rank(part.data, part.fitted, start, tolerance=1e-3).loadings)
     white, strong = rewhiten(part.white, strong)
-    return matrices.updated(grows, Matrices(*white, strong, part.suspect, part.n_samples, part.sky)), grows
+    return matrices.updated(
+        grows, WhitenedMatrices(*white, strong, part.suspect, part.n_samples, part.sky)
+    ), grows
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
@@ -154,14 +158,14 @@ def _screened(covariance: NDArray, fitted: NDArray) -> tuple[NDArray, NDArray[np
     return covariance, suspect
 
 
-def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> Matrices:
+def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> WhitenedMatrices:
     """From (matrix, antenna, antenna) covariances, NaN where missing, and their `baselines_to_fit`."""
     measured = diagonal(covariance).real > 0
     covariance, suspect = _screened(covariance, fitted)
     # Where autocorrelations do not give the scale, it is such that a factor is strong if it dominates.
     white = whiten(covariance, fitted & ~suspect, level=STRONG, dtype=np.complex64)
     white.autos[~measured] = np.nan
-    matrices = Matrices(*white, white.data[..., :0], suspect, n_samples, sky)
+    matrices = WhitenedMatrices(*white, white.data[..., :0], suspect, n_samples, sky)
     growing = np.ones(len(matrices), bool)
     while growing.any():
         part, grew = with_another_factor(matrices[growing], STRONG)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, Fit
-from lofarfa.calibration.matrices import STRONG, Matrices, ranks
+from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel
+from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, unit
@@ -38,7 +38,7 @@ class Quality(Stack):
     sound: NDArray[np.bool_]
 
 
-def _redundancy(matrices: Matrices, fit: Fit, counts: NDArray) -> NDArray:
+def _redundancy(matrices: WhitenedMatrices, fit: GainModel, counts: NDArray) -> NDArray:
     """(matrix,) confusion averages down only over baselines that are far enough apart."""
     thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
     shares = fit.powers.astype(float) ** 2 + TINY
@@ -46,7 +46,7 @@ def _redundancy(matrices: Matrices, fit: Fit, counts: NDArray) -> NDArray:
     return redundancy - np.minimum(thermal, 1) * (redundancy - 1)
 
 
-def input_quality(matrices: Matrices, fit: Fit, residual: NDArray) -> Quality:
+def input_quality(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -> Quality:
     """The errors follow from the noise model, scaled by each input's own residual."""
     counts, weighted = np.count_nonzero(fit.weights, axis=-1), fit.weights * residual
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
@@ -67,19 +67,21 @@ def input_quality(matrices: Matrices, fit: Fit, residual: NDArray) -> Quality:
 
 
 @np.errstate(invalid="ignore")
-def galaxy_matches(matrices: Matrices, fit: Fit) -> NDArray[np.float32]:
+def galaxy_matches(matrices: WhitenedMatrices, fit: GainModel) -> NDArray[np.float32]:
     """(matrix, antenna) the mean cosine of its short baselines against the Galaxy; NaN with too few."""
     products, phases = galaxy_products(fit.without_points(matrices), matrices)[0], unit(fit.gains)
     matches = (phases.conj() * np.matvec(products, phases)).real / np.abs(products).sum(axis=-1)
     return np.where(np.count_nonzero(products, axis=-1) >= _LEAST_NEIGHBOURS, matches, np.nan)
 
 
-def mean_baselines_m(fit: Fit, positions_m: NDArray) -> NDArray[np.float64]:
+def mean_baselines_m(fit: GainModel, positions_m: NDArray) -> NDArray[np.float64]:
     """(matrix, antenna, 3) to each antenna, from the partners that its gain is measured against."""
     return positions_m - fit.weights @ positions_m / (fit.weights.sum(axis=-1, keepdims=True) + TINY)
 
 
-def responses(matrices: Matrices, fit: Fit) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
+def responses(
+    matrices: WhitenedMatrices, fit: GainModel
+) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
     """(matrix, antenna, calibrator) each input's whitened gain toward each calibrator alone.
 
     Also (matrix, calibrator) one over their variance, for the typical input. Only strong factors are taken

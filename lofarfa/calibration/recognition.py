@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.fit import TINY, Fit, beam_sums, normal_matrix
-from lofarfa.calibration.matrices import Matrices
+from lofarfa.calibration.fit import TINY, GainModel, beam_sums, normal_matrix
+from lofarfa.calibration.matrices import WhitenedMatrices
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import unit
 
@@ -51,7 +51,9 @@ def _log_student(values: NDArray, mean: NDArray | float, scale: NDArray | float,
     return constant - np.log(scale) - (freedom + 1) / 2 * np.log1p(((values - mean) / scale) ** 2 / freedom)
 
 
-def galaxy_products(data: NDArray, matrices: Matrices) -> tuple[NDArray[np.complex64], NDArray, NDArray]:
+def galaxy_products(
+    data: NDArray, matrices: WhitenedMatrices
+) -> tuple[NDArray[np.complex64], NDArray, NDArray]:
     """Compare the short baselines of the data with the Galaxy.
 
     Amplitudes count by their root, so that neither the shortest baselines nor crosstalk decide.
@@ -70,14 +72,14 @@ def galaxy_products(data: NDArray, matrices: Matrices) -> tuple[NDArray[np.compl
     return products, total / (due + TINY**0.5), np.count_nonzero(chosen, axis=(1, 2)) / 2
 
 
-def _image_noise(matrices: Matrices, fit: Fit, residual: NDArray, normal: NDArray) -> NDArray:
+def _image_noise(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray, normal: NDArray) -> NDArray:
     """(matrix,) the r.m.s. of the residual's image. Baselines share confusion, so it averages slowly."""
     blank = matrices.sky.blank * fit.gains[..., None]
     image = beam_sums(fit.weights * residual, blank) / normal[:, None]
     return np.sqrt(np.maximum((image.astype(float) ** 2).mean(axis=1), 1 / normal))
 
 
-def odds_of_sky(matrices: Matrices, fit: Fit, residual: NDArray) -> Odds:
+def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -> Odds:
     sky, rows, first = matrices.sky, np.arange(len(fit)), fit.powers.argmax(axis=1)
     overlaps = normal_matrix(fit.signatures(matrices), fit.weights)[rows, first]
     own = overlaps[rows, first].astype(float) + TINY**0.5

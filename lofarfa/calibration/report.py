@@ -26,7 +26,7 @@ _DPI = 160
 
 
 @dataclass(frozen=True, eq=False)
-class Results:
+class CalibrationResults:
     """All that the report tells.
 
     Attributes
@@ -50,7 +50,7 @@ class Results:
     failures: Sequence[str]
 
 
-def _unused_bands(results: Results) -> list[tuple[str, str]]:
+def _unused_bands(results: CalibrationResults) -> list[tuple[str, str]]:
     """Ranges of subbands that a polarisation of the fit lacks, each with the commonest reason."""
     frequencies_hz, order = results.calibration.frequencies_hz, np.argsort(results.summaries["frequency_hz"])
     starts = np.searchsorted(results.summaries["frequency_hz"][order], frequencies_hz)
@@ -66,7 +66,7 @@ def _unused_bands(results: Results) -> list[tuple[str, str]]:
     return bands
 
 
-def _figures(results: Results) -> dict[str, str]:
+def _figures(results: CalibrationResults) -> dict[str, str]:
     """As PNGs in base 64. Under a wrong clock there is nothing true to show."""
     if not results.rows:
         return {}
@@ -87,7 +87,7 @@ def _figures(results: Results) -> dict[str, str]:
     return {name: png_base64(figure, _DPI) for name, figure in drawn.items()}
 
 
-def write_report(path: Path, results: Results, *, plot: bool) -> None:
+def write_report(path: Path, results: CalibrationResults, *, plot: bool) -> None:
     calibration, summaries, rows = results.calibration, results.summaries, results.rows
     counts = Counter(STATUSES[code] for code in results.intervals.statuses.ravel())
     del counts[NO_DATA]

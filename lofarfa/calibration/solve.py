@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import SkyModel
-from lofarfa.calibration.fit import LOW_AMPLITUDE, Fit, fit_gains, follow, inner, noise_weights
+from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, fit_gains, follow, inner, noise_weights
 from lofarfa.calibration.gains import Gains, in_data_units, unsolved
 from lofarfa.calibration.matrices import (
-    Matrices,
+    WhitenedMatrices,
     baselines_to_fit,
     ranks,
     whitened,
@@ -34,8 +34,8 @@ _HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference
 
 @dataclass(frozen=True, eq=False)
 class _Attempt(Stack):
-    matrices: Matrices
-    fit: Fit
+    matrices: WhitenedMatrices
+    fit: GainModel
     quality: Quality
     odds: Odds
 
@@ -45,14 +45,16 @@ class _Solver:
     positions_m: NDArray[np.float64]
     n_factors: int | None
 
-    def rough_weights(self, matrices: Matrices) -> NDArray[np.float32]:
+    def rough_weights(self, matrices: WhitenedMatrices) -> NDArray[np.float32]:
         """Before there is a model, all the sky counts as confusion."""
         return (
             noise_weights(matrices, without(matrices.data, matrices.strong), self.positions_m)
             * matrices.fitted
         )
 
-    def attempt(self, matrices: Matrices, weights: NDArray, phases: NDArray, tried: int = 0) -> _Attempt:
+    def attempt(
+        self, matrices: WhitenedMatrices, weights: NDArray, phases: NDArray, tried: int = 0
+    ) -> _Attempt:
         """Each start that was tried before is one more chance for a wrong solution, and lowers the odds."""
         if (rough := ~matrices.trusted).any():
             # Without autocorrelations the scale is rough, and the calibrators alone give a better one.
@@ -65,7 +67,7 @@ class _Solver:
         odds = replace(odds, log_odds=odds.log_odds - np.log(1 + tried))
         return _Attempt(matrices, fit, input_quality(matrices, fit, residual), odds)
 
-    def best_start(self, matrices: Matrices, tried: int = 0) -> _Attempt:
+    def best_start(self, matrices: WhitenedMatrices, tried: int = 0) -> _Attempt:
         """Follow up the most promising starts, until one is beyond doubt. `tried` others came before."""
         weights = self.rough_weights(matrices)
         if tried or matrices.strong.size or matrices.sky.is_map.any():
@@ -75,7 +77,7 @@ class _Solver:
             best = _better(best, again, self.thorough_start(matrices[again], weights[again], tried))
         return best
 
-    def thorough_start(self, matrices: Matrices, weights: NDArray, tried: int) -> _Attempt:
+    def thorough_start(self, matrices: WhitenedMatrices, weights: NDArray, tried: int) -> _Attempt:
         phases, merits = starting_phases(matrices, weights)
         best = self.attempt(matrices, weights, phases[:, 0], tried)
         if (again := matrices.sky.is_map).any():
@@ -90,7 +92,7 @@ class _Solver:
                 )
         return best
 
-    def search(self, matrices: Matrices) -> _Attempt:
+    def search(self, matrices: WhitenedMatrices) -> _Attempt:
         """From a cold start.
 
         An interferer a few times as strong as the calibrators spoils the starts. So where a matrix
@@ -115,7 +117,7 @@ def _better(best: _Attempt, which: NDArray[np.bool_], rival: _Attempt) -> _Attem
     return best.updated(which, rival[wins]) if wins.any() else best
 
 
-def _only_noise(matrices: Matrices) -> NDArray[np.bool_]:
+def _only_noise(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
     """Whether not even one factor passes the rank test, on the short and the long baselines together."""
     present = (matrices.data != 0).astype(np.float32)
     variance = inner(matrices.data, matrices.data) / present.sum(axis=(1, 2))
@@ -123,7 +125,7 @@ def _only_noise(matrices: Matrices) -> NDArray[np.bool_]:
     return largest < eigenvalue_threshold(present, variance, _FALSE_ALARM)
 
 
-def _hidden(matrices: Matrices) -> NDArray[np.bool_]:
+def _hidden(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
     """Whether strong factors are nearly all that the long baselines hold."""
     whole, rest = (
         matrices.fitted * data for data in (matrices.data, without(matrices.data, matrices.strong))
@@ -131,7 +133,7 @@ def _hidden(matrices: Matrices) -> NDArray[np.bool_]:
     return inner(rest, rest) < _HIDDEN * inner(whole, whole)
 
 
-def _cold(solver: _Solver, matrices: Matrices) -> tuple[_Attempt, NDArray[np.intp]]:
+def _cold(solver: _Solver, matrices: WhitenedMatrices) -> tuple[_Attempt, NDArray[np.intp]]:
     """The best attempts and their statuses."""
     best = solver.search(matrices)
     statuses = np.where(best.odds.recognised, status.code(status.OK), status.code(status.UNRECOGNISED))
@@ -147,7 +149,9 @@ def _cold(solver: _Solver, matrices: Matrices) -> tuple[_Attempt, NDArray[np.int
     return best, statuses
 
 
-def _from_phases(solver: _Solver, matrices: Matrices, phases: NDArray) -> tuple[_Attempt, NDArray[np.intp]]:
+def _from_phases(
+    solver: _Solver, matrices: WhitenedMatrices, phases: NDArray
+) -> tuple[_Attempt, NDArray[np.intp]]:
     """From earlier phases. Where those no longer hold, from a cold start."""
     best = solver.attempt(matrices, matrices.fitted / np.float32(SKY_CORRELATION**2), phases)
     statuses = np.full(len(matrices), status.code(status.OK))
@@ -158,7 +162,7 @@ def _from_phases(solver: _Solver, matrices: Matrices, phases: NDArray) -> tuple[
     return best, statuses
 
 
-def _warm(solver: _Solver, matrices: Matrices, earlier: Gains, with_responses: NDArray) -> Gains:
+def _warm(solver: _Solver, matrices: WhitenedMatrices, earlier: Gains, with_responses: NDArray) -> Gains:
     """Where the whole earlier model still fits, it needs no new test. Elsewhere only its phases are kept."""
     start = earlier.as_start(matrices)
     found = unsolved(np.full(len(matrices), status.code(status.OK)), matrices.sky)

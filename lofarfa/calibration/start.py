@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.fit import TINY, beam_sums, damped_inverse, normal_matrix
-from lofarfa.calibration.matrices import Matrices, without
+from lofarfa.calibration.matrices import WhitenedMatrices, without
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
@@ -22,7 +22,7 @@ def alike(phases: NDArray, others: NDArray) -> NDArray[np.bool_]:
     return power(phases.conj() @ others.mT) > _SAME * phases.shape[-1] ** 2
 
 
-def _trial_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray, NDArray]:
+def _trial_phases(matrices: WhitenedMatrices, weights: NDArray) -> tuple[NDArray, NDArray]:
     """The weighted data, with the strongest directions cut down to the next, and (matrix, start, antenna)."""
     data, strong, sky = weights * without(matrices.data, matrices.strong), matrices.strong, matrices.sky
     values, basis, _ = leading_eigenpairs(data, _RANK, steps=5)
@@ -42,7 +42,7 @@ def _trial_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray, NDArra
     return data, np.concatenate([t.reshape(len(t), t.shape[1] * t.shape[2], t.shape[3]) for t in trials], 1)
 
 
-def quick_phases(matrices: Matrices, weights: NDArray) -> NDArray[np.complex64]:
+def quick_phases(matrices: WhitenedMatrices, weights: NDArray) -> NDArray[np.complex64]:
     """(matrix, antenna) for a quiet sky: the leading eigenvector as the calibrator that then fits best."""
     data, sky = weights * matrices.data, matrices.sky
     wavefronts, lead = sky.wavefronts, unit(leading_eigenpairs(data).vectors)
@@ -55,14 +55,14 @@ def quick_phases(matrices: Matrices, weights: NDArray) -> NDArray[np.complex64]:
     return np.where(phases == 0, 1, phases)
 
 
-def galaxy_phases(matrices: Matrices) -> NDArray[np.complex64]:
+def galaxy_phases(matrices: WhitenedMatrices) -> NDArray[np.complex64]:
     """(matrix, antenna) those that make the short baselines most like the Galaxy. They need no calibrator."""
     products = galaxy_products(without(matrices.data, matrices.strong), matrices)[0]
     phases = unit(np.linalg.eigh(products)[1][..., -1])
     return np.where(phases == 0, 1, phases)
 
 
-def starting_phases(matrices: Matrices, weights: NDArray) -> tuple[NDArray[np.complex64], NDArray]:
+def starting_phases(matrices: WhitenedMatrices, weights: NDArray) -> tuple[NDArray[np.complex64], NDArray]:
     """(matrix, start, antenna) phases that turn leading directions into calibrators, the best first.
 
     Each leading eigenvector is tried as each of the likeliest calibrators, and then climbs Σ_k p_k s_kᴴ R s_k

@@ -38,7 +38,7 @@ class Calibration:
     usable: NDArray[np.bool_]
     reference: int
     fits: tuple[BandFit, ...]
-    levels: health.Levels
+    levels: health.InputLevels
     changes: Changes | None
     clock: ClockError
     findings: tuple[Finding, ...]
@@ -67,7 +67,7 @@ def _usable(array: AntennaArray, findings: list[Finding]) -> NDArray[np.bool_]:
     return usable
 
 
-def _choose_reference(means: SubbandMeans, levels: health.Levels, faulty: list[int]) -> int:
+def _choose_reference(means: SubbandMeans, levels: health.InputLevels, faulty: list[int]) -> int:
     """The first antenna that is solved about as often as any, in both feeds, and is ordinary in every way."""
     coverage = means.sound[:, means.offered.any(axis=0)].sum(axis=0).min(axis=0)
     coverage[faulty] = 0

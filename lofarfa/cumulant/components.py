@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lofarfa.cumulant.samples import N_GROUPS, Samples, blocks_of, contrasts, grouped_runs
+from lofarfa.cumulant.samples import N_GROUPS, VoltageSamples, blocks_of, contrasts, grouped_runs
 from lofarfa.errors import InputError
 
 _NULL = 1e-12  # Of the largest eigenvalue: above what single-precision rounding leaves of a zero.
@@ -46,7 +46,7 @@ def principal_components(covariance: np.ndarray, whiten: bool) -> Components:
 
 
 def signatures_outside(
-    samples: Samples,
+    samples: VoltageSamples,
     mean: np.ndarray,
     n_samples: int,
     components: Components,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lofarfa.cumulant.hermitian import Coordinates
-from lofarfa.cumulant.rotations import Rotation, by_diagonalisation, by_off_diagonalisation
+from lofarfa.cumulant.rotations import JointRotation, by_diagonalisation, by_off_diagonalisation
 from lofarfa.cumulant.spectrum import NEGLIGIBLE
 
 
@@ -15,7 +15,7 @@ class Terms:
 
     columns: np.ndarray
     impurity: np.ndarray
-    rotation: Rotation
+    rotation: JointRotation
 
 
 def rank_one_terms(values: np.ndarray, vectors: np.ndarray, coordinates: Coordinates, method: str) -> Terms:
@@ -23,7 +23,9 @@ def rank_one_terms(values: np.ndarray, vectors: np.ndarray, coordinates: Coordin
     weights = np.sqrt(np.maximum(np.abs(values / values[0]), NEGLIGIBLE))
     eigenmatrices = coordinates.unpack((vectors * weights).T)
     search = by_diagonalisation if method == "foobi" else by_off_diagonalisation
-    rotation = search(eigenmatrices, np.copysign(1.0, values)) if len(values) > 1 else Rotation(np.eye(1))
+    rotation = (
+        search(eigenmatrices, np.copysign(1.0, values)) if len(values) > 1 else JointRotation(np.eye(1))
+    )
     spectra, directions = np.linalg.eigh(np.tensordot(rotation.matrix, eigenmatrices, (0, 0)))
     power = spectra**2
     columns = directions[np.arange(len(values)), :, power.argmax(axis=1)].T

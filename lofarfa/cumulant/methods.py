@@ -5,7 +5,7 @@ import numpy as np
 from lofarfa.cumulant import limits
 from lofarfa.cumulant.components import Components, principal_components
 from lofarfa.cumulant.moments import Quadricovariance, of_centred_blocks
-from lofarfa.cumulant.samples import Samples, blocks_of, checked, mean_of
+from lofarfa.cumulant.samples import VoltageSamples, blocks_of, checked, mean_of
 from lofarfa.cumulant.separation import Separation, separate, spectrum_of
 
 FEWEST_COMPONENTS = 12
@@ -14,7 +14,11 @@ MOST_COMPONENTS = 48  # Unless the caller asks for more.
 
 
 def foobi(
-    samples: Samples, n_sources: int | None = None, *, whiten: bool = True, n_components: int | None = None
+    samples: VoltageSamples,
+    n_sources: int | None = None,
+    *,
+    whiten: bool = True,
+    n_components: int | None = None,
 ) -> Separation:
     """Find the signatures of independent non-Gaussian sources, which may outnumber the sensors.
 
@@ -40,7 +44,11 @@ def foobi(
 
 
 def foobi2(
-    samples: Samples, n_sources: int | None = None, *, whiten: bool = True, n_components: int | None = None
+    samples: VoltageSamples,
+    n_sources: int | None = None,
+    *,
+    whiten: bool = True,
+    n_components: int | None = None,
 ) -> Separation:
     """As `foobi`, for still more sources per sensor, but slower, and all kurtoses must share one sign."""
     return _from_samples(samples, n_sources, "foobi2", whiten, n_components)
@@ -65,7 +73,7 @@ def foobi2_from_cumulant(
 
 
 def _from_samples(
-    samples: Samples, n_sources: int | None, method: str, whiten: bool, n_components: int | None
+    samples: VoltageSamples, n_sources: int | None, method: str, whiten: bool, n_components: int | None
 ) -> Separation:
     from scipy.linalg import get_blas_funcs
 

@@ -13,7 +13,7 @@ from lofarfa.cumulant.limits import require_room
 from lofarfa.cumulant.samples import (
     LONGEST_RUN,
     N_GROUPS,
-    Samples,
+    VoltageSamples,
     blocks_of,
     checked,
     contrasts,
@@ -94,7 +94,7 @@ class Quadricovariance:
         )
 
 
-def quadricovariance(samples: Samples | Iterable[np.ndarray]) -> Quadricovariance:
+def quadricovariance(samples: VoltageSamples | Iterable[np.ndarray]) -> Quadricovariance:
     """Measure the fourth-order cumulants of real or complex samples, block by block.
 
     With the mean removed, Γ = Ê[x xᴴ] and S = Ê[x xᵀ]::

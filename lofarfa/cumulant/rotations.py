@@ -12,7 +12,7 @@ _OPENING_SWEEPS = 20
 
 
 @dataclass(frozen=True)
-class Rotation:
+class JointRotation:
     """Q of shape (R, R); whether its search converged; whether no other Q does as well."""
 
     matrix: np.ndarray
@@ -20,7 +20,7 @@ class Rotation:
     unique: bool = True
 
 
-def by_diagonalisation(eigenmatrices: np.ndarray, signs: np.ndarray) -> Rotation:
+def by_diagonalisation(eigenmatrices: np.ndarray, signs: np.ndarray) -> JointRotation:
     """FOOBI, for (R, J, J) eigenmatrices H and the signs Σ of their eigenvalues.
 
     The 2 × 2 minors Φ(X, X) vanish exactly when X has rank one. The R symmetric matrices W that come
@@ -44,10 +44,10 @@ def by_diagonalisation(eigenmatrices: np.ndarray, signs: np.ndarray) -> Rotation
     weights = np.where(first == second, 1, np.sqrt(2))
     stack[first, second] = stack[second, first] = vectors[:, :count] / weights[:, None]
     rotation, converged = sweep(stack, signs, True, MAX_STEPS)
-    return Rotation(signs[:, None] * rotation * signs, converged, bool(values[count] > zero))
+    return JointRotation(signs[:, None] * rotation * signs, converged, bool(values[count] > zero))
 
 
-def by_off_diagonalisation(eigenmatrices: np.ndarray, signs: np.ndarray) -> Rotation:
+def by_off_diagonalisation(eigenmatrices: np.ndarray, signs: np.ndarray) -> JointRotation:
     """FOOBI-2, for (R, J, J) eigenmatrices H whose eigenvalues share one sign.
 
     Ψ(X, Y) = XY + YX − tr(X) Y − tr(Y) X has Ψ(X, X) = 0 exactly when X has rank one. With
@@ -77,7 +77,7 @@ def _rotated(stack: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     return rotation.T @ (rotation.T @ stack.reshape(len(stack), -1)).reshape(stack.shape)
 
 
-def _descend(stack: np.ndarray, rotation: np.ndarray) -> tuple[float, Rotation]:
+def _descend(stack: np.ndarray, rotation: np.ndarray) -> tuple[float, JointRotation]:
     """Levenberg–Marquardt on the diagonals of Qᵀ M_k Q, over one angle per pair. Returns the cost and Q."""
     from lofarfa.cumulant.kernels import ANGLE_TOLERANCE
 
@@ -110,4 +110,4 @@ def _descend(stack: np.ndarray, rotation: np.ndarray) -> tuple[float, Rotation]:
         else:
             damping *= 5
     curvatures = np.linalg.eigvalsh(normal)
-    return float(cost), Rotation(rotation, converged, bool(curvatures[0] > 1e-13 * curvatures[-1]))
+    return float(cost), JointRotation(rotation, converged, bool(curvatures[0] > 1e-13 * curvatures[-1]))

@@ -19,7 +19,7 @@ NEEDS_VOLTAGES = (
 _BLOCK_VALUES = 2**17
 
 
-class Samples(Protocol):
+class VoltageSamples(Protocol):
     """(sensors, N) values that can be sliced: an array, a memory map, an HDF5 dataset, a voltage file."""
 
     @property
@@ -31,7 +31,7 @@ class Samples(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-def holds_covariances(values: Samples) -> bool:
+def holds_covariances(values: VoltageSamples) -> bool:
     """Whether an array is made of Hermitian matrices: on two of its axes, or flattened along one."""
     shape = values.shape
     layouts: list[tuple[int, ...]] = [
@@ -54,7 +54,7 @@ def holds_covariances(values: Samples) -> bool:
     return False
 
 
-def checked(samples: Any) -> Samples:
+def checked(samples: Any) -> VoltageSamples:
     """`samples` if they can be (sensors, N) voltages; otherwise an error that says what they look like."""
     if not hasattr(samples, "dtype"):
         samples = np.asarray(samples)
@@ -85,7 +85,7 @@ def in_double(block: Any) -> np.ndarray:
     return block if np.isfinite(block.sum()) else block[:, np.isfinite(block).all(axis=0)]
 
 
-def blocks_of(samples: Samples) -> Iterator[np.ndarray]:
+def blocks_of(samples: VoltageSamples) -> Iterator[np.ndarray]:
     """The usable instants of `samples`, a few megabytes at a time."""
     n_sensors, n_samples = samples.shape
     step = max(_BLOCK_VALUES // n_sensors // LONGEST_RUN, 4) * LONGEST_RUN
@@ -101,7 +101,7 @@ def require_enough(n_usable: int) -> None:
         )
 
 
-def mean_of(samples: Samples) -> tuple[np.ndarray, int]:
+def mean_of(samples: VoltageSamples) -> tuple[np.ndarray, int]:
     """The (sensors, 1) mean and the number of usable instants."""
     total, count = np.zeros((samples.shape[0], 1)), 0
     for block in blocks_of(samples):

@@ -10,7 +10,7 @@ from lofarfa.cumulant.decomposition import fit_kurtoses, rank_one_terms
 from lofarfa.cumulant.matching import match_columns
 from lofarfa.cumulant.moments import Quadricovariance
 from lofarfa.cumulant.reliability import GAUSSIAN, MAX_IMPURITY, distorts, find_problems
-from lofarfa.cumulant.samples import Samples
+from lofarfa.cumulant.samples import VoltageSamples
 from lofarfa.cumulant.spectrum import (
     NEGLIGIBLE,
     all_eigenpairs,
@@ -60,7 +60,7 @@ class Separation:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Eigenspectrum:
     """Eigenpairs of K by falling magnitude, and how many are sources, where that can be told."""
 
     values: np.ndarray
@@ -68,14 +68,14 @@ class Spectrum:
     n_detected: int | None
 
 
-def spectrum_of(cumulant: Quadricovariance, n_sources: int | None) -> Spectrum:
+def spectrum_of(cumulant: Quadricovariance, n_sources: int | None) -> Eigenspectrum:
     if n_sources and not len(cumulant.noise):
-        return Spectrum(*dominant_eigenpairs(cumulant.matrix, n_sources), None)
+        return Eigenspectrum(*dominant_eigenpairs(cumulant.matrix, n_sources), None)
     values, vectors = all_eigenpairs(cumulant.matrix)
-    return Spectrum(values, vectors, count_significant(values, vectors, cumulant.noise))
+    return Eigenspectrum(values, vectors, count_significant(values, vectors, cumulant.noise))
 
 
-def _source_count(cumulant: Quadricovariance, spectrum: Spectrum, asked: int | None, method: str) -> int:
+def _source_count(cumulant: Quadricovariance, spectrum: Eigenspectrum, asked: int | None, method: str) -> int:
     """The number of sources to separate, once it is clear that the method can."""
     count = asked or spectrum.n_detected
     if not count or not spectrum.values[0]:
@@ -88,7 +88,7 @@ def _source_count(cumulant: Quadricovariance, spectrum: Spectrum, asked: int | N
     return count
 
 
-def _require_one_sign(cumulant: Quadricovariance, spectrum: Spectrum, count: int) -> None:
+def _require_one_sign(cumulant: Quadricovariance, spectrum: Eigenspectrum, count: int) -> None:
     """Refuse eigenvalues of both signs if they are far above the noise. Doubtful ones are only reported."""
     values = spectrum.values[:count][: spectrum.n_detected]
     floor = NEGLIGIBLE * abs(spectrum.values[0])
@@ -134,11 +134,11 @@ def _noise(cumulant: Quadricovariance, values: np.ndarray, vectors: np.ndarray, 
 
 def separate(
     cumulant: Quadricovariance,
-    spectrum: Spectrum,
+    spectrum: Eigenspectrum,
     asked: int | None,
     method: str,
     components: Components,
-    record: tuple[Samples, np.ndarray, int] | None,
+    record: tuple[VoltageSamples, np.ndarray, int] | None,
 ) -> Separation:
     """Decompose, return to the sensors, and check. `record` is given if components were left out."""
     count = _source_count(cumulant, spectrum, asked, method)

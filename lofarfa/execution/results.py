@@ -23,7 +23,7 @@ def read_image(path: Path) -> Any:
         return next((hdu for hdu in hdus if hdu.data is not None), hdus[0]).copy()
 
 
-class Results(Mapping[str, Any]):
+class ResultFiles(Mapping[str, Any]):
     """The files of one suffix at or beneath `files`, by their path within the folder, less that suffix."""
 
     def __init__(self, folder: Path, files: Sequence[Path], suffix: str, read: Callable[[Path], Any]) -> None:

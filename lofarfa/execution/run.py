@@ -14,7 +14,7 @@ from lofarfa.errors import InputError, Resumable
 from lofarfa.execution.inputs import PathLike, Paths, Source, as_paths
 from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.output import Output
-from lofarfa.execution.results import Results, read_image, read_table
+from lofarfa.execution.results import ResultFiles, read_image, read_table
 from lofarfa.execution.runner import Runner
 from lofarfa.formats.ecsv import Column, append_ecsv
 from lofarfa.formats.observation import Observation
@@ -44,12 +44,12 @@ class Outcome:
     @cached_property
     def tables(self) -> Mapping[str, Any]:
         """Astropy tables, by names such as "sources" or "image/light_curves"."""
-        return Results(self.output, self.files, ".ecsv", read_table)
+        return ResultFiles(self.output, self.files, ".ecsv", read_table)
 
     @cached_property
     def images(self) -> Mapping[str, Any]:
         """Astropy HDUs, by names such as "before" or "20181001T143525/before"."""
-        return Results(self.output, self.files, ".fits", read_image)
+        return ResultFiles(self.output, self.files, ".fits", read_image)
 
 
 class Report(str):

@@ -1,7 +1,7 @@
 """The columns of fits.ecsv, which every stage adds to."""
 
+from lofarfa.formats.columns import FREQUENCY, POLARISATION, TIME
 from lofarfa.formats.ecsv import Column
-from lofarfa.formats.tables import FREQUENCY, POLARISATION, TIME
 
 FITS = (
     TIME,

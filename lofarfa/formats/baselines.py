@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import EMPTY, FLAGGED, NO_WEIGHT, USABLE, Chunk
-from lofarfa.formats.scatter import BaselineMatrices, Matrices, MeanMatrices, picked
+from lofarfa.formats.scatter import BaselineMatrices, MatrixScatter, MeanMatrices, picked
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import parallel
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
@@ -49,7 +49,7 @@ class Baselines:
         return (self.first >= 0) & (self.second >= 0)
 
 
-class Samples(NamedTuple):
+class StoredRows(NamedTuple):
     """(row, channel, correlation) as stored. `weights` may have one channel. The others get overwritten."""
 
     data: NDArray[np.complexfloating]
@@ -83,7 +83,7 @@ class BaselineChunk(Chunk):
         return replace(super().cut_channels(start, stop, per_subband), channels=self.channels[start:stop])
 
     @abstractmethod
-    def _samples(self) -> Iterator[tuple[Baselines, Samples]]:
+    def _samples(self) -> Iterator[tuple[Baselines, StoredRows]]:
         """The chunk's rows, a bounded number at a time."""
 
     def unphasing(self, rows: Baselines, frequencies_hz: NDArray) -> NDArray[np.complex64] | None:
@@ -125,7 +125,7 @@ class BaselineChunk(Chunk):
         shape = (len(self), n_channels, len(polarisations), len(self.array), len(self.array))
         # Element [j, i] of XY is the conjugate of element [i, j] of YX.
         mirrored = [polarisations.index(name[::-1]) for name in polarisations]
-        matrices = (BaselineMatrices if self.by_baseline else Matrices)(shape, mirrored)
+        matrices = (BaselineMatrices if self.by_baseline else MatrixScatter)(shape, mirrored)
         if not all(matrices.add(*rows) for rows in self._averaged_rows(polarisations, merged)):
             self._refuse_unlike_repeats()
             matrices = MeanMatrices(shape, mirrored)
@@ -163,7 +163,7 @@ def _all_filled(data: NDArray) -> bool:
 
 
 def _average_channels(
-    samples: Samples, merge: Callable[[NDArray], NDArray], merged: int
+    samples: StoredRows, merge: Callable[[NDArray], NDArray], merged: int
 ) -> tuple[NDArray, NDArray, NDArray]:
     """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
     data, bad, weights = samples

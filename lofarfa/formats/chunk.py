@@ -74,10 +74,10 @@ class Chunk(ABC):
         return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
 
     @property
-    def band(self) -> stations.Band:
+    def band(self) -> stations.BandMode:
         """The one in which a LOFAR station would have observed this."""
         if self.mode:
-            return stations.Band(self.mode, self.metadata.clock_hz == stations.SLOW_CLOCK_HZ)
+            return stations.BandMode(self.mode, self.metadata.clock_hz == stations.SLOW_CLOCK_HZ)
         return stations.band_of(self.frequencies_hz, self.channel_width_hz, self.metadata.clock_hz)
 
     @property

@@ -43,7 +43,7 @@ def table_corrections(chunk: Chunk, times_s: NDArray, frequencies_hz: NDArray) -
         )
     refuse_foreign_caltable(chunk.caltable, array, chunk.band.mode)
     # A low-band table goes by frequency, so that it serves on either clock.
-    band = stations.Band(chunk.band.mode, caltable_setup(chunk.caltable).get("clock") == "160")
+    band = stations.BandMode(chunk.band.mode, caltable_setup(chunk.caltable).get("clock") == "160")
     subbands = band.subband(frequencies_hz).clip(0, stations.N_SUBBANDS - 1)
     return read_caltable(chunk.caltable).usable_corrections[subbands][None, :, array.rcus.T]
 

@@ -129,19 +129,19 @@ def _band(
     """The frequency, the mode, and whether the clock is slow. Without settings, the writer gave 0 Hz."""
     frequency_hz = float(attributes.get("frequency", 0))
     if frequency_hz > 0:
-        slow = [stations.Band(mode, slow_clock=True) for mode in (3, 6)]
+        slow = [stations.BandMode(mode, slow_clock=True) for mode in (3, 6)]
         same = (band for band in slow if abs(frequency_hz - band.frequency_hz(subband)) < 1)
-        band = next(same, stations.Band(stations.usual_mode(frequency_hz)))
+        band = next(same, stations.BandMode(stations.usual_mode(frequency_hz)))
         return frequency_hz, band.mode, band.slow_clock
     bands = set(_texts(attributes.get("frequency_band", [])))
     if field == "LBA":
-        band = stations.Band(3, settings.clock == 160 or any(name.endswith("_70") for name in bands))
+        band = stations.BandMode(3, settings.clock == 160 or any(name.endswith("_70") for name in bands))
     else:
         named = [number for number in (5, 6, 7) if f"HBA_{stations.MODES[number][0]}" in bands]
         mode = named[0] if len(named) == 1 else settings.mode
         if mode is None or mode < 5:
             raise InputError(f"{path.name} gives no frequency and no band: give --mode 5, 6 or 7")
-        band = stations.Band(mode)
+        band = stations.BandMode(mode)
     return band.frequency_hz(subband), band.mode, band.slow_clock
 
 
@@ -177,7 +177,7 @@ def open_lofar2(path: Path, settings: InputSettings) -> list[Chunk]:
     arrays = {key: with_dipoles(tiles, key, field) if key else tiles for key in {key[-1] for key in groups}}
     chunks: list[Chunk] = []
     for (frequency_hz, mode, slow, integration_s, n_inputs, dipoles), members in sorted(groups.items()):
-        own = stations.Band(mode, slow)
+        own = stations.BandMode(mode, slow)
         starts_s, names = zip(*sorted(members), strict=True)
         chunks.append(
             Lofar2Chunk(

@@ -12,7 +12,7 @@ def picked(values: NDArray, products: Sequence[int]) -> NDArray:
     return values.take(products, axis=-1, mode="clip")
 
 
-class Matrices:
+class MatrixScatter:
     """Matrices of a shape (time, channel, product, antenna, antenna), in which each row has its own place.
 
     `mirrored` gives, for each product, the one whose transpose is its conjugate.
@@ -91,7 +91,7 @@ class Matrices:
         return self._shaped(self.covariance), weights, self.filled / self.present.clip(1)
 
 
-class BaselineMatrices(Matrices):
+class BaselineMatrices(MatrixScatter):
     """The same, but with each baseline's channels together in memory: far quicker to make rows of again."""
 
     def _put_rows(
@@ -110,7 +110,7 @@ class BaselineMatrices(Matrices):
         return flat.reshape(self.shape[0], *self.shape[3:], *self.shape[1:3]).transpose(0, 3, 4, 1, 2)
 
 
-class MeanMatrices(Matrices):
+class MeanMatrices(MatrixScatter):
     """The same, where rows may share a place: it gets the weighted mean of those that are usable."""
 
     weights: NDArray

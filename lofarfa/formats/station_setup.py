@@ -56,7 +56,7 @@ class Setup:
     """`time_s` is when the first slot began; `subband` is None where nothing gives it."""
 
     array: AntennaArray
-    band: stations.Band
+    band: stations.BandMode
     subband: int | None
     integration_s: float
     time_s: float
@@ -101,8 +101,8 @@ def is_other_subband(path: Path, subband: int | None) -> bool:
     return bool(said) and subband not in said
 
 
-def checked_band(path: Path, mode: int, clock_mhz: int | None) -> stations.Band:
-    band = stations.Band(mode, clock_mhz == stations.SLOW_CLOCK_HZ / 1e6)
+def checked_band(path: Path, mode: int, clock_mhz: int | None) -> stations.BandMode:
+    band = stations.BandMode(mode, clock_mhz == stations.SLOW_CLOCK_HZ / 1e6)
     if clock_mhz not in (None, band.clock_hz / 1e6):
         raise InputError(
             f"{path.name}: mode {mode} has no clock of {clock_mhz} MHz: check --mode and --clock"

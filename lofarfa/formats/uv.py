@@ -17,7 +17,7 @@ from lofarfa.errors import InputError, one_line
 from lofarfa.formats.baselines import (
     BaselineChunk,
     Baselines,
-    Samples,
+    StoredRows,
     group_times,
     ordered_polarisations,
     refuse_overlaps,
@@ -92,7 +92,7 @@ class UVChunk(BaselineChunk):
         first, last = np.searchsorted(self.rows["slot"], [part.slots[0], part.slots[-1] + 1])
         return replace(part, rows=self.rows[first:last])
 
-    def _samples(self) -> Iterator[tuple[Baselines, Samples]]:
+    def _samples(self) -> Iterator[tuple[Baselines, StoredRows]]:
         read = _uvfits_samples if self.is_fits else _uvh5_samples
         in_file = self.rows[np.argsort(self.rows["number"])]
         step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
@@ -102,7 +102,7 @@ class UVChunk(BaselineChunk):
             )
             places = (rows["slot"] - self.slots[0], rows["first"], rows["second"])
             time, first, second = (place.astype(np.intp) for place in places)
-            samples = Samples(data.astype(np.complex64), flags.astype(bool), weights.astype(np.float32))
+            samples = StoredRows(data.astype(np.complex64), flags.astype(bool), weights.astype(np.float32))
             yield Baselines(time, first, second, rows["w_m"]), samples
 
 

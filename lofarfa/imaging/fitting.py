@@ -22,7 +22,7 @@ from lofarfa.imaging.epochs import feed_mueller
 from lofarfa.imaging.factor_file import PackedFactors, pack_factors
 from lofarfa.imaging.packing import save
 from lofarfa.imaging.rows import Row, table_rows
-from lofarfa.imaging.scaling import Levels, Scalings, Subband
+from lofarfa.imaging.scaling import ScaleGroup, ScaleLevels, Scalings
 from lofarfa.imaging.sources import UnitSources, find_sources
 from lofarfa.imaging.visibilities import Visibilities, block_visibilities
 from lofarfa.settings.image import ImageSettings
@@ -39,7 +39,7 @@ TOO_SPARSE = "too few baselines"
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What a block does not say of its input: the fields of its `Subband`s, and its `Epoch.feed_mueller`."""
+    """What a block does not say: the fields of its `ScaleGroup`s, and its `Epoch.feed_mueller`."""
 
     sky: Any
     setup: Any
@@ -68,7 +68,7 @@ class Fitted:
     samples: dict[tuple[int, int], Visibilities]
     factors: list[PackedFactors]
     sources: UnitSources
-    levels: dict[Subband, Levels]
+    levels: dict[ScaleGroup, ScaleLevels]
     powers: NDArray[np.float64]
     phase_centre: NDArray[np.float64] | None
     failed: Counter[str]
@@ -103,7 +103,7 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
     sources = find_sources(block, good, origin.feed_mueller, settings)
     in_jansky = origin.in_jansky and incoming.gains is None and not is_raw
     subbands = [
-        Subband(
+        ScaleGroup(
             origin.sky,
             origin.setup,
             in_jansky,
@@ -148,7 +148,7 @@ def _reference(block: Block) -> str:
 
 
 def _samples(
-    block: Block, fits: Sequence[MatrixFit], subbands: Sequence[Subband], sources: UnitSources
+    block: Block, fits: Sequence[MatrixFit], subbands: Sequence[ScaleGroup], sources: UnitSources
 ) -> dict[tuple[int, int], Visibilities]:
     loadings: dict[tuple[int, int], dict[int, NDArray]] = {}
     for matrix in fits:
@@ -178,7 +178,7 @@ def _powers(block: Block, fits: Sequence[MatrixFit]) -> NDArray[np.float64]:
     return powers
 
 
-def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: bool) -> list[Levels]:
+def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: bool) -> list[ScaleLevels]:
     """For each channel."""
     calibrators, scatter = np.empty(0, CALIBRATOR_SAMPLE), np.full_like(powers, np.nan)
     if sources.photometry and sources.beam and not block.tracks:
@@ -189,7 +189,7 @@ def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: 
         found = solve_xy_phase(block)
         phases = list(zip(found.phase.tolist(), found.error.tolist(), strict=True))
     return [
-        Levels(
+        ScaleLevels(
             calibrators[calibrators["frequency_hz"] == hz], powers[channel], scatter[channel], phases[channel]
         )
         for channel, hz in enumerate(block.frequencies_hz)

@@ -24,7 +24,7 @@ from lofarfa.imaging.fitting import CURE, FitTask, Fitted, Origin
 from lofarfa.imaging.light_curves import LIGHT_CURVE_FIGURES, LightCurves
 from lofarfa.imaging.packing import load
 from lofarfa.imaging.rows import UNIDENTIFIED, Row
-from lofarfa.imaging.scaling import Levels, Scalings, Subband, scale_notes, scale_rows, solve_scalings
+from lofarfa.imaging.scaling import ScaleGroup, ScaleLevels, Scalings, scale_notes, scale_rows, solve_scalings
 from lofarfa.imaging.snapshots import Snapshots, snapshot_names
 from lofarfa.imaging.stored import Stored, stored_parts
 from lofarfa.imaging.summary import draw_overview
@@ -79,7 +79,7 @@ class ImageStep(Step):
         self.store.mkdir(exist_ok=True)
         self.factors: FactorFile | None = None
         self.stored: dict[Epoch, list[Stored]] = defaultdict(list)
-        self.levels: dict[Subband, list[Levels]] = defaultdict(list)
+        self.levels: dict[ScaleGroup, list[ScaleLevels]] = defaultdict(list)
         self.votes, self.has_names = MirrorVotes(), False
         self.unsolved, self.bad_fits, self.products = (
             Counter[str](),

@@ -16,7 +16,7 @@ from lofarfa.imaging.gridding import make_images
 from lofarfa.imaging.images import SkyImages
 from lofarfa.imaging.movie import movie_frame
 from lofarfa.imaging.rows import Row
-from lofarfa.imaging.scaling import Levels, Subband, solve_scalings
+from lofarfa.imaging.scaling import ScaleGroup, ScaleLevels, solve_scalings
 from lofarfa.imaging.snapshots import write_snapshot
 from lofarfa.imaging.summary import caption
 from lofarfa.imaging.tables import source_tables
@@ -35,7 +35,7 @@ class LiveResult:
     epoch: Epoch
     images: SkyImages | None
     rows: dict[str, list[Row]]
-    levels: Mapping[Subband, Levels]
+    levels: Mapping[ScaleGroup, ScaleLevels]
     mirrored: bool
 
     @property
@@ -48,7 +48,7 @@ class _LiveTask:
     settings: ImageSettings
     origin: Origin
     epoch: Epoch
-    earlier: Mapping[Subband, Sequence[Levels]]
+    earlier: Mapping[ScaleGroup, Sequence[ScaleLevels]]
     snapshots: Path
 
     def __call__(self, incoming: Block) -> Done:
@@ -84,7 +84,7 @@ class LiveImaging:
         self.newest = (*(f"{name}.fits" for name in image_names(settings)), *["summary.png"] * settings.plot)
         self.tables = source_tables(settings)
         self.imports = ("scipy.linalg", "finufft", "astropy.io.fits", "lofarfa.plots.raster")
-        self.levels: dict[Subband, deque[Levels]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self.levels: dict[ScaleGroup, deque[ScaleLevels]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def task(self, unit: Chunk, snapshots: Path) -> Task:
         """It gives a `LiveResult`, and writes any snapshots into that folder."""

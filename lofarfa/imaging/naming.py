@@ -15,7 +15,7 @@ _LOWEST_SOURCE = np.sin(np.radians(5))  # lower down the dipoles hardly see the 
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class NamedFactor:
     """One rotated factor.
 
     Attributes
@@ -55,7 +55,7 @@ def _choose(basis: NDArray, vectors: NDArray) -> list[int]:
 
 def name_factors(
     loadings: NDArray, enu_m: NDArray, frequency_hz: float, candidates: dict[str, NDArray]
-) -> list[Component]:
+) -> list[NamedFactor]:
     """Rotate calibrated (antenna, factor) loadings against candidates, given as east-north-up directions.
 
     Returns one component per factor: the named ones first, each group by falling power.
@@ -70,7 +70,7 @@ def name_factors(
     fitted = np.reshape([wave.enu for wave in waves], (-1, 3))
     rotation = rotate_out(loadings, steering(enu_m, frequency_hz, fitted))
     named = [
-        Component(names[index], float(power), enu, float(match), signature)
+        NamedFactor(names[index], float(power), enu, float(match), signature)
         for index, power, enu, match, signature in zip(
             chosen, rotation.powers, fitted, rotation.matches, rotation.columns.T, strict=True
         )
@@ -79,7 +79,7 @@ def name_factors(
     return named + [_unidentified(signature, enu_m, frequency_hz) for signature in rotation.rest.T]
 
 
-def _unidentified(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Component:
+def _unidentified(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> NamedFactor:
     wave = best_plane_wave(signature, enu_m, frequency_hz)
     power = float(np.mean(np.abs(signature) ** 2))
-    return Component("", power, wave.enu, wave.match, signature, wave.found and wave.match > _MOSTLY)
+    return NamedFactor("", power, wave.enu, wave.match, signature, wave.found and wave.match > _MOSTLY)

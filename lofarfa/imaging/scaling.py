@@ -17,7 +17,7 @@ UNIT = Scale(np.ones(2))
 _SIGNIFICANT = 3.0  # standard errors
 
 
-class Subband(NamedTuple):
+class ScaleGroup(NamedTuple):
     """Data that share a scale.
 
     Attributes
@@ -40,7 +40,7 @@ class Subband(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class ScaleLevels:
     """What one unit shows of a subband's scale.
 
     Attributes
@@ -76,14 +76,14 @@ class Scaling:
     measured: Scale | None = None
 
 
-Scalings = Mapping[Subband, Scaling]
+Scalings = Mapping[ScaleGroup, Scaling]
 
 
 def solve_scalings(
-    levels: Mapping[Subband, Sequence[Levels]], settings: ImageSettings
-) -> dict[Subband, Scaling]:
+    levels: Mapping[ScaleGroup, Sequence[ScaleLevels]], settings: ImageSettings
+) -> dict[ScaleGroup, Scaling]:
     """From what all units of a run show."""
-    skies: dict[Any, dict[Subband, list[Levels]]] = defaultdict(lambda: defaultdict(list))
+    skies: dict[Any, dict[ScaleGroup, list[ScaleLevels]]] = defaultdict(lambda: defaultdict(list))
     for subband, own in levels.items():
         skies[subband.sky][subband._replace(reference="")] += own
     found = {subband: scaling for sky in skies.values() for subband, scaling in _solve_sky(sky, settings)}
@@ -94,8 +94,8 @@ def solve_scalings(
 
 
 def _solve_sky(
-    levels: Mapping[Subband, Sequence[Levels]], settings: ImageSettings
-) -> Iterator[tuple[Subband, Scaling]]:
+    levels: Mapping[ScaleGroup, Sequence[ScaleLevels]], settings: ImageSettings
+) -> Iterator[tuple[ScaleGroup, Scaling]]:
     measured = {
         key: solve_scale(np.concatenate([one.calibrators for one in own])) for key, own in levels.items()
     }
@@ -115,7 +115,7 @@ def _solve_sky(
             yield key, Scaling(flux or equalised, flux is not None, True, flux, measured[key])
 
 
-def _bandpass(levels: Mapping[Subband, Sequence[Levels]]) -> dict[Subband, NDArray[np.float64]]:
+def _bandpass(levels: Mapping[ScaleGroup, Sequence[ScaleLevels]]) -> dict[ScaleGroup, NDArray[np.float64]]:
     """(feed,) each subband's power: from autocorrelations if all are sound, else from the residual."""
     for name in ("powers", "scatter"):
         powers = np.array([median(np.array([getattr(one, name) for one in own])) for own in levels.values()])
@@ -125,7 +125,7 @@ def _bandpass(levels: Mapping[Subband, Sequence[Levels]]) -> dict[Subband, NDArr
     return dict.fromkeys(levels, np.ones(2))
 
 
-def _with_xy_phase(scaling: Scaling, subband: Subband, levels: Sequence[Levels]) -> Scaling:
+def _with_xy_phase(scaling: Scaling, subband: ScaleGroup, levels: Sequence[ScaleLevels]) -> Scaling:
     """Calibrated data keep their own X–Y phase unless the sky contradicts it. Raw data have none to keep."""
     if not (solutions := [one.xy_phase for one in levels if one.xy_phase]):
         return scaling
@@ -167,7 +167,7 @@ def scale_rows(scalings: Scalings) -> Iterator[dict[str, Any]]:
 def scale_notes(scalings: Scalings, settings: ImageSettings) -> Iterator[str]:
     """What the user should know of the scales."""
 
-    def where(subbands: Iterable[Subband]) -> str:
+    def where(subbands: Iterable[ScaleGroup]) -> str:
         mhz = sorted({subband.frequency_hz / 1e6 for subband in subbands})
         if len(mhz) > 3:
             return f"{len(mhz)} subbands from {mhz[0]:.1f} to {mhz[-1]:.1f} MHz"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import orthogonal, power
 from lofarfa.formats.sky_map import diffuse_sky
-from lofarfa.imaging.naming import Component, name_factors
+from lofarfa.imaging.naming import NamedFactor, name_factors
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
@@ -31,7 +31,7 @@ class Factor:
     time: int
     channel: int
     feed: int
-    component: Component
+    component: NamedFactor
     apparent: NDArray[np.float64] | None = None
 
 
@@ -103,7 +103,7 @@ def _name(block: Block, fits: Sequence[MatrixFit], directions: NDArray) -> tuple
             if block.tracks:
                 nowhere = np.full(3, np.nan)
                 components = [
-                    Component("", float(power(one).mean()), nowhere, np.nan, one, False)
+                    NamedFactor("", float(power(one).mean()), nowhere, np.nan, one, False)
                     for one in loadings[used].T
                 ]
             else:
@@ -127,7 +127,7 @@ def _scatter(block: Block, matrix: MatrixFit, feed: int) -> float:
     return float(np.sqrt(power(residual[matrix.fitted[own, own]].astype(complex)).mean()))
 
 
-def _signature(block: Block, channel: int, component: Component, used: NDArray, scatter: float) -> NDArray:
+def _signature(block: Block, channel: int, component: NamedFactor, used: NDArray, scatter: float) -> NDArray:
     """What stands for a factor in the photometry: (antenna,) at unit mean power, or empty for nothing.
 
     The signature of a weak factor is partly noise: it would take flux from sources and hide their errors.

@@ -8,7 +8,7 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.imaging.epochs import Epoch
 from lofarfa.imaging.fitting import Fitted
 from lofarfa.imaging.packing import load
-from lofarfa.imaging.scaling import Scalings, Subband
+from lofarfa.imaging.scaling import ScaleGroup, Scalings
 from lofarfa.imaging.visibilities import Visibilities
 
 
@@ -30,7 +30,7 @@ class Stored:
     label: str
     epoch: Epoch
     span_s: tuple[float, float]
-    subbands: tuple[Subband, ...]
+    subbands: tuple[ScaleGroup, ...]
     n_baselines: int
     is_fitted: bool
     is_first: bool

@@ -1,7 +1,7 @@
 """The columns of sources.ecsv, light_curves.ecsv and flux_scale.ecsv."""
 
+from lofarfa.formats.columns import FREQUENCY, POLARISATION, TIME
 from lofarfa.formats.ecsv import Column
-from lofarfa.formats.tables import FREQUENCY, POLARISATION, TIME
 from lofarfa.settings.image import ImageSettings
 
 _UNIT = Column("unit", "string", "of the apparent values, and of the images: Jy or data")

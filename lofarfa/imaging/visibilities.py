@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.imaging.scaling import Scaling, Subband
+from lofarfa.imaging.scaling import ScaleGroup, Scaling
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds, parallel
 from lofarfa.sky.imager import baseline_values
@@ -30,7 +30,7 @@ class Visibilities:
     """
 
     array: AntennaArray
-    subband: Subband
+    subband: ScaleGroup
     time_s: float
     duration_s: float
     frequency_hz: float
@@ -94,7 +94,7 @@ class Visibilities:
 def block_visibilities(
     block: Block,
     place: tuple[int, int],
-    subband: Subband,
+    subband: ScaleGroup,
     loadings: dict[int, NDArray],
     variance: NDArray,
     signals: NDArray,

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lofarfa.mapping.compact import local_noise
 from lofarfa.mapping.deconvolve import held_out_antennas, is_sampled, matched_filter, reweigh
-from lofarfa.mapping.operator import View
-from lofarfa.mapping.solver import ROUGH, Solver
+from lofarfa.mapping.operator import SnapshotOperator
+from lofarfa.mapping.solver import ROUGH, MapSolver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.sky import healpix
 
@@ -25,7 +25,7 @@ class Errors:
     sources: NDArray[np.float64]
 
 
-def estimate_errors(solver: Solver, seen: NDArray) -> Errors:
+def estimate_errors(solver: MapSolver, seen: NDArray) -> Errors:
     """By solving for random data and skies, drawn from the noise model and the prior.
 
     The errors change slowly with the sensitivity, so pixels of like sensitivity pool their draws.
@@ -35,7 +35,7 @@ def estimate_errors(solver: Solver, seen: NDArray) -> Errors:
     map_variance, filter_variance = np.zeros((2, operator.n_pixels))
     for probe in range(count):
 
-        def noise(view: View, probe: int = probe) -> NDArray:
+        def noise(view: SnapshotOperator, probe: int = probe) -> NDArray:
             normal = np.random.default_rng([probe, 1, view.number]).standard_normal(2 * len(view.weights))
             sigmas = np.divide(
                 1, np.sqrt(view.weights), out=np.zeros(len(view.weights)), where=view.weights > 0
@@ -82,7 +82,7 @@ class Validation:
     rms_fitted_jy: float
 
 
-def validate(solver: Solver) -> Validation | None:
+def validate(solver: MapSolver) -> Validation | None:
     """Solve afresh without a fifth of the snapshots, or some of a lone one's antennas. The fit is lost."""
     operator = solver.operator
     zeniths = np.array(operator.each(lambda view: view.snapshot.icrs_to_enu[2]))
@@ -90,7 +90,7 @@ def validate(solver: Solver) -> Validation | None:
     spans = order * min(len(order), 2 * _FOLDS) // len(order)
     snapshots_out = spans % _FOLDS == min(len(order) - 1, _FOLDS // 2)
 
-    def left_out(view: View) -> NDArray[np.bool_]:
+    def left_out(view: SnapshotOperator) -> NDArray[np.bool_]:
         return held_out_antennas(view, 0) if len(order) == 1 else snapshots_out[view.number]
 
     operator.rough = True
@@ -99,7 +99,7 @@ def validate(solver: Solver) -> Validation | None:
     solver.solve()
     fluxes = solver.fluxes()
 
-    def sums(view: View) -> NDArray:
+    def sums(view: SnapshotOperator) -> NDArray:
         if not is_sampled(operator, view):
             return np.zeros((3, 2))
         present, misfit = usable(view, operator.nside), view.misfit(fluxes)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from lofarfa.formats.ecsv import Column
 from lofarfa.mapping.compact import DETECTION_SNR
 from lofarfa.mapping.horizon import LOWEST_DEG
-from lofarfa.mapping.operator import View
+from lofarfa.mapping.operator import SnapshotOperator
 from lofarfa.mapping.snapshots import BRIGHT
-from lofarfa.mapping.solver import Solver
+from lofarfa.mapping.solver import MapSolver
 from lofarfa.mapping.spectrum import PowerLaw
 from lofarfa.sky import catalogue, frames, healpix
 from lofarfa.sky.stokes import beam_toward
@@ -46,7 +46,7 @@ class _Measured:
     position_scatter: float = 0.0
 
 
-def catalogue_rows(solver: Solver, spectrum: PowerLaw, noise_jy: NDArray) -> list[dict[str, Any]]:
+def catalogue_rows(solver: MapSolver, spectrum: PowerLaw, noise_jy: NDArray) -> list[dict[str, Any]]:
     """The significant sources by falling flux, given the (pixel,) noise of a compact source's flux."""
     compact = solver.sources.moved(solver.coefficients[solver.scales.size :])
     sources = [*_bright_sources(solver, spectrum.frequency_hz), *map(_Measured, *compact)]
@@ -93,11 +93,11 @@ def catalogue_rows(solver: Solver, spectrum: PowerLaw, noise_jy: NDArray) -> lis
     return rows
 
 
-def _bright_sources(solver: Solver, frequency_hz: float) -> list[_Measured]:
+def _bright_sources(solver: MapSolver, frequency_hz: float) -> list[_Measured]:
     """Each one's mean over the snapshots, weighted by the noise and by how well the beam is known."""
     fluxes = solver.fluxes()
 
-    def measure(view: View) -> NDArray:
+    def measure(view: SnapshotOperator) -> NDArray:
         """(source, 7) the weight, the flux at the map's frequency, the offset, and the ICRS direction."""
         snapshot, up, hz = view.snapshot, view.bright_up, view.subband.frequency_hz
         fit, enu = view.fit_free(view.misfit(fluxes))[0][: up.sum()], snapshot.bright_enu[up]
@@ -134,10 +134,10 @@ def _bright_sources(solver: Solver, frequency_hz: float) -> list[_Measured]:
     return found
 
 
-def _best_view(solver: Solver, directions: NDArray) -> tuple[NDArray, NDArray]:
+def _best_view(solver: MapSolver, directions: NDArray) -> tuple[NDArray, NDArray]:
     """(source,) the sine of its highest elevation, and the beam's least fractional error toward it."""
 
-    def look(view: View) -> tuple[NDArray, NDArray]:
+    def look(view: SnapshotOperator) -> tuple[NDArray, NDArray]:
         enu = directions @ view.snapshot.icrs_to_enu.T
         return enu[:, 2], beam_toward(view.subband.array, enu, view.subband.frequency_hz).errors[:, 0]
 
@@ -146,7 +146,7 @@ def _best_view(solver: Solver, directions: NDArray) -> tuple[NDArray, NDArray]:
     return ups[best], errors[best]
 
 
-def _diffuse_per_beam(solver: Solver, directions: NDArray, highest: NDArray) -> NDArray[np.float64]:
+def _diffuse_per_beam(solver: MapSolver, directions: NDArray, highest: NDArray) -> NDArray[np.float64]:
     """(source,) the map's flux in the array's beam, which widens toward the horizon."""
     diffuse = solver.scales.synthesise(solver.coefficients[: solver.scales.size])
     pixels = solver.sources.resolution**2 / healpix.pixel_steradians(solver.operator.nside) / highest

@@ -10,9 +10,9 @@ from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.mapping.compact import find_peaks
 from lofarfa.mapping.horizon import LOWEST_DEG, project_out_horizon
-from lofarfa.mapping.operator import Operator, View
-from lofarfa.mapping.snapshots import SiderealBins, Subband
-from lofarfa.mapping.solver import FINE, ROUGH, Solver
+from lofarfa.mapping.operator import Operator, SnapshotOperator
+from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage
+from lofarfa.mapping.solver import FINE, ROUGH, MapSolver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.settings.map import FINEST_NSIDE
 from lofarfa.sky import healpix
@@ -21,7 +21,7 @@ from lofarfa.sky.imager import pairs
 #: Takes each subband's measured flux of the sky and its inverse variance, and gives the flux to go on with.
 SpectrumFit = Callable[[NDArray, NDArray], NDArray]
 #: Says which baselines of a snapshot to use.
-Selection = Callable[[View], NDArray | bool]
+Selection = Callable[[SnapshotOperator], NDArray | bool]
 
 _COARSEST_NSIDE = 32
 _LEAST_BASELINES = 66  # of 12 antennas; the bright sources alone take 15 numbers of a snapshot
@@ -47,12 +47,12 @@ def refuse_unfit(chunk: Chunk) -> None:
         )
 
 
-def resolution(subbands: Sequence[Subband]) -> float:
+def resolution(subbands: Sequence[SubbandCoverage]) -> float:
     """In radians at the zenith: one over the length that only the outlying 1% of baselines exceed."""
     return 1 / max(float(np.percentile(subband.lengths, 99)) for subband in subbands)
 
 
-def choose_nside(subbands: Sequence[Subband], bins: SiderealBins) -> int:
+def choose_nside(subbands: Sequence[SubbandCoverage], bins: SiderealBins) -> int:
     """Two pixels or more across that resolution, unless the data are far too few to fill so many."""
     if max(bins.n_baselines[subband.key] for subband in subbands) < _LEAST_BASELINES:
         name = subbands[0].array.label
@@ -69,12 +69,12 @@ def seen_pixels(operator: Operator) -> NDArray[np.bool_]:
     return seen
 
 
-def deconvolve(operator: Operator, fit_spectrum: SpectrumFit) -> Solver:
+def deconvolve(operator: Operator, fit_spectrum: SpectrumFit) -> MapSolver:
     """Fit the sky to a sample of the data, choose the regularisation on the rest, and then fit all."""
-    solver = Solver(operator, max(resolution(operator.subbands), 1 / operator.nside))
+    solver = MapSolver(operator, max(resolution(operator.subbands), 1 / operator.nside))
     seen, operator.rough = seen_pixels(operator), True
 
-    def training(view: View) -> NDArray[np.bool_]:
+    def training(view: SnapshotOperator) -> NDArray[np.bool_]:
         return is_sampled(operator, view) & ~held_out_antennas(view)
 
     def refine(kept: Selection, tolerance: float) -> None:
@@ -98,50 +98,50 @@ def deconvolve(operator: Operator, fit_spectrum: SpectrumFit) -> Solver:
     return solver
 
 
-def _first_weights(view: View, nside: int) -> NDArray[np.float64]:
+def _first_weights(view: SnapshotOperator, nside: int) -> NDArray[np.float64]:
     return noise_weights(view, _FIRST_MISFIT * view.snapshot.visibilities, usable(view, nside))
 
 
-def _admit(solver: Solver, kept: Selection) -> None:
+def _admit(solver: MapSolver, kept: Selection) -> None:
     """Weigh these data, leave out what stands on their horizon, and solve."""
     reweigh(solver, kept)
     solver.operator.each(partial(project_out_horizon, fluxes=solver.fluxes()))
     solver.solve(ROUGH)
 
 
-def _everything(_: View) -> bool:
+def _everything(_: SnapshotOperator) -> bool:
     return True
 
 
-def is_sampled(operator: Operator, view: View) -> bool:
+def is_sampled(operator: Operator, view: SnapshotOperator) -> bool:
     """Whether the snapshot is one of a sample that is spread evenly over all."""
     return view.number * _SAMPLE % len(operator) < _SAMPLE
 
 
-def held_out_antennas(view: View, which: int = _HELD_OUT - 1) -> NDArray[np.bool_]:
+def held_out_antennas(view: SnapshotOperator, which: int = _HELD_OUT - 1) -> NDArray[np.bool_]:
     """(baseline,) those of every eighth antenna, starting with antenna `which`."""
     first, second, _ = pairs(len(view.subband.array))
     return (first % _HELD_OUT == which) | (second % _HELD_OUT == which)
 
 
-def reweigh(solver: Solver, kept: Selection) -> None:
+def reweigh(solver: MapSolver, kept: Selection) -> None:
     """Weigh the data by what the present model leaves of them. Those that are not `kept` get no weight."""
     fluxes, nside = solver.fluxes(), solver.operator.nside
 
-    def weights(view: View) -> NDArray:
+    def weights(view: SnapshotOperator) -> NDArray:
         present, chosen = usable(view, nside), kept(view)
         return noise_weights(view, view.residual(fluxes), present) * chosen if np.any(chosen) else 0 * present
 
     solver.set_weights(weights)
 
 
-def _refit_spectrum(solver: Solver, fit_spectrum: SpectrumFit) -> bool:
+def _refit_spectrum(solver: MapSolver, fit_spectrum: SpectrumFit) -> bool:
     """Scale the sky to each subband's data. Returns whether that changed by more than the map is known."""
     operator, fluxes = solver.operator, solver.fluxes()
     if len(operator.subbands) == 1:
         return False
 
-    def products(view: View) -> tuple:
+    def products(view: SnapshotOperator) -> tuple:
         if not view.weights.any():
             return view.snapshot.subband, 0, 0
         weighted = view.weighted(model := view.forward(fluxes))
@@ -159,7 +159,7 @@ def _refit_spectrum(solver: Solver, fit_spectrum: SpectrumFit) -> bool:
     return bool(np.ptp(operator.spectrum / earlier) > 0.02)
 
 
-def _refit_sources(solver: Solver, seen: NDArray) -> bool:
+def _refit_sources(solver: MapSolver, seen: NDArray) -> bool:
     """Move the compact sources to their fitted places, and add any new ones. Returns whether there are."""
     directions, fluxes = solver.sources.moved(solver.coefficients[solver.scales.size :])
     snapshot = solver.operator.snapshots[len(solver.operator) // 2]
@@ -170,13 +170,13 @@ def _refit_sources(solver: Solver, seen: NDArray) -> bool:
     return len(new) > len(directions) / 10
 
 
-def matched_filter(solver: Solver, image: NDArray) -> NDArray[np.float64]:
+def matched_filter(solver: MapSolver, image: NDArray) -> NDArray[np.float64]:
     """(pixel,) of a (point,) `Operator.image`, scaled so that thermal noise is the same all over the sky."""
     image, sensitivity = image[: solver.operator.n_pixels], solver.sensitivity[: solver.operator.n_pixels]
     return np.divide(image, np.sqrt(sensitivity), out=np.zeros(len(image)), where=sensitivity > 0)
 
 
-def _cross_validate(solver: Solver) -> None:
+def _cross_validate(solver: MapSolver) -> None:
     """Leave the solver at the prior's amplitude that best predicts the antennas that are held out.
 
     Whole antennas are held out, and not single baselines or times, because errors of the gains repeat there.
@@ -195,11 +195,11 @@ def _cross_validate(solver: Solver) -> None:
     solver.amplitude, solver.coefficients = start * _AMPLITUDE_STEP ** (best + vertex), trials[best][1]
 
 
-def _held_out_misfit(solver: Solver) -> float:
+def _held_out_misfit(solver: MapSolver) -> float:
     """It is weighted by the data's own variance, which no model has a part in."""
     fluxes, nside = solver.fluxes(), solver.operator.nside
 
-    def misfit(view: View) -> float:
+    def misfit(view: SnapshotOperator) -> float:
         if not view.weights.any():
             return 0.0
         weights = noise_weights(view, view.snapshot.visibilities, usable(view, nside)) * held_out_antennas(

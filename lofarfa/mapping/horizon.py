@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.robust import robust_sigma
 from lofarfa.mapping.compact import DETECTION_SNR
-from lofarfa.mapping.operator import View
+from lofarfa.mapping.operator import SnapshotOperator
 from lofarfa.sky import frames
 
 #: Sky that is never this high counts as unseen: the beam is under 5% there, and hardly known.
@@ -16,7 +16,7 @@ LOWEST_DEG = 10.0
 _MOST_PEAKS = 4
 
 
-def project_out_horizon(view: View, fluxes: NDArray) -> None:
+def project_out_horizon(view: SnapshotOperator, fluxes: NDArray) -> None:
     """Free the flux and position of the significant peaks that a model leaves around the horizon."""
     if not view.weights.any():
         return

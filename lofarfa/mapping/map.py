@@ -19,7 +19,7 @@ from lofarfa.mapping.deconvolve import choose_nside, refuse_unfit
 from lofarfa.mapping.figure import draw_map
 from lofarfa.mapping.operator import Operator
 from lofarfa.mapping.plane import Plane, make_plane
-from lofarfa.mapping.snapshots import SiderealBins, Subband
+from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage
 from lofarfa.mapping.spectrum import PowerLaw, scale_on_diffuse_sky
 from lofarfa.mapping.task import MapTask, Reduced
 from lofarfa.plots.captions import array_text, utc_text
@@ -70,7 +70,7 @@ class MapStep(Step):
         return MapTask(self.settings, "subtract" not in self.follows if wanted is None else wanted)
 
     def collect(self, unit: Chunk, result: Reduced) -> None:
-        subbands = {hz: Subband(unit.array, hz) for hz, _ in result.sums}
+        subbands = {hz: SubbandCoverage(unit.array, hz) for hz, _ in result.sums}
         for (hz, sidereal_bin), sums in result.sums.items():
             self.bins.add(subbands[hz], sidereal_bin, sums)
         for hz, subband in subbands.items():
@@ -112,7 +112,7 @@ class MapStep(Step):
         elif not self.bins.subbands:
             raise InputError("nothing to map: the data are all flagged")
 
-    def _flux_scales(self) -> dict[Subband, Scale]:
+    def _flux_scales(self) -> dict[SubbandCoverage, Scale]:
         """Each subband's: as its inputs declare, or from the calibrators, or else from the diffuse sky."""
         scales, lost = {}, []
         for key, subband in sorted(self.bins.subbands.items()):
@@ -133,7 +133,7 @@ class MapStep(Step):
         )
         return scales
 
-    def _plane(self, scales: dict[Subband, Scale]) -> Plane:
+    def _plane(self, scales: dict[SubbandCoverage, Scale]) -> Plane:
         subbands, settings = list(scales), self.settings
         snapshots = self.bins.snapshots({subband: scale.jy_per_unit for subband, scale in scales.items()})
         nside, threads = choose_nside(subbands, self.bins), settings.workers or usable_cores()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.mapping.snapshots import Snapshot, Subband
+from lofarfa.mapping.snapshots import Snapshot, SubbandCoverage
 from lofarfa.mapping.spool import Spool
 from lofarfa.sky import frames, healpix
 from lofarfa.sky.beam import power_beam
@@ -55,7 +55,7 @@ class Operator:
 
     def __init__(
         self,
-        subbands: Sequence[Subband],
+        subbands: Sequence[SubbandCoverage],
         snapshots: Iterable[Snapshot],
         nside: int,
         folder: Path | None,
@@ -82,7 +82,7 @@ class Operator:
         extra = directions.T.astype(np.float32)
         self.directions = np.concatenate([self.directions[:, : self.n_pixels], extra], axis=1)
 
-        def extend(view: View) -> None:
+        def extend(view: SnapshotOperator) -> None:
             old, new = self.sights[view.number], view.sight_of(extra)
             kept = slice(np.searchsorted(old.up, self.n_pixels))
             up, beam = np.append(old.up[kept], new.up + self.n_pixels), np.append(old.beam[kept], new.beam)
@@ -90,23 +90,23 @@ class Operator:
 
         self.each(extend)
 
-    def _over_shares(self, work: Callable[[Iterable["View"]], Any]) -> list:
+    def _over_shares(self, work: Callable[[Iterable["SnapshotOperator"]], Any]) -> list:
         def run(share: tuple[NDArray, _Transforms]) -> Any:
-            return work(View(self, int(number), share[1]) for number in share[0])
+            return work(SnapshotOperator(self, int(number), share[1]) for number in share[0])
 
         if min(self.threads, len(self._shares)) == 1:
             return [run(share) for share in self._shares]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(run, self._shares))
 
-    def each(self, function: Callable[["View"], Any]) -> list:
+    def each(self, function: Callable[["SnapshotOperator"], Any]) -> list:
         """What a function makes of every snapshot."""
         return [item for share in self._over_shares(lambda views: [*map(function, views)]) for item in share]
 
-    def total(self, function: Callable[["View"], NDArray | None]) -> NDArray[np.float64]:
+    def total(self, function: Callable[["SnapshotOperator"], NDArray | None]) -> NDArray[np.float64]:
         """(point,) the sum over the snapshots of a function's values at the points that are up."""
 
-        def add_up(views: Iterable[View]) -> NDArray:
+        def add_up(views: Iterable[SnapshotOperator]) -> NDArray:
             sums = np.zeros(self.directions.shape[1])
             for view in views:
                 if (values := function(view)) is not None:
@@ -115,17 +115,19 @@ class Operator:
 
         return np.sum(self._over_shares(add_up), axis=0)
 
-    def image(self, visibilities: Callable[["View"], NDArray], *, rough: bool = False) -> NDArray[np.float64]:
+    def image(
+        self, visibilities: Callable[["SnapshotOperator"], NDArray], *, rough: bool = False
+    ) -> NDArray[np.float64]:
         """(point,) Aᵀ Q v, for a function that gives each snapshot's v. `rough` transforms are quicker."""
 
-        def part(view: View) -> NDArray | None:
+        def part(view: SnapshotOperator) -> NDArray | None:
             view.rough |= rough
             return view.adjoint(view.weighted(visibilities(view))) if view.weights.any() else None
 
         return self.total(part)
 
 
-class View:
+class SnapshotOperator:
     """One snapshot's part of the operator, for one use in one thread."""
 
     def __init__(self, operator: Operator, number: int, transforms: _Transforms) -> None:

@@ -13,7 +13,7 @@ from lofarfa.mapping.catalogue import catalogue_rows
 from lofarfa.mapping.deconvolve import deconvolve, seen_pixels
 from lofarfa.mapping.operator import Operator
 from lofarfa.mapping.snapshots import BRIGHT
-from lofarfa.mapping.solver import Solver
+from lofarfa.mapping.solver import MapSolver
 from lofarfa.mapping.spectrum import PowerLaw
 from lofarfa.sky import frames, galaxy, healpix
 
@@ -115,7 +115,7 @@ def _stillness(operator: Operator) -> float:
     return float((east.mean(axis=0) ** 2).sum())
 
 
-def _pixel_fluxes(solver: Solver) -> NDArray[np.float64]:
+def _pixel_fluxes(solver: MapSolver) -> NDArray[np.float64]:
     """The diffuse sky, and each compact source as a Gaussian that the array would hardly resolve."""
     diffuse, compact = np.split(solver.coefficients, [solver.scales.size])
     directions, fluxes = solver.sources.moved(compact)

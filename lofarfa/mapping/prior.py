@@ -27,7 +27,7 @@ def _refinement(nside: int) -> tuple[Any, Any]:
     return matrix, matrix.T
 
 
-class Scales:
+class Multiresolution:
     """Coefficients are the mean, then the pixels of each map from the coarsest to `nside`."""
 
     def __init__(self, nside: int) -> None:

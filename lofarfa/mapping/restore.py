@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.mapping.deconvolve import choose_nside, deconvolve
-from lofarfa.mapping.operator import Operator, View
-from lofarfa.mapping.snapshots import SiderealBins, Subband, without_bright_sources
-from lofarfa.mapping.solver import Solver
+from lofarfa.mapping.operator import Operator, SnapshotOperator
+from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage, without_bright_sources
+from lofarfa.mapping.solver import MapSolver
 from lofarfa.mapping.spectrum import PowerLaw
 from lofarfa.mapping.spool import Spool
 from lofarfa.mapping.weights import usable
@@ -42,7 +42,7 @@ class Deconvolution:
         """(baseline,) the mean of those feeds' parallel hands, and the weights that it is imaged with."""
         data = np.full((2, len(values)), np.nan, np.complex64)
         data[list(feeds)] = np.where(image_weights > 0, values, np.nan)
-        subband = self._bins.subbands.get((frequency_hz, array.key)) or Subband(array, frequency_hz)
+        subband = self._bins.subbands.get((frequency_hz, array.key)) or SubbandCoverage(array, frequency_hz)
         sidereal_bin = subband.sidereal_bin(time_s)
         self._bins.add(subband, sidereal_bin, without_bright_sources(subband, time_s, 0, data, np.ones(1)))
         key = subband.key, sidereal_bin
@@ -61,17 +61,17 @@ class Deconvolution:
         solver = deconvolve(operator, PowerLaw(frequencies_hz, np.ones(len(subbands))))
         return self._image(solver, grid, beam_deg)
 
-    def _weights(self, view: View, nside: int) -> NDArray[np.float64]:
+    def _weights(self, view: SnapshotOperator, nside: int) -> NDArray[np.float64]:
         key = view.subband.key, view.subband.sidereal_bin(view.snapshot.time_s)
         return self._image_weights[key].values * usable(view, nside)
 
-    def _image(self, solver: Solver, grid: SkyGrid, beam_deg: tuple[float, float, float]) -> NDArray:
+    def _image(self, solver: MapSolver, grid: SkyGrid, beam_deg: tuple[float, float, float]) -> NDArray:
         operator, fluxes = solver.operator, solver.fluxes()
         total = sum(operator.each(lambda view: self._weights(view, operator.nside).sum()))
         residual = np.zeros((grid.size, grid.size), np.float32)
         directions, apparent = [operator.directions.T], [np.zeros(len(fluxes))]
 
-        def add(view: View) -> None:
+        def add(view: SnapshotOperator) -> None:
             weights, snapshot = self._weights(view, operator.nside) / total, view.snapshot
             fit, rest = view.fit_free(view.misfit(fluxes))
             uvw = grid.axes @ snapshot.icrs_to_enu.T @ view.subband.uvw

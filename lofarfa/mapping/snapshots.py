@@ -24,7 +24,7 @@ _BINS_PER_FRINGE = 4  # of the longest baseline; the beam then widens by under 2
 
 
 @dataclass(frozen=True, eq=False)
-class Subband:
+class SubbandCoverage:
     """The baselines of an array at one frequency."""
 
     array: AntennaArray
@@ -84,7 +84,7 @@ class Sums:
 
 
 def without_bright_sources(
-    subband: Subband, time_s: float, duration_s: float, data: NDArray, weights: NDArray
+    subband: SubbandCoverage, time_s: float, duration_s: float, data: NDArray, weights: NDArray
 ) -> Sums:
     """One integration of (feed, baseline) data, NaN where missing, and weights that broadcast to them.
 
@@ -169,29 +169,29 @@ class SiderealBins:
     """The `Sums` of a whole observation. What memory does not hold goes into `folder`."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.subbands: dict[Any, Subband] = {}
+        self.subbands: dict[Any, SubbandCoverage] = {}
         #: For each subband, the most baselines that any of its bins has.
         self.n_baselines: dict[Any, int] = {}
         self._sums = Spool[Sums](folder)
 
-    def add(self, subband: Subband, sidereal_bin: int, sums: Sums) -> None:
+    def add(self, subband: SubbandCoverage, sidereal_bin: int, sums: Sums) -> None:
         self.subbands.setdefault(subband.key, subband)
         count = int(np.count_nonzero(sums.weights, axis=1).max())
         self.n_baselines[subband.key] = max(count, self.n_baselines.get(subband.key, 0))
         key = subband.key, sidereal_bin
         self._sums[key] = self._sums[key] + sums if key in self._sums else sums
 
-    def n_visibilities(self, subbands: Iterable[Subband]) -> int:
+    def n_visibilities(self, subbands: Iterable[SubbandCoverage]) -> int:
         """About how many those subbands have in all their bins."""
         keys = {subband.key for subband in subbands}
         return sum(self.n_baselines[key] for key, _ in self._sums if key in keys)
 
-    def some_of(self, subband: Subband, count: int = 8) -> list[Sums]:
+    def some_of(self, subband: SubbandCoverage, count: int = 8) -> list[Sums]:
         """Up to so many of a subband's bins, spread evenly."""
         keys = sorted(key for key in self._sums if key[0] == subband.key)
         return [self._sums[key] for key in keys[:: -(-len(keys) // count)]]
 
-    def snapshots(self, scales: Mapping[Subband, NDArray]) -> Iterator[Snapshot]:
+    def snapshots(self, scales: Mapping[SubbandCoverage, NDArray]) -> Iterator[Snapshot]:
         """Of these subbands in order, each times its (feed,) scale. NaN leaves a feed out."""
         numbers = {subband.key: number for number, subband in enumerate(scales)}
         factors = list(scales.values())

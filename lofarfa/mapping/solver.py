@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.mapping.compact import CompactSources
-from lofarfa.mapping.operator import Operator, View
-from lofarfa.mapping.prior import Scales
+from lofarfa.mapping.operator import Operator, SnapshotOperator
+from lofarfa.mapping.prior import Multiresolution
 
 #: The fractional fall in χ² below which two steps running end a solve: on the way, and at the end.
 ROUGH, FINE = 5e-3, 3e-4
@@ -20,7 +20,7 @@ _MOST_STEPS = 200
 _SOURCE_DAMPING = 1e-4  # keeps sources finite where the data cannot tell them apart
 
 
-class Solver:
+class MapSolver:
     """The state of one fit.
 
     Attributes
@@ -34,7 +34,7 @@ class Solver:
     def __init__(self, operator: Operator, resolution: float) -> None:
         self.operator, self.scales, self.sources = (
             operator,
-            Scales(operator.nside),
+            Multiresolution(operator.nside),
             CompactSources(resolution),
         )
         self.coefficients = np.zeros(self.scales.size)
@@ -54,10 +54,10 @@ class Solver:
         pixels, points = np.split(values, [self.operator.n_pixels])
         return np.concatenate([self.scales.analyse(pixels), self.sources.analyse(points)])
 
-    def set_weights(self, weights: Callable[[View], NDArray]) -> None:
+    def set_weights(self, weights: Callable[[SnapshotOperator], NDArray]) -> None:
         """Give each snapshot the weights that a function finds for it."""
 
-        def weigh(view: View) -> NDArray:
+        def weigh(view: SnapshotOperator) -> NDArray:
             view.set_weights(weights(view))
             lengths, values = view.subband.lengths, view.weights.astype(float)
             sample = slice(None, None, max(1, len(values) // 1024))
@@ -104,7 +104,7 @@ class Solver:
         """(point,) Aᵀ Q (v − A S z). At the solution, it is the matched filter for one more source."""
         fluxes, chi_squares = self.fluxes(), np.zeros(len(self.operator))
 
-        def residual(view: View) -> NDArray:
+        def residual(view: SnapshotOperator) -> NDArray:
             values = view.residual(fluxes)
             chi_squares[view.number] = view.weights @ np.abs(values) ** 2
             return values

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.mapping.snapshots import Subband, Sums
+from lofarfa.mapping.snapshots import SubbandCoverage, Sums
 from lofarfa.sky import galaxy
 from lofarfa.sky.flux_scale import Scale
 from lofarfa.sky.galaxy import DiffuseSky
@@ -22,7 +22,7 @@ _LEAST_CORRELATION = (
 )
 
 
-def scale_on_diffuse_sky(subband: Subband, bins: Sequence[Sums], sky: DiffuseSky) -> Scale | None:
+def scale_on_diffuse_sky(subband: SubbandCoverage, bins: Sequence[Sums], sky: DiffuseSky) -> Scale | None:
     """For a subband without calibrators: from its short baselines, or None if they do not show that sky."""
     cross, model_squares, data_squares = np.zeros((3, 2))
     for sums in bins:

@@ -12,7 +12,7 @@ from lofarfa.calibration.status import MIRRORED
 from lofarfa.execution.step import Done
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.mapping.compact import DETECTION_SNR
-from lofarfa.mapping.snapshots import Subband, Sums, without_bright_sources
+from lofarfa.mapping.snapshots import SubbandCoverage, Sums, without_bright_sources
 from lofarfa.rfi.clean import without_rfi
 from lofarfa.settings.map import MapSettings
 from lofarfa.sky import catalogue
@@ -86,7 +86,7 @@ def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.int
     first_times, rows, own = set(), [], feeds(block.polarisations)[:, 0]
     weights = np.broadcast_to(block.weights, block.covariance.shape)
     for channel, frequency_hz in enumerate(block.frequencies_hz.tolist()):
-        subband = Subband(block.array, frequency_hz)
+        subband = SubbandCoverage(block.array, frequency_hz)
         data, shares = np.full((2, 2, len(subband.lengths)), np.nan, np.complex64)
         for time, time_s in enumerate(block.times_s.tolist()):
             data[own], shares[own] = (

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.mapping.operator import View
+from lofarfa.mapping.operator import SnapshotOperator
 from lofarfa.sky.imager import pairs
 from lofarfa.sky.noise import fit_noise, outlier_level
 
@@ -13,11 +13,11 @@ _MODEL_ERROR = 0.05
 _LONGEST_PER_NSIDE = 0.7
 
 
-def usable(view: View, nside: int) -> NDArray[np.bool_]:
+def usable(view: SnapshotOperator, nside: int) -> NDArray[np.bool_]:
     return (view.snapshot.weights > 0) & (view.subband.lengths < _LONGEST_PER_NSIDE * nside)
 
 
-def noise_weights(view: View, residual: NDArray, present: NDArray) -> NDArray[np.float64]:
+def noise_weights(view: SnapshotOperator, residual: NDArray, present: NDArray) -> NDArray[np.float64]:
     """(baseline,) inverse variances of a visibility's real part, given what a model leaves of the data.
 
     Antennas that fit worse than the rest count for less, and so do outliers.

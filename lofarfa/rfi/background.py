@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.rfi.gains import Gains
+from lofarfa.rfi.gains import WavefrontGains
 from lofarfa.rfi.reference import Reference
 from lofarfa.rfi.signatures import any_polarisation, by_feed, normalised, share_in, span
 from lofarfa.rfi.subband import STRONG, Subband
@@ -71,7 +71,7 @@ class Background:
     subband: Subband
     reference: Reference
     steady: NDArray
-    gains: Gains
+    gains: WavefrontGains
     sources: dict[Source, NDArray]
     diffuse: DiffuseSky
     ground: dict[float, NDArray]

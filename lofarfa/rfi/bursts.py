@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.stacks import adjoint
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.components import Component, Fit, take_known, take_others
+from lofarfa.rfi.components import Component, RegionFactors, take_known, take_others
 from lofarfa.rfi.excess import Excess, exceeds_noise, fit_excess, noise_edge
 from lofarfa.rfi.reference import find_reference
 from lofarfa.rfi.samples import Samples, stacked
@@ -25,10 +25,10 @@ _WELL_ABOVE_NOISE = 3.0  # times the noise's edge: a factor's own signature is t
 
 def _fits(
     subband: Subband, regions: Sequence[Region], excess: Excess, sky: Samples | None = None
-) -> list[Fit]:
+) -> list[RegionFactors]:
     block = subband.block
     return [
-        Fit(
+        RegionFactors(
             region,
             float(block.times_s[region.times].mean()),
             float(block.frequencies_hz[region.channels].mean()),
@@ -81,7 +81,7 @@ def _without_trail(background: Background, sky: Samples, trail: Samples, varying
 
 def fit_regions(
     background: Background, regions: Sequence[Region], means: Samples, varying: list[Component]
-) -> list[Fit]:
+) -> list[RegionFactors]:
     """The factors of those regions' means that differ from the reference."""
     subband, columns = background.subband, steady_columns(background.subband, varying)
     differences = means.minus(background.reference.matrix)
@@ -104,7 +104,9 @@ def fit_regions(
     return _fits(subband, [regions[number] for number in changed], excess, sky)
 
 
-def fit_channels(background: Background, integrations: Sequence[Region], fits: Sequence[Fit]) -> list[Fit]:
+def fit_channels(
+    background: Background, integrations: Sequence[Region], fits: Sequence[RegionFactors]
+) -> list[RegionFactors]:
     """The factors of single channels over all the integrations that hold none: weak carriers."""
     subband, block = background.subband, background.subband.block
     busy = {id(fit.region) for fit in fits if fit.loadings.size}
@@ -132,9 +134,9 @@ def fit_intervals(
     background: Background,
     integrations: Sequence[Region],
     means: Samples,
-    fits: Sequence[Fit],
+    fits: Sequence[RegionFactors],
     average_s: float,
-) -> list[Fit]:
+) -> list[RegionFactors]:
     """The factors of means over `average_s`, of what the integrations' own fits leave."""
     subband, block = background.subband, background.subband.block
     times_s = block.times_s[[region.times[0] for region in integrations]]
@@ -154,7 +156,9 @@ def fit_intervals(
     return _fits(subband, regions, fit_excess(subband, intervals.minus(floor)))
 
 
-def separate_bursts(background: Background, components: list[Component], fits: Sequence[Fit]) -> None:
+def separate_bursts(
+    background: Background, components: list[Component], fits: Sequence[RegionFactors]
+) -> None:
     """Share out the factors of each fit in order of time, adding to `components`."""
     for fit in sorted(fits, key=lambda fit: (not fit.whole, fit.time_s)):
         take_others(background, components, fit, take_known(background, components, fit, fit.loadings))

@@ -46,7 +46,7 @@ from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
-from lofarfa.sky.model_visibilities import ModelVisibilities, Snapshot, side_by_side
+from lofarfa.sky.model_visibilities import BeforeAndAfter, ModelVisibilities, side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Cleaning:
     change: ModelVisibilities
     detections: list[Detection] = field(default_factory=list)
     fits: list[dict[str, Any]] = field(default_factory=list)
-    worst: Snapshot | None = None
+    worst: BeforeAndAfter | None = None
 
 
 class Preview(NamedTuple):

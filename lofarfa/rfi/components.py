@@ -29,7 +29,7 @@ _SMEARED = 0.25  # motion, bandwidth and size give a source further factors, at 
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class RegionFactors:
     """The factors of one matrix: the mean of a `region`, or the reference if that is None.
 
     Attributes
@@ -65,7 +65,7 @@ class Fit:
 class Part:
     """A component's (input, n) `columns` in one fit."""
 
-    fit: Fit
+    fit: RegionFactors
     columns: NDArray
     wave: Wavefront | None
 
@@ -143,7 +143,7 @@ def anchor(background: Background, part: Part) -> NDArray:
 
 
 def _add_part(
-    background: Background, component: Component, fit: Fit, own: NDArray, wave: Wavefront | None
+    background: Background, component: Component, fit: RegionFactors, own: NDArray, wave: Wavefront | None
 ) -> None:
     component.parts.append(Part(fit, own, wave))
     if component.kind is None:
@@ -152,7 +152,7 @@ def _add_part(
 
 
 def _moved_from(
-    background: Background, components: list[Component], fit: Fit, own: NDArray
+    background: Background, components: list[Component], fit: RegionFactors, own: NDArray
 ) -> Component | None:
     """The component that was within half a beam of these factors a moment ago."""
     reach_s = 2.5 * float(background.subband.block.durations_s.max())
@@ -165,7 +165,9 @@ def _moved_from(
     return None
 
 
-def take_known(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> NDArray:
+def take_known(
+    background: Background, components: list[Component], fit: RegionFactors, loadings: NDArray
+) -> NDArray:
     """Give known components their part of a fit's loadings, the best match first. Returns the rest."""
     if not (components and loadings.size):
         return loadings
@@ -194,7 +196,9 @@ def take_known(background: Background, components: list[Component], fit: Fit, lo
     return loadings
 
 
-def take_named(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> NDArray:
+def take_named(
+    background: Background, components: list[Component], fit: RegionFactors, loadings: NDArray
+) -> NDArray:
     """Add a component for each named source that the loadings hold. Returns the rest."""
     if not (background.gains.confirmed and background.sources and loadings.size):
         return loadings
@@ -215,7 +219,9 @@ def take_named(background: Background, components: list[Component], fit: Fit, lo
     return loadings
 
 
-def take_others(background: Background, components: list[Component], fit: Fit, loadings: NDArray) -> None:
+def take_others(
+    background: Background, components: list[Component], fit: RegionFactors, loadings: NDArray
+) -> None:
     """Share out all the loadings, the strongest first. Origins of like power mix in the eigenvectors, so
     each factor is turned toward its own wave, if it has one."""
     while loadings.size:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.robust import median, quantile
 from lofarfa.factor.stacks import power
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.components import Fit
+from lofarfa.rfi.components import RegionFactors
 from lofarfa.rfi.screen import Screening
 from lofarfa.rfi.subband import Subband
 from lofarfa.sky.block import feeds
@@ -62,7 +62,7 @@ def passing(faults: ModelVisibilities) -> ModelVisibilities:
     return replace(faults, flagged_samples=samples[counts[baseline] < max(n_times, 2)])
 
 
-def jumped_inputs(background: Background, fits: Sequence[Fit]) -> NDArray[np.intp]:
+def jumped_inputs(background: Background, fits: Sequence[RegionFactors]) -> NDArray[np.intp]:
     """(n, 4) as in `ModelVisibilities`: inputs whose correlations alone have changed, and by much."""
     subband, found = background.subband, [np.zeros((0, 4), np.intp)]
 
@@ -89,7 +89,9 @@ def jumped_inputs(background: Background, fits: Sequence[Fit]) -> NDArray[np.int
     return np.concatenate(found)
 
 
-def ruined_matrices(background: Background, fits: Sequence[Fit], with_sky: set[Fit]) -> NDArray[np.bool_]:
+def ruined_matrices(
+    background: Background, fits: Sequence[RegionFactors], with_sky: set[RegionFactors]
+) -> NDArray[np.bool_]:
     """(time, channel) where far more is left than noise, and more than the sky itself holds.
 
     A sky that moves or scintillates changes the data by less than that. Nothing goes from an integration in

@@ -23,7 +23,7 @@ _LOWEST_CALIBRATOR_DEG = 15.0
 
 
 @dataclass(frozen=True, eq=False)
-class Gains:
+class WavefrontGains:
     """What turns a signature into a direction.
 
     Attributes
@@ -74,30 +74,30 @@ def find_gains(
     diffuse: DiffuseSky,
     *,
     precise: bool,
-) -> Gains:
+) -> WavefrontGains:
     """Solve on the sky, unless some of the (feed, antenna) gains that are `given`, or none at all, will do.
 
     An array that tracks has no calibrators to go by.
     """
     claims = [_claimed(subband, own) for own in (*given, None)]
     if subband.block.tracks:
-        return Gains(claims[0])
+        return WavefrontGains(claims[0])
     matches = [_calibrator_match(subband, reference, steady, claimed) for claimed in claims]
     claimed, match = claims[int(np.argmax(matches))], max(matches)
     if match > (_PRECISE if precise else _GOOD):
-        return Gains(claimed, _GOOD, solved=claimed is not claims[-1])
+        return WavefrontGains(claimed, _GOOD, solved=claimed is not claims[-1])
     claimed = claimed if match else next((own for own in claims if own.any()), claimed)
     records = solve(reference_block(subband, reference).parallel_hands(), diffuse=diffuse).records
     solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
     if not solved.any():
-        return Gains(claimed, min(match, _GOOD) * (match > _FAIR))
+        return WavefrontGains(claimed, min(match, _GOOD) * (match > _FAIR))
     unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & (match > _FAIR)
     typical = np.abs(claimed).sum() / max(1, np.count_nonzero(claimed))
-    return Gains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD, solved=True)
+    return WavefrontGains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD, solved=True)
 
 
 def find_xy_phase(
-    subband: Subband, reference: Reference, gains: Gains, others: NDArray
+    subband: Subband, reference: Reference, gains: WavefrontGains, others: NDArray
 ) -> tuple[float, float]:
     """And its error, in radians. `others` are the (input, n) steady factors that are no named source."""
     if not (gains.confirmed and subband.has_cross_hands):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.components import Component, Fit, Part
+from lofarfa.rfi.components import Component, Part, RegionFactors
 from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy
 from lofarfa.rfi.signatures import by_feed
 from lofarfa.sky.array import AntennaArray
@@ -126,5 +126,5 @@ def remains(
             continue
         rest = rest.without(columns)
         leftover = float(error * np.linalg.norm(signatures, axis=0).max() ** 2)
-        fit = Fit(None, reference.time_s, reference.frequency_hz, columns, rest, leftover)
+        fit = RegionFactors(None, reference.time_s, reference.frequency_hz, columns, rest, leftover)
         yield Component(columns, [Part(fit, columns, wave)])

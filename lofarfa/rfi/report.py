@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from lofarfa.factor.stacks import power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.classify import Classification
-from lofarfa.rfi.components import Component, Fit, Part
+from lofarfa.rfi.components import Component, Part, RegionFactors
 from lofarfa.rfi.excess import noise_edge
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.subband import Region, Subband
 from lofarfa.sky import frames
-from lofarfa.sky.model_visibilities import Snapshot
+from lofarfa.sky.model_visibilities import BeforeAndAfter
 
 BEYOND_REPAIR = "flagged: more is left than noise and the sky explain"
 
@@ -36,9 +36,9 @@ def _parts_by_time(
     return by_time
 
 
-def _left_over(subband: Subband, classes: Mapping[Component, Classification]) -> dict[Fit, float]:
+def _left_over(subband: Subband, classes: Mapping[Component, Classification]) -> dict[RegionFactors, float]:
     """The greatest eigenvalue that each fit leaves of RFI or of what may be RFI, and at least the noise's."""
-    left: dict[Fit, float] = {}
+    left: dict[RegionFactors, float] = {}
     for component, found in classes.items():
         for part in component.parts:
             fit = part.fit
@@ -100,7 +100,7 @@ def detections(
     return made
 
 
-def fit_rows(subband: Subband, fits: Sequence[Fit], flagged: NDArray) -> list[dict[str, Any]]:
+def fit_rows(subband: Subband, fits: Sequence[RegionFactors], flagged: NDArray) -> list[dict[str, Any]]:
     """A row of fits.ecsv for each integration."""
     block = subband.block
     ranks, steps = np.zeros((2, len(block.times_s)), int)
@@ -129,7 +129,9 @@ def fit_rows(subband: Subband, fits: Sequence[Fit], flagged: NDArray) -> list[di
     ]
 
 
-def worst_snapshot(background: Background, left: NDArray, right: NDArray, usable: NDArray) -> Snapshot | None:
+def worst_snapshot(
+    background: Background, left: NDArray, right: NDArray, usable: NDArray
+) -> BeforeAndAfter | None:
     """Of the (time, channel) usable samples, the one that loses the most L Rᴴ. None if the array tracks."""
     subband, block = background.subband, background.subband.block
     if block.tracks or not usable.any():
@@ -140,7 +142,7 @@ def worst_snapshot(background: Background, left: NDArray, right: NDArray, usable
     both = np.concatenate([before.values, before.without(left[time, channel], right[time, channel]).values])
     phases = background.gains.phases
     both = (both * np.outer(phases.conj(), phases)).reshape(2, *(subband.n_feeds, len(block.array)) * 2)
-    return Snapshot(
+    return BeforeAndAfter(
         float(losses[time, channel]),
         block.array,
         float(block.times_s[time]),

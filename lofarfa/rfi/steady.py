@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.rfi.background import Background
-from lofarfa.rfi.components import Component, Fit, take_known, take_named, take_others
+from lofarfa.rfi.components import Component, RegionFactors, take_known, take_named, take_others
 from lofarfa.rfi.faint_sky import FaintSky, fit_faint_sky, fit_galaxy
 from lofarfa.rfi.samples import Samples
 
@@ -13,13 +13,15 @@ _WELL_FITTED = 0.75
 _GALACTIC = 0.25  # a factor is the Galaxy's if the smooth model, which lacks its lumps, gives this much of it
 
 
-def _fit(background: Background, loadings: NDArray, matrix: Samples, faint: FaintSky | None = None) -> Fit:
+def _fit(
+    background: Background, loadings: NDArray, matrix: Samples, faint: FaintSky | None = None
+) -> RegionFactors:
     """Faint sources stay in the residual, since one of them may be a factor's other polarisation."""
     reference, left = background.reference, matrix.without(loadings)
     residual, rest = (left.minus(model) for model in faint[:2]) if faint else (left, left)
     leftover = float(leading_eigenpairs(rest.values[0] * background.subband.long).values[0])
     residual = residual.on(background.subband.long)
-    return Fit(None, reference.time_s, reference.frequency_hz, loadings, residual, leftover)
+    return RegionFactors(None, reference.time_s, reference.frequency_hz, loadings, residual, leftover)
 
 
 def separate_steady(

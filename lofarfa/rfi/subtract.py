@@ -25,7 +25,7 @@ from lofarfa.rfi.tables import DETECTIONS, detection_rows
 from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
-from lofarfa.sky.model_visibilities import Snapshot
+from lofarfa.sky.model_visibilities import BeforeAndAfter
 
 
 def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
@@ -68,7 +68,7 @@ class SubtractStep(RfiStep):
         self.add_removed = run.table(folder / "emitters.ecsv", DETECTIONS)
         self.add_kept = run.table(folder / "kept.ecsv", DETECTIONS)
         self.occupancy = Occupancy([s.times_s for s in chunks], [s.frequencies_hz for s in chunks])
-        self.worst: Snapshot | None = None
+        self.worst: BeforeAndAfter | None = None
         self.counts: Counter[str] = Counter()
         self.removed: set[str] = set()
         self.contaminated: dict[str, float] = {}

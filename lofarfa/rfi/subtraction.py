@@ -10,7 +10,7 @@ from lofarfa.factor.low_rank import factor_step, fit_low_rank
 from lofarfa.factor.stacks import adjoint, orthogonal, power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.bursts import steady_columns
-from lofarfa.rfi.components import Component, Fit, Part, anchor
+from lofarfa.rfi.components import Component, Part, RegionFactors, anchor
 from lofarfa.rfi.excess import exceeds_noise, fit_excess, noise_edge
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import take_out
@@ -100,7 +100,7 @@ def _refitted(subband: Subband, differences: Samples, start: NDArray, *, may_gro
     return loadings
 
 
-def _region_terms(background: Background, fit: Fit, kept: list[Part]) -> Iterator[Term]:
+def _region_terms(background: Background, fit: RegionFactors, kept: list[Part]) -> Iterator[Term]:
     """What a region loses: its factors but for the kept."""
     subband, region = background.subband, fit.region
     assert region is not None
@@ -132,7 +132,7 @@ def _region_terms(background: Background, fit: Fit, kept: list[Part]) -> Iterato
 def component_terms(
     background: Background,
     components: Sequence[Component],
-    fits: Sequence[Fit],
+    fits: Sequence[RegionFactors],
     varying: Sequence[Component],
     removed: Collection[Component],
     bursts: Collection[Component],
@@ -144,7 +144,7 @@ def component_terms(
     subband, going = background.subband, {*removed, *bursts}
     if not going:
         return []
-    parts: dict[Fit, list[tuple[Component, Part]]] = {fit: [] for fit in fits}
+    parts: dict[RegionFactors, list[tuple[Component, Part]]] = {fit: [] for fit in fits}
     for component in components:
         for part in component.parts:
             parts.get(part.fit, []).append((component, part))

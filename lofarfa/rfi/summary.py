@@ -12,7 +12,7 @@ from lofarfa.plots.figures import COLOUR_MAP, FONT_PT, PAGE_WIDTH_IN, new_figure
 from lofarfa.plots.sky import Panel, colour_limits, sky_figure, sky_labels
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.imager import sky_image
-from lofarfa.sky.model_visibilities import Snapshot
+from lofarfa.sky.model_visibilities import BeforeAndAfter
 
 _CHART_IN = 2.0
 _RANGE_DB = (-35, 10)
@@ -71,7 +71,7 @@ def _draw_chart(figure: Any, occupancy: Occupancy, title: str) -> None:
     axes.legend(handles=keys, loc="lower left", bbox_to_anchor=(1, -0.1), fontsize=FONT_PT - 1, frameon=False)
 
 
-def _sky_figure(snapshot: Snapshot) -> Any:
+def _sky_figure(snapshot: BeforeAndAfter) -> Any:
     array = snapshot.array
     present = np.where(snapshot.matrices[0] != 0, snapshot.matrices, np.nan)
     before, after = sky_image(present, array.enu_m, snapshot.frequency_hz, _SKY_PIXELS)
@@ -88,7 +88,7 @@ def _sky_figure(snapshot: Snapshot) -> Any:
     return sky_figure(title, panels, "of the noise per beam", below_in=_CHART_IN)
 
 
-def draw_summary(path: Path, occupancy: Occupancy, worst: Snapshot | None, title: str) -> None:
+def draw_summary(path: Path, occupancy: Occupancy, worst: BeforeAndAfter | None, title: str) -> None:
     figure = _sky_figure(worst) if worst and worst.matrices[0].any() else new_figure(PAGE_WIDTH_IN, _CHART_IN)
     _draw_chart(figure, occupancy, title)
     save_figure(figure, path)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.columns import TIME
 from lofarfa.formats.ecsv import Column
-from lofarfa.formats.tables import TIME
 from lofarfa.rfi.linking import Detection, DetectionGroup
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray

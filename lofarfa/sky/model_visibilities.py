@@ -124,7 +124,7 @@ def side_by_side(parts: Sequence[ModelVisibilities]) -> ModelVisibilities:
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class BeforeAndAfter:
     """One sample's (2, antenna, antenna) Stokes I before and after, over the noise. `loss` ranks them."""
 
     loss: float

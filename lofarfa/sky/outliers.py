@@ -2,7 +2,7 @@
 
 Whatever reaches the antennas, from the sky or a transmitter, shows on all of an input's baselines. A sample
 is corrupt if it stands alone: it jumps for a moment while its neighbours do not, or it is larger than any
-correlation can be. What is steady and possible is left for the jobs' own fits to judge.
+correlation can be. What is steady and possible is left to the jobs' own fits.
 """
 
 from dataclasses import replace

@@ -32,7 +32,7 @@ _SITE_RADIUS_M = 5e3  # how far off a site's coordinates may be when they are gi
 
 
 @dataclass(frozen=True)
-class Band:
+class BandMode:
     """An RCU mode. Only the low band leaves a choice of clock."""
 
     mode: int
@@ -62,29 +62,29 @@ class Band:
 
 
 def subband_width_hz(mode: int) -> float:
-    return Band(mode).width_hz
+    return BandMode(mode).width_hz
 
 
 def subband_frequency_hz(subband: Any, mode: int) -> Any:
-    return Band(mode).frequency_hz(subband)
+    return BandMode(mode).frequency_hz(subband)
 
 
 def subband_number(frequency_hz: Any, mode: int) -> Any:
-    return Band(mode).subband(frequency_hz)
+    return BandMode(mode).subband(frequency_hz)
 
 
-def band_of(frequencies_hz: NDArray, channel_width_hz: float, clock_hz: float | None = None) -> Band:
+def band_of(frequencies_hz: NDArray, channel_width_hz: float, clock_hz: float | None = None) -> BandMode:
     """The band of some channels. Modes 5 and 6 overlap, so without a clock their width tells."""
     middle_hz = float(frequencies_hz.mean())
     if clock_hz is None:
-        halvings = np.log2(Band(6).width_hz / channel_width_hz / np.array([1, len(frequencies_hz)]))
+        halvings = np.log2(BandMode(6).width_hz / channel_width_hz / np.array([1, len(frequencies_hz)]))
         slow = bool(np.isclose(halvings, halvings.round(), rtol=0, atol=1e-3).any())
     else:
         slow = clock_hz == SLOW_CLOCK_HZ
-    for band in (Band(3, slow_clock=True), Band(6)) if slow else ():
+    for band in (BandMode(3, slow_clock=True), BandMode(6)) if slow else ():
         if 0 <= band.subband(middle_hz) < N_SUBBANDS:
             return band
-    return Band(usual_mode(middle_hz))
+    return BandMode(usual_mode(middle_hz))
 
 
 def usual_mode(frequency_hz: float) -> int:

@@ -24,7 +24,7 @@ def inverse_sigma(variance: NDArray, n_samples: float) -> NDArray:
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class ChannelRange:
     """Neighbouring channels, with the (track, channel) delays in samples after the first of them.
 
     Attributes
@@ -36,10 +36,10 @@ class Band:
     channels: slice
     tracks: NDArray[np.intp]
     searched: NDArray[np.intp]
-    halves: tuple[tuple["Band", NDArray, NDArray], ...]
+    halves: tuple[tuple["ChannelRange", NDArray, NDArray], ...]
 
     @classmethod
-    def of(cls, first: int, tracks: NDArray) -> "Band":
+    def of(cls, first: int, tracks: NDArray) -> "ChannelRange":
         count, halves = tracks.shape[1], []
         for part in (slice(0, count // 2), slice(count // 2, count)) if count > 1 else ():
             delays = tracks[:, part.start]
@@ -50,7 +50,7 @@ class Band:
         _, starts, counts = np.unique(tracks[order, -1], return_index=True, return_counts=True)
         return cls(slice(first, first + count), tracks, order[starts + counts // 2], tuple(halves))
 
-    def __iter__(self) -> Iterator["Band"]:
+    def __iter__(self) -> Iterator["ChannelRange"]:
         for half, _, _ in self.halves:
             yield from half
         yield self
@@ -97,10 +97,10 @@ class Bank:
         ]
 
     @cached_property
-    def tree(self) -> Band:
+    def tree(self) -> ChannelRange:
         count = min(int(np.ceil(self.max_dm * self.delays[-1])), _MOST_TRACKS)
         tracks = np.rint(np.outer(np.linspace(0, self.max_dm, count + 1), self.delays)).astype(np.intp)
-        return Band.of(0, np.unique(tracks, axis=0))
+        return ChannelRange.of(0, np.unique(tracks, axis=0))
 
     @property
     def reach_s(self) -> float:
@@ -113,7 +113,7 @@ class Bank:
         spacings = [max(width // 2, 1) for width in self.widths]
         return sum(-(-len(band.searched) // step) / step for band in self.tree for step in spacings)
 
-    def boxcars(self, band: Band, sums: NDArray) -> Iterator[tuple[int, NDArray, NDArray]]:
+    def boxcars(self, band: ChannelRange, sums: NDArray) -> Iterator[tuple[int, NDArray, NDArray]]:
         """For each width: itself, the tracks that are tried, and their (track, start, ...) boxcar sums."""
         tracks = band.searched
         boxes = sums[tracks]
@@ -144,7 +144,7 @@ class Bank:
 
     def snrs(
         self, spectra: NDArray, norms: list[list[NDArray]]
-    ) -> Iterator[tuple[Band, int, NDArray, NDArray]]:
+    ) -> Iterator[tuple[ChannelRange, int, NDArray, NDArray]]:
         """Each band and width, with its tracks and their (track, start, pixel) SNRs."""
         for band, sums, own in zip(self.tree, self.tree.sums(spectra), norms, strict=True):
             for (width, tracks, boxes), norm in zip(self.boxcars(band, sums), own, strict=True):

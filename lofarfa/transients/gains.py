@@ -25,7 +25,7 @@ CURE = "give --caltable, or run calibrate before search in a recipe"
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class SubbandGains:
     """Of one subband of a unit.
 
     Attributes
@@ -45,7 +45,7 @@ class Calibration:
     votes: int
 
 
-def calibration_of(block: Block, settings: SearchSettings) -> list[Calibration]:
+def calibration_of(block: Block, settings: SearchSettings) -> list[SubbandGains]:
     """For each channel of the search: from the gains beside a block, or else from the sky.
 
     Data that pass for calibrated, but hide calibrators that are high, get gains from the sky if it has any:
@@ -87,9 +87,9 @@ def _given(block: Block, time_s: float) -> tuple[NDArray, list[str]]:
     return gains, ["" if np.isfinite(own).any() else "not calibrated: no gains are known" for own in gains]
 
 
-def _solved(block: Block, mean: Block) -> list[Calibration]:
+def _solved(block: Block, mean: Block) -> list[SubbandGains]:
     """From the block's middle. Where RFI spoils that, from nearer its ends."""
-    found: list[Calibration] = []
+    found: list[SubbandGains] = []
     for share in (0.5, 0.1, 0.9) if np.ptp(block.times_s) > 2 * _SOLVED_S else (0.5,):
         mean = _mean_around(block, share) if found else mean
         solutions, problems = solve(mean), [""] * len(mean.frequencies_hz)
@@ -109,7 +109,7 @@ def _solved(block: Block, mean: Block) -> list[Calibration]:
     return found
 
 
-def _measured(mean: Block, gains: NDArray, problems: list[str]) -> list[Calibration]:
+def _measured(mean: Block, gains: NDArray, problems: list[str]) -> list[SubbandGains]:
     """With the calibrators as `image` measures them: beside whatever other factors there are, such as RFI."""
     block, settings = mean.with_gains(gains.astype(np.complex64)).apply_gains(), ImageSettings()
     fits = [matrix for matrix in fit_block(block, settings, "least-squares") if matrix.good]
@@ -119,7 +119,7 @@ def _measured(mean: Block, gains: NDArray, problems: list[str]) -> list[Calibrat
     powers = np.full((len(gains), 2), np.nan)
     powers[:, feeds(block.polarisations)[:, 0]] = median(block.covariance[0].diagonal(0, -2, -1).real, -1)
     return [
-        Calibration(
+        SubbandGains(
             gains[number].astype(np.complex64),
             problems[number],
             hz,
@@ -131,16 +131,16 @@ def _measured(mean: Block, gains: NDArray, problems: list[str]) -> list[Calibrat
     ]
 
 
-class Scales:
+class RunningFluxScale:
     """The flux scale of each subband, from the calibrators of the units so far."""
 
     _MOST_UNITS = 256  # of a subband: more tell no more
 
     def __init__(self) -> None:
-        self._seen: dict[float, list[Calibration]] = {}
+        self._seen: dict[float, list[SubbandGains]] = {}
         self._in_jansky: set[float] = set()
 
-    def add(self, calibrations: Iterable[Calibration], in_jansky: bool) -> None:
+    def add(self, calibrations: Iterable[SubbandGains], in_jansky: bool) -> None:
         """`in_jansky` if the data say so, and no gains have been taken out of them."""
         for one in {one.frequency_hz: one for one in calibrations}.values():
             seen = self._seen.setdefault(one.frequency_hz, [])

@@ -23,7 +23,7 @@ from lofarfa.sky.averaging import average_channels, average_times, block_interva
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.imager import baseline_uvw, baseline_values, pairs, pixel_directions
 from lofarfa.sky.nufft import visibilities_to_image
-from lofarfa.transients.gains import Calibration, calibration_of
+from lofarfa.transients.gains import SubbandGains, calibration_of
 from lofarfa.transients.residual import Residual, Weighting, residual_of
 from lofarfa.transients.steady import CACHED_ENTRIES, beam_sigma
 from lofarfa.transients.transmitters import Transmitter, steady_transmitters
@@ -64,7 +64,7 @@ class ChannelMaps:
     precision: NDArray[np.float32]
     noise: float
     level: float
-    calibration: Calibration
+    calibration: SubbandGains
     bursts_enu: NDArray[np.float64]
     strays: NDArray[np.bool_]
     transmitters: list[Transmitter]
@@ -230,7 +230,7 @@ class MapResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MapTask:
+class ResidualTask:
     """Makes the maps of a unit. `path` is to list them."""
 
     settings: SearchSettings
@@ -277,12 +277,12 @@ class MapTask:
 
 
 def load_maps(path: Path) -> list[ChannelMaps]:
-    """What a `MapTask` of this run left in the run's private folder, wherever that has been moved to."""
+    """What a `ResidualTask` of this run left in the run's private folder, wherever that has been moved to."""
     return [replace(maps, path=path.with_name(maps.path.name)) for maps in pickle.loads(path.read_bytes())]
 
 
 def _row(
-    block: Block, own: slice, channel: int, residual: Residual | None, calibration: Calibration
+    block: Block, own: slice, channel: int, residual: Residual | None, calibration: SubbandGains
 ) -> dict[str, Any]:
     """Of fits.ecsv."""
     feeds = list(residual.feeds.values()) if residual else []

@@ -16,7 +16,7 @@ from lofarfa.sky.flux_scale import Scale
 from lofarfa.transients.coverage import ELEVATIONS_DEG, area_deg2
 from lofarfa.transients.events import Pictures
 from lofarfa.transients.figures import candidate_figure
-from lofarfa.transients.results import MOST_SHOWN, Results
+from lofarfa.transients.results import MOST_SHOWN, SearchResults
 
 _MOST_LISTED = 200  # rows of each table; the files have all
 _DPI = 130
@@ -30,7 +30,7 @@ def _drawn(pictures: Pictures, has_flux: bool) -> str:
 
 def write_report(
     path: Path,
-    results: Results,
+    results: SearchResults,
     scales: Mapping[float, Scale],
     failures: Sequence[str],
     *,

@@ -13,7 +13,7 @@ from lofarfa.sky.flux_scale import Scale
 from lofarfa.sky.mirror import MirrorVotes
 from lofarfa.transients.coverage import Coverage
 from lofarfa.transients.events import STEADY, Event, Findings
-from lofarfa.transients.gains import Scales
+from lofarfa.transients.gains import RunningFluxScale
 from lofarfa.transients.maps import MapResult, load_maps
 from lofarfa.transients.spans import Mapped, sample_s
 
@@ -29,11 +29,11 @@ def refuse_tracking(chunk: Chunk) -> None:
         )
 
 
-class Results:
+class SearchResults:
     """The units that are mapped, the events that are found, and why some channels were not searched."""
 
     def __init__(self, settings: SearchSettings) -> None:
-        self.settings, self.scales, self.coverage = settings, Scales(), Coverage()
+        self.settings, self.scales, self.coverage = settings, RunningFluxScale(), Coverage()
         self.votes = MirrorVotes()
         self.units: list[Mapped] = []
         self.events: list[Event] = []

@@ -14,9 +14,9 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.transients import tables
-from lofarfa.transients.maps import MapResult, MapTask, map_size, samples_per_unit
+from lofarfa.transients.maps import MapResult, ResidualTask, map_size, samples_per_unit
 from lofarfa.transients.report import write_report
-from lofarfa.transients.results import Results, refuse_tracking
+from lofarfa.transients.results import SearchResults, refuse_tracking
 from lofarfa.transients.spans import plan_spans, sample_s, span_job
 
 
@@ -31,7 +31,7 @@ def search(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 
 class SearchStep(Step):
-    """Two passes. Workers map each unit (`maps.MapTask`); `finish` then searches spans (`events.SpanJob`)."""
+    """Workers map each unit (`maps.ResidualTask`); `finish` then searches spans (`events.SpanJob`)."""
 
     settings: SearchSettings
 
@@ -52,7 +52,7 @@ class SearchStep(Step):
         self.claim(["candidates.ecsv", "vetoed.ecsv", "sensitivity.ecsv", "report.html"])
         self.store = run.output.work / "maps"
         self.store.mkdir(exist_ok=True)
-        self.results = Results(settings)
+        self.results = SearchResults(settings)
 
     def task(self, unit: Chunk) -> Task:
         where = (
@@ -63,7 +63,7 @@ class SearchStep(Step):
             unit.array.antenna_names,
         )
         size = map_size(unit.array, self.top_hz[unit.array.key])
-        return MapTask(self.settings, size, self.store / fingerprint(where, []))
+        return ResidualTask(self.settings, size, self.store / fingerprint(where, []))
 
     def collect(self, unit: Chunk, result: MapResult) -> None:
         self.results.add_unit(unit, result)

@@ -21,9 +21,9 @@ from lofarfa.sky import frames
 from lofarfa.sky.mirror import mirror_message
 from lofarfa.transients import tables
 from lofarfa.transients.events import Event
-from lofarfa.transients.maps import MapResult, MapTask, load_maps, map_size
+from lofarfa.transients.maps import MapResult, ResidualTask, load_maps, map_size
 from lofarfa.transients.report import write_report
-from lofarfa.transients.results import Results, refuse_tracking
+from lofarfa.transients.results import SearchResults, refuse_tracking
 from lofarfa.transients.spans import Mapped, bank_for, scans, span_job
 from lofarfa.transients.vetoes import Veto
 
@@ -41,7 +41,7 @@ class _LiveSearchStep(LiveStep):
     name, in_order, catches_up = "search", True, True
 
     def __init__(self, settings: SearchSettings, store: Path, output: Path) -> None:
-        self.settings, self.store, self.results = settings, store, Results(settings)
+        self.settings, self.store, self.results = settings, store, SearchResults(settings)
         self.unit_s = _UNIT_SAMPLES * (settings.average or 1.0)
         self.reading = Reading(settings.average, False, settings.channels, _UNIT_SAMPLES)
         self.current, self.imports = (
@@ -71,7 +71,7 @@ class _LiveSearchStep(LiveStep):
 
     def task(self, unit: Chunk, folder: Path) -> Task:
         self.count += 1
-        return MapTask(
+        return ResidualTask(
             self.settings, map_size(unit.array, unit.frequencies_hz.max()), self.store / str(self.count)
         )
 

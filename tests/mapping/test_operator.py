@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from lofarfa.mapping import spool
 from lofarfa.mapping.compact import CompactSources
 from lofarfa.mapping.operator import Operator
-from lofarfa.mapping.prior import Scales
+from lofarfa.mapping.prior import Multiresolution
 from lofarfa.mapping.restore import through_beam
-from lofarfa.mapping.snapshots import SiderealBins, Subband, without_bright_sources
-from lofarfa.mapping.solver import Solver
+from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage, without_bright_sources
+from lofarfa.mapping.solver import MapSolver
 from lofarfa.sky import frames, healpix, stations
 from lofarfa.sky.grid import SkyGrid
 from lofarfa.sky.imager import baseline_values, pairs
@@ -24,7 +24,7 @@ SIDEREAL_DAY_S = 86164.0989
 
 def binned(array, times_s, hz, folder):
     """The bright sources alone."""
-    subband, bins = Subband(array, hz), SiderealBins(folder)
+    subband, bins = SubbandCoverage(array, hz), SiderealBins(folder)
     for time_s in times_s:
         data = baseline_values(predict_sources(array, time_s, hz).products(("XX", "YY")))
         bins.add(
@@ -96,7 +96,7 @@ def test_days_fold_onto_each_other(tmp_path):
 
 def test_conjugate_gradients_reach_the_direct_solution(tmp_path):
     operator = weighted_operator(tmp_path)
-    solver = Solver(operator, 0.25)
+    solver = MapSolver(operator, 0.25)
     solver.set_weights(lambda view: view.weights)
     solver.amplitude = 0.02
     wanted = np.random.default_rng(0).standard_normal(solver.scales.size) * solver.amplitude
@@ -111,7 +111,7 @@ def test_conjugate_gradients_reach_the_direct_solution(tmp_path):
 def test_analysis_is_the_adjoint_of_synthesis(seed, nside):
     random = np.random.default_rng(seed)
     sources = CompactSources(0.1, frames.direction(random.uniform(0, 360, 3), [-90, 5, 90]))
-    for basis, count in ((Scales(nside), Scales(nside).size), (sources, 9)):
+    for basis, count in ((Multiresolution(nside), Multiresolution(nside).size), (sources, 9)):
         values = basis.synthesise(coefficients := random.standard_normal(count))
         probe = random.standard_normal(len(values))
         assert values @ probe == pytest.approx(coefficients @ basis.analyse(probe))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.baselines import BaselineChunk, Baselines, Samples
+from lofarfa.formats.baselines import BaselineChunk, Baselines, StoredRows
 from lofarfa.formats.chunk import Subtract
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.sky.model_visibilities import ModelVisibilities
@@ -121,7 +121,7 @@ class MSChunk(BaselineChunk):
         steps_m = np.diff(uvw_m.reshape(-1, 3 * period), axis=0)
         return bool(-drift_m < steps_m.min(initial=0) and steps_m.max(initial=0) < drift_m)
 
-    def _samples(self) -> Iterator[tuple[Baselines, Samples]]:
+    def _samples(self) -> Iterator[tuple[Baselines, StoredRows]]:
         with open_table(self.path) as table:
             for rows in self.row_chunks(table):
                 flags = rows.get_channels("FLAG")
@@ -129,7 +129,7 @@ class MSChunk(BaselineChunk):
                     flags[flagged] = True
                 per_row = self.weight_column == "WEIGHT"
                 weights = rows.get("WEIGHT")[:, None] if per_row else rows.get_channels(self.weight_column)
-                yield rows, Samples(rows.get_channels(self.data_column), flags, weights)
+                yield rows, StoredRows(rows.get_channels(self.data_column), flags, weights)
 
     def _refuse_unlike_repeats(self) -> None:
         with open_table(self.path) as table:

@@ -1,4 +1,4 @@
-"""The columns of the tables that the main job writes."""
+"""The columns that many tables share."""
 
 from lofarfa.formats.ecsv import Column
 
