@@ -174,6 +174,6 @@ class _Tally:
     def note_fits(self) -> None:
         run, statuses = self.run, self.statuses
         if self.outliers:
-            run.notes.append(f"{self.outliers} corrupt samples were left out: see fits.ecsv")
+            run.notes.append(f"corrupt samples left out: {self.outliers} (see fits.ecsv)")
         if bad := statuses.total() - statuses["ok"]:
             run.notes.append(f"{bad} of {statuses.total()} fits were not used: see the status in fits.ecsv")
