@@ -14,14 +14,13 @@ from lofarfa.errors import InputError
 from lofarfa.execution.step import Task, run_tasks
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest
-from lofarfa.sky.averaging import interval_bounds
+from lofarfa.sky.averaging import STEADY_SKY_S, interval_bounds
 from lofarfa.sky.block import Block
 
 # Matrix elements per polarisation that a unit holds, reads and fits, unless one interval has more.
 _UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
 _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
-_LONGEST_SPAN_S = 300.0  # of integrations that are compared with each other
 _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
 
 
@@ -62,7 +61,7 @@ def _spans(chunk: Chunk, bounds: NDArray) -> list[NDArray]:
     """The bounds of intervals, in equal runs that are short enough for the sky to stand nearly still."""
     starts_s = chunk.times_s[bounds[:-1]] - chunk.times_s[0]
     length_s = (starts_s[-1] + chunk.integration_s) / np.ceil(
-        (starts_s[-1] + chunk.integration_s) / _LONGEST_SPAN_S
+        (starts_s[-1] + chunk.integration_s) / STEADY_SKY_S
     )
     firsts = np.unique(starts_s // length_s, return_index=True)[1].tolist()
     return [bounds[first : last + 1] for first, last in itertools.pairwise([*firsts, len(starts_s)])]

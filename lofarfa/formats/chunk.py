@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.caltable import is_caltable
-from lofarfa.formats.h5parm import holds_xy_phase
 from lofarfa.formats.metadata import Metadata
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
@@ -79,11 +77,6 @@ class Chunk(ABC):
         if self.mode:
             return stations.BandMode(self.mode, self.metadata.clock_hz == stations.SLOW_CLOCK_HZ)
         return stations.band_of(self.frequencies_hz, self.channel_width_hz, self.metadata.clock_hz)
-
-    @property
-    def table_holds_xy_phase(self) -> bool:
-        """Whether its table is an H5parm of ours that says so."""
-        return self.caltable is not None and not is_caltable(self.caltable) and holds_xy_phase(self.caltable)
 
     @property
     def sidecars(self) -> list[Path]:

@@ -137,12 +137,6 @@ def _solution_set(path: Path, file: Any) -> Any:
     return file[next(iter(file))]
 
 
-def holds_xy_phase(path: Path) -> bool:
-    """Whether `calibrate` found or kept the phase between X and Y in these gains."""
-    with _opened(path) as file:
-        return _XY_PHASE_ERROR in _solution_set(path, file).attrs
-
-
 @lru_cache(maxsize=4)
 def _tables(path: Path, _modified: int) -> tuple[_Table, ...]:
     """The gains are the product of all the tables, so none may be passed over."""

@@ -16,15 +16,13 @@ from lofarfa.mapping.snapshots import SubbandCoverage, Sums, without_bright_sour
 from lofarfa.rfi.clean import without_rfi
 from lofarfa.settings.map import MapSettings
 from lofarfa.sky import catalogue
-from lofarfa.sky.averaging import average, block_intervals
+from lofarfa.sky.averaging import STEADY_SKY_S, average, block_intervals
 from lofarfa.sky.block import Block, concatenate, feeds
 from lofarfa.sky.flux_scale import BRIGHT_SOURCES, calibrator_samples, source_beams
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.imager import baseline_values
 from lofarfa.sky.mirror import vote
 from lofarfa.sky.photometry import measure_sources
-
-_STEADY_S = 300.0  # in which the sky turns by a quarter of a station's beam
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class MapTask:
 
 def _steady_parts(block: Block) -> list[Block]:
     """RFI is sought against a sky that stands still."""
-    return [block.at(slice(*bounds)) for bounds in pairwise(block_intervals(block, _STEADY_S))]
+    return [block.at(slice(*bounds)) for bounds in pairwise(block_intervals(block, STEADY_SKY_S))]
 
 
 def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp], list[dict]]:

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from lofarfa.sky.block import Block
 from lofarfa.sky.outliers import without_outliers
 
+#: The longest span whose integrations are compared: the sky turns by a quarter of a station's beam in it.
+STEADY_SKY_S = 300.0
+
 
 def interval_bounds(times_s: NDArray, duration_s: float, average_s: float | None) -> NDArray[np.intp]:
     """Where each interval of about `average_s` starts among the integrations, then their count.

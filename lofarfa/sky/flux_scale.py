@@ -1,6 +1,6 @@
 """The flux scale: the jansky in one unit of each subband's data, from the calibrators of a whole run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -203,9 +203,3 @@ def borrow_scale(
     nearest = scales[distances.argmin()]
     error = np.linalg.norm([nearest.error, _SEFD_IN_TIME, _SEFD_IN_FREQUENCY * distances.min()])
     return replace(nearest, jy_per_unit=sefds_jy / powers, error=float(error), borrowed=True)
-
-
-def solve_scales(samples: NDArray[np.void]) -> Mapping[float, Scale | None]:
-    """`solve_scale` for each frequency of the samples."""
-    frequencies_hz = samples["frequency_hz"]
-    return {hz: solve_scale(samples[frequencies_hz == hz]) for hz in np.unique(frequencies_hz).tolist()}
