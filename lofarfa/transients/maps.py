@@ -29,6 +29,7 @@ from lofarfa.transients.steady import CACHED_ENTRIES, beam_sigma
 from lofarfa.transients.transmitters import Transmitter, steady_transmitters
 
 _PIXEL = 0.75  # of `beam_sigma`: a source between pixels loses 5% of its SNR, on average
+_LOBE_PIXELS = 2.5  # the radius of what is put back: just under the width of the beam
 DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass for noise
 _LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gains under 1% of SNR
 _TOLERANCE = 1e-2  # of a map's peak, which is noise
@@ -84,12 +85,17 @@ def map_size(array: AntennaArray, frequency_hz: float) -> int:
     return max(8 * int(np.ceil(2 / (_PIXEL * beam_sigma(array, frequency_hz)) / 8)), 32)
 
 
-def to_pixels(enu: NDArray, size: int) -> NDArray[np.intp]:
-    """(...) places in a flattened map of (..., 3) directions. Those at the horizon get a pixel above it."""
+def _rows_and_columns(enu: NDArray, size: int) -> tuple[NDArray, NDArray]:
+    """(...) each, not rounded, of (..., 3) directions. Those at the horizon get a place above it."""
     radius = np.hypot(enu[..., 0], enu[..., 1])
     scale = size / 2 / np.maximum(radius / (1 - 2 / size), 1)
-    row, column = np.rint(size // 2 + enu[..., 1] * scale), np.rint(size // 2 - enu[..., 0] * scale)
-    return (row * size + column).astype(np.intp)
+    return size // 2 + enu[..., 1] * scale, size // 2 - enu[..., 0] * scale
+
+
+def to_pixels(enu: NDArray, size: int) -> NDArray[np.intp]:
+    """(...) places in a flattened map of (..., 3) directions."""
+    row, column = _rows_and_columns(enu, size)
+    return (np.rint(row) * size + np.rint(column)).astype(np.intp)
 
 
 @lru_cache(maxsize=4)
@@ -158,13 +164,16 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
 
 
 def _put_back(maps: NDArray, enu: NDArray, snr: NDArray) -> None:
-    """Add a (time,) light curve to nine pixels around (time or 1, 3) directions, without sidelobes."""
-    size = maps.shape[-1]
-    around = (np.arange(-1, 2)[:, None] * size + np.arange(-1, 2)).ravel()
-    places = (to_pixels(enu, size)[:, None] + around).clip(0, size**2 - 1)
-    maps.reshape(len(maps), -1)[np.arange(len(maps))[:, None], places] += snr[:, None] * np.where(
-        around, 0.9, 1
-    )
+    """Add a (time,) light curve at (time or 1, 3) directions, as a main lobe without sidelobes.
+
+    The lobe has one top and no edge, so a source peaks at its own place as the sky turns over the pixels.
+    """
+    size, steps = maps.shape[-1], np.mgrid[-2:3, -2:3].reshape(2, 1, -1)
+    exact = np.array(_rows_and_columns(enu, size))[..., None]
+    rows, columns = around = np.rint(exact).astype(np.intp) + steps
+    lobe = (1 - ((around - exact) ** 2).sum(axis=0) / _LOBE_PIXELS**2).clip(0)
+    places = (rows * size + columns).clip(0, size**2 - 1)
+    maps.reshape(len(maps), -1)[np.arange(len(maps))[:, None], places] += snr[:, None] * lobe
 
 
 def _restore(maps: NDArray, residual: Residual, own: slice) -> None:

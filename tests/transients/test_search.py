@@ -133,6 +133,17 @@ def test_bursts_of_the_sun_and_jupiter_are_named_but_their_scintillation_is_none
     assert [row["source"] for row in rows] == ["Sun", "Jupiter"]
 
 
+def test_scintillation_stays_at_its_source_as_the_sky_turns_over_the_pixels(tmp_path):
+    """Seen from a pixel beside it, the Sun would seem steady but for a few bursts."""
+    scene = Scene(array=ARRAY, gain_spread=1)
+    simulate(tmp_path / "in", scene, [HZ], 512, index=0.3, start_s=NOON_S, raw=True)
+    table, vetoed = searched(tmp_path / "in", tmp_path, **STATION)
+    assert not len(table) and {"Sun", "Cas A", "Cyg A", "Vir A"} <= set(vetoed["source"])
+    truth = {source.name: source.direction(NOON_S) for source in catalogue.SOURCES}
+    for row in vetoed:
+        assert frames.separation_deg(frames.direction(row["ra"], row["dec"]), truth[row["source"]]) < 1
+
+
 def observed(seconds, frequencies_hz, flares, **options):
     block = Scene(array=ARRAY).observe(START_S + 0.5 + np.arange(seconds), frequencies_hz, **options)
     for channel in range(len(block.frequencies_hz)):
