@@ -4,6 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ def run_chain(stages: Mapping[str, Any], inputs: Paths, output: PathLike) -> Out
 
 def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> None:
     """Within a run, pass inputs through stages. Several stages each write into a subfolder."""
-    chunks = survey(inputs, run.runner, run.failures, meanwhile=["scipy.linalg", "finufft"], notes=run.notes)
+    needed = [module for name in stages for module in load(VERBS[name].step).task_imports]
+    chunks = survey(inputs, run.runner, run.failures, meanwhile=needed, notes=run.notes)
     tally = _Tally(run)
     steps: dict[str, Step] = {}
     for name, settings in stages.items():
@@ -44,6 +46,8 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
         steps[name] = load(VERBS[name].step)(run, folder, chunks, settings)
         steps[name].has_successor = len(steps) < len(stages)
         steps[name].follows = tuple(steps)[:-1]
+    for module in needed:
+        import_module(module)
     for step in steps.values():
         step.protected = tuple(source for other in steps.values() for source in other.measures)
         _preview(run, step)

@@ -75,6 +75,7 @@ class Step(ABC):
     takes : the names of the products of earlier stages that tasks want
     measures : positions on the sky that this stage measures
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
+    task_imports : those that tasks use, loaded once before the workers start
     has_successor : set by the chain; without one, nothing reads what a task hands on
     follows : set by the chain: the verbs of the stages before this one
     protected : set by the chain: what any stage of the run measures
@@ -87,6 +88,7 @@ class Step(ABC):
     takes: tuple[str, ...] = ()
     measures: tuple[Source, ...] = ()
     imports: tuple[str, ...] = ()
+    task_imports: tuple[str, ...] = ()
     has_successor: bool = False
     follows: tuple[str, ...] = ()
     protected: tuple[Source, ...] = ()

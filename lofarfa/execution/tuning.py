@@ -4,18 +4,32 @@ import atexit
 import gc
 import sys
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for mallopt
+_TRIM_THRESHOLD, _MMAP_MAX, _MADV_HUGEPAGE = -1, -4, 14  # glibc's names for mallopt, and Linux's for madvise
+_HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
 
 
 def tune_process() -> None:
-    """Without any one of these three, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
+    """Without any one of these, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
     if sys.platform == "linux":
-        import ctypes
+        _tune_heap()
 
-        # By default each large temporary goes back to the system, and faulting its pages in again can
-        # cost as much as the arithmetic.
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_MMAP_MAX, 0)
-            mallopt(_TRIM_THRESHOLD, 2**30)
+
+def _tune_heap() -> None:
+    """Keep freed memory, and take fresh memory in huge pages: page faults can cost as much as arithmetic.
+
+    The heap is grown ahead, so that it can be marked. None of it is resident until it is used.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "mallopt"):
+        return
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
+    libc.malloc.restype = ctypes.c_void_p
+    if start := libc.malloc(_HEAP_BYTES):
+        aligned = ctypes.c_void_p(start - start % -_HUGE_PAGE_BYTES)
+        libc.madvise(aligned, _HEAP_BYTES - _HUGE_PAGE_BYTES, _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
