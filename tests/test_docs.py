@@ -1,9 +1,13 @@
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from astropy.table import Table
 
+from lofarfa.cli import main
 from lofarfa.settings.base import flag
 from lofarfa.verbs import VERBS, load
 
@@ -18,6 +22,24 @@ def test_the_api_page_runs(tmp_path, monkeypatch):
         exec(code, names)
     assert not names["outcome"].failures
     assert np.nanmax(names["images"]) > 10 * np.nanstd(names["images"])
+
+
+def test_the_guide_shows_what_it_says(real, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(real("cs501"), "data/cs501")
+    shutil.copytree(ROOT / "pipeline", "pipeline")
+    shutil.copy(ROOT / "data_manifest.yaml", ".")
+    commands = re.findall(
+        r"^lofarfa (.* (?:-o|--dataset) .*)", (ROOT / "docs/guide.md").read_text(), re.MULTILINE
+    )
+    for line in commands[:-1]:  # the recipes have tests of their own
+        assert main(shlex.split(line.replace(" --download", ""))) == 0, line
+    said = capfd.readouterr().err
+    assert "load this table" in said and "swapped: RCU 24, RCU 25" in said
+    sources = Table.read("results/sky/sources.ecsv")
+    assert {"Cas A", "Cyg A"} <= set(sources["source"][sources["flux"] > 5 * sources["flux_error"]])
+    strongest = Table.read("results/where/emitters.ecsv")[0]
+    assert (round(strongest["azimuth"]), round(strongest["frequency"] / 1e6, 1)) == (143, 68.4)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -184,11 +184,9 @@ class SpanJob:
         numbers = dict(zip(("ra_error", "dec_error"), position.errors_deg, strict=True))
         numbers |= measure.stokes_columns(stokes, all(np.isfinite(view.xy_error) for view in views))
         event.row.update({name: float(value) for name, value in numbers.items() if np.isfinite(value)})
-        return (
-            event
-            if veto
-            else replace(event, pictures=_pictures(spectra, trigger, views, noise, stokes.values[0]))
-        )
+        if veto or not self.settings.plot:
+            return event
+        return replace(event, pictures=_pictures(spectra, trigger, views, noise, stokes.values[0]))
 
     def _event(
         self,

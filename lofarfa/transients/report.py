@@ -55,7 +55,7 @@ def write_report(
         candidates=[event.row for event in ranked[:_MOST_LISTED]],
         n_candidates=len(ranked),
         figures=[
-            _drawn(event.pictures, "flux" in event.row) if event.pictures and results.settings.plot else None
+            _drawn(event.pictures, "flux" in event.row) if event.pictures else None
             for event in ranked[:MOST_SHOWN]
         ],
         vetoed=[event.row for event in sorted(vetoed, key=lambda event: -event.row["snr"])[:_MOST_LISTED]],
