@@ -27,9 +27,9 @@ _MOST_PIXELS = 512  # across; a larger image's beam is enlarged from this
 _RIDGE = 1e-4  # bounds the inverse of a beam that is singular, as at the horizon
 
 
-def beam_cells(times_s: NDArray, frequencies_hz: NDArray, weights: Sequence[float]) -> BeamCells:
+def beam_cells(times_s: NDArray, hz: float, weights: Sequence[float]) -> BeamCells:
     cells: BeamCells = {}
-    for time_s, hz, weight in zip(times_s.tolist(), frequencies_hz.tolist(), weights, strict=True):
+    for time_s, weight in zip(times_s.tolist(), weights, strict=True):
         cell = round(time_s / _CELL_S), round(np.log(hz) / _CELL_LOG_HZ)
         cells[cell] = cells.get(cell, 0) + weight * np.array([1, hz, time_s])
     return cells

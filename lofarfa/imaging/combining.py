@@ -1,7 +1,7 @@
 """The second pass of `image`: scale the fitted units, image each epoch, and list the sources."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lofarfa.execution.run import Run
 from lofarfa.execution.runner import Failure
 from lofarfa.imaging.beams import finished
 from lofarfa.imaging.epochs import Epoch
 from lofarfa.imaging.fits_image import ImageWriter
-from lofarfa.imaging.gridding import BATCH_BASELINES, Gridder
+from lofarfa.imaging.gridding import Gridder
 from lofarfa.imaging.images import SkyImages, combine
 from lofarfa.imaging.rows import Row
 from lofarfa.imaging.scaling import Scalings
@@ -26,6 +25,7 @@ from lofarfa.sky import frames
 
 _MOST_SHARES = 64  # into which the work is cut, beyond one for each epoch
 _MOST_SHARE_UNITS = 512  # whose rows are held at once
+_LEAST_SHARE, _UNIT_COST = 2**18, 2**12  # as `_cost` gives it
 
 
 class Written(NamedTuple):
@@ -46,7 +46,7 @@ class _Part:
 
 
 @dataclass(frozen=True, eq=False)
-class _Share:
+class Share:
     """A job on some units of an epoch. If those are all, it also writes the epoch."""
 
     units: Sequence[Stored]
@@ -69,12 +69,15 @@ class _Share:
 
     def __call__(self) -> _Part:
         part, gridders = _Part(), defaultdict[int, Gridder](self._gridder)
-        for unit in self.units:
+        rows: dict[Stored, dict[str, list[Row]]] = {}
+        for unit in sorted(self.units, key=lambda unit: unit.subbands[0].frequency_hz):
             fitted = unit.load(self.scalings)
             for sample in unit.samples(fitted):
                 gridders[self.epoch.channel(sample.frequency_hz)].add(sample)
-            for name, rows in fitted.rows(self.settings).items() if unit.is_first else ():
-                part.rows[name] += rows
+            rows[unit] = fitted.rows(self.settings) if unit.is_first else {}
+        for unit in self.units:
+            for name, own in rows[unit].items():
+                part.rows[name] += own
         part.channels = {number: images for number, one in gridders.items() if (images := one.images())}
         return _Part(part.rows, written=self.write(part.channels)) if self.is_whole else part
 
@@ -97,40 +100,40 @@ class _Share:
         return Written(entry | {"size": epoch.grid.size}, picture, images.unit)
 
 
-def _shares(
+def _cost(unit: Stored) -> int:
+    """Of imaging a unit, in baselines. Times that follow each other cost a fraction of the first."""
+    n_subbands = len(unit.subbands)
+    return _UNIT_COST + unit.n_baselines * (n_subbands + max(unit.n_samples - n_subbands, 0) // 4)
+
+
+def epoch_shares(
     fitted: Mapping[Epoch, Sequence[Stored]],
     scalings: Scalings,
     folder: Path,
     work: Path,
     settings: ImageSettings,
-) -> Iterator[_Share]:
+) -> Iterator[Share]:
     """They do not depend on the workers, so neither do the images. A deconvolution needs its epoch whole."""
-    total = sum(unit.n_baselines for units in fitted.values() for unit in units)
-    for units in fitted.values():
-        counts = np.cumsum([unit.n_baselines for unit in units])
-        wanted = max(counts[-1] / max(BATCH_BASELINES, total / _MOST_SHARES), len(units) / _MOST_SHARE_UNITS)
-        numbers = (counts - 1) * (1 if settings.deconvolve else int(np.ceil(wanted))) // counts[-1]
+    total = sum(_cost(unit) for units in fitted.values() for unit in units)
+    for epoch, units in fitted.items():
+        costs = np.cumsum([_cost(unit) for unit in units])
+        least = max(_LEAST_SHARE, epoch.grid.size**2 / 2, total / _MOST_SHARES)
+        wanted = max(costs[-1] / least, len(units) / _MOST_SHARE_UNITS)
+        numbers = (costs - 1) * (1 if settings.deconvolve else int(np.ceil(wanted))) // costs[-1]
         for _, group in groupby(zip(numbers, units, strict=True), key=lambda pair: pair[0]):
             own = [unit for _, unit in group]
             needed = {subband: scalings[subband] for unit in own for subband in unit.subbands}
-            yield _Share(own, needed, len(own) == len(units), folder, work, settings)
+            yield Share(own, needed, len(own) == len(units), folder, work, settings)
 
 
 def write_epochs(
-    run: Run,
-    fitted: Mapping[Epoch, Sequence[Stored]],
-    scalings: Scalings,
-    add_rows: Callable[[Mapping[str, list[Row]]], None],
-    folder: Path,
-    settings: ImageSettings,
+    results: Iterable[tuple[Share, _Part | Failure]], add_rows: Callable[[Mapping[str, list[Row]]], None]
 ) -> Iterator[tuple[Epoch, Written | Failure | None]]:
     """Write each epoch's images, and pass on its rows. An epoch none of whose data has weight gives None."""
-    shares = list(_shares(fitted, scalings, folder, run.output.work, settings))
-    results = zip(run.runner.map(shares, len(shares), "Combine"), shares, strict=True)
-    for epoch, group in groupby(results, key=lambda pair: pair[1].epoch):
+    for epoch, group in groupby(results, key=lambda pair: pair[0].epoch):
         channels: dict[int, SkyImages] = {}
         outcome: Written | Failure | None = None
-        for part, share in group:  # noqa: B007
+        for share, part in group:  # noqa: B007
             if isinstance(part, Failure):
                 outcome = part
                 continue

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from lofarfa.sky.beam import beam_name
 
 _STOKES_CODES = {None: 1.0, "RR": -1.0, "LL": -2.0, "XX": -5.0, "YY": -6.0}
 _LONGEST_TEXT = 68  # what a card holds, with quotation marks counted twice
+_RECORD_BYTES = 2880
+_STRIP_PIXELS = 2**16
 
 
 def image_names(settings: ImageSettings, *, of_epoch: bool = False) -> list[str]:
@@ -26,34 +29,36 @@ def image_names(settings: ImageSettings, *, of_epoch: bool = False) -> list[str]
 
 
 class ImageWriter:
-    """Writes images of one epoch. It reuses its header, since a new one costs a sixth of a snapshot."""
+    """Writes images of one epoch. It reuses its header, since a new one costs as much as a small snapshot."""
 
     def __init__(self, epoch: Epoch, settings: ImageSettings) -> None:
-        from astropy.io import fits
-
         self.epoch, self.settings = epoch, settings
-        self.hdus = fits.HDUList([fits.PrimaryHDU()])
+        self.header: Any = None
+        self.shape: tuple[int, ...] = ()
         self.cards: dict[str, Any] = {}
+        self.header_bytes = b""
 
     def write(self, prefix: str, images: SkyImages, *, with_beam: bool = False) -> None:
         """Write `prefix` + before.fits, sources.fits, residual.fits, and what else is asked for."""
         cards = self._cards(images, images.frequency_hz, images.band_hz[1] - images.band_hz[0])
         for name, planes, own in self._planes(images, with_beam):
-            self._write(f"{prefix}{name}.fits", planes[:, None], cards | own if own else cards)
+            self._write(f"{prefix}{name}.fits", planes[:, None], cards | own)
 
     def write_cube(self, prefix: str, channels: Mapping[int, SkyImages]) -> SkyImages:
         """The same for the epoch's channels; those without data are NaN. Returns the mean over the band."""
+        from astropy.io import fits
+
         mean, edges_hz = combine(channels.values()), self.epoch.edges_hz
         cards = self._cards(mean, float(edges_hz[:2].mean()), float(edges_hz[1] - edges_hz[0]))
         cards["CASAMBM"] = (True, "each plane's beam is in the table BEAMS")
-        self.hdus.append(_beam_table(channels, len(edges_hz) - 1))
+        beams = _beam_table(channels, len(edges_hz) - 1)
         for each in zip(*(self._planes(images, True) for images in channels.values()), strict=True):
             name, first, own = each[0]
             cube = np.full((len(first), len(edges_hz) - 1, *first.shape[1:]), np.nan, np.float32)
             for number, (_, planes, _) in zip(channels, each, strict=True):
                 cube[:, number] = planes
             self._write(f"{prefix}{name}.fits", cube, cards | own)
-        self.hdus.pop()
+            fits.append(f"{prefix}{name}.fits", beams.data, beams.header, verify=False)
         return mean
 
     def _planes(self, images: SkyImages, with_beam: bool) -> Iterator[tuple[str, NDArray, dict[str, Any]]]:
@@ -67,20 +72,28 @@ class ImageWriter:
             yield "beam", images.beam[None], {"BUNIT": ""}
 
     def _write(self, path: str, values: NDArray, cards: dict[str, Any]) -> None:
-        hdu = self.hdus[0]
-        if hdu.data is None or hdu.data.shape != values.shape:
-            hdu.data = np.empty(values.shape, ">f4")
-        hdu.data[...] = values
-        if cards.keys() != self.cards.keys():
-            for key in self.cards:
-                del hdu.header[key]
-            hdu.header.update(cards)
-            self.cards = cards
-        for key, known in self.cards.items() if cards is not self.cards else ():
-            if (card := cards[key]) != known:
-                hdu.header.cards[key].value = card[0] if isinstance(card, tuple) else card
-        self.cards = cards
-        self.hdus.writeto(path, output_verify="ignore", overwrite=True)
+        """The pixels follow the header in strips, whose bytes are swapped while they are in the cache."""
+        pixels = values.reshape(-1)
+        with Path(path).open("wb") as file:
+            file.write(self._header(values.shape, cards))
+            for start in range(0, len(pixels), _STRIP_PIXELS):
+                file.write(pixels[start : start + _STRIP_PIXELS].astype(">f4").data)
+            file.write(bytes(-file.tell() % _RECORD_BYTES))
+
+    def _header(self, shape: tuple[int, ...], cards: dict[str, Any]) -> bytes:
+        from astropy.io import fits
+
+        if shape != self.shape or cards.keys() != self.cards.keys():
+            self.header = fits.PrimaryHDU(np.broadcast_to(np.float32(0), shape)).header
+            self.header.update(cards)
+        elif cards == self.cards:
+            return self.header_bytes
+        else:
+            for key, card in cards.items():
+                if card != self.cards[key]:
+                    self.header.cards[key].value = card[0] if isinstance(card, tuple) else card
+        self.shape, self.cards, self.header_bytes = shape, cards, self.header.tostring().encode()
+        return self.header_bytes
 
     def _cards(self, images: SkyImages, frequency_hz: float, width_hz: float) -> dict[str, Any]:
         grid, array, settings = images.grid, images.array, self.settings

@@ -54,30 +54,39 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
+class Overview:
+    """What the leader needs of a unit's fits.
+
+    Attributes
+    ----------
+    samples : the time, the polarisations and the number of baselines of each
+    levels : of each channel that has samples
+    votes : how many more fits show the sky the right way round than mirrored
+    failed, unsolved : why fits failed, and why self-calibrations did
+    """
+
+    samples: list[tuple[float, tuple[str, ...], int]]
+    factors: list[PackedFactors]
+    levels: dict[ScaleGroup, ScaleLevels]
+    votes: int
+    failed: Counter[str]
+    unsolved: Counter[str]
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
-    """What the fits of one unit give, in the data's units.
+    """What the second pass needs of them, in the data's units.
 
     Attributes
     ----------
     samples : by (time, channel)
-    levels : of each channel that has samples
     powers : (channel, feed) the typical autocorrelations, NaN where they are absent or ruined
-    failed, unsolved : why fits failed, and why self-calibrations did
     """
 
     samples: dict[tuple[int, int], Visibilities]
-    factors: list[PackedFactors]
     sources: UnitSources
-    levels: dict[ScaleGroup, ScaleLevels]
     powers: NDArray[np.float64]
     phase_centre: NDArray[np.float64] | None
-    failed: Counter[str]
-    unsolved: Counter[str]
-
-    @property
-    def votes(self) -> int:
-        """How many more fits show the sky the right way round than mirrored."""
-        return self.sources.votes - self.unsolved[MIRRORED]
 
     def scaled(self, scalings: Scalings) -> "Fitted":
         samples = {place: replace(one, scaling=scalings[one.subband]) for place, one in self.samples.items()}
@@ -87,7 +96,7 @@ class Fitted:
         return table_rows(self.samples, self.sources, self.powers, self.phase_centre, settings)
 
 
-def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[Fitted, list[Row]]:
+def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[Overview, Fitted, list[Row]]:
     """The fits of a block, and their rows of fits.ecsv."""
     block = average(incoming if settings.polarised else incoming.parallel_hands(), settings.interval_s)
     unsolved: list[Row] = []
@@ -115,17 +124,16 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
     samples, powers = _samples(block, good or sparse, subbands, sources), _powers(block, good or sparse)
     needs_xy_phase = settings.polarised and origin.feed_mueller is None
     levels = _levels(block, sources, powers, needs_xy_phase and not (in_jansky and _has_xy_phase(sources)))
-    fitted = Fitted(
-        samples,
+    reasons = Counter(row["status"] for row in unsolved)
+    overview = Overview(
+        [(sample.time_s, sample.polarisations, sample.data.shape[-1]) for sample in samples.values()],
         pack_factors(block, good),
-        sources,
         {subbands[channel]: levels[channel] for _, channel in samples},
-        powers,
-        block.phase_centre,
+        sources.votes - reasons[MIRRORED],
         Counter(str(matrix.fit.status) for matrix in fits if not matrix.good),
-        Counter(row["status"] for row in unsolved),
+        reasons,
     )
-    return fitted, rows
+    return overview, Fitted(samples, sources, powers, block.phase_centre), rows
 
 
 def _has_xy_phase(sources: UnitSources) -> bool:
@@ -205,6 +213,6 @@ class FitTask:
     path: Path
 
     def __call__(self, incoming: Block) -> Done:
-        fitted, rows = fit_unit(incoming, self.origin, self.settings)
-        save(self.path, fitted)
+        overview, fitted, rows = fit_unit(incoming, self.origin, self.settings)
+        save(self.path, overview, fitted)
         return Done(incoming, rows, self.path.name)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from lofarfa.execution.step import Step, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.names import sky_key
 from lofarfa.formats.sky_map import diffuse_sky
-from lofarfa.imaging.combining import Written, write_epochs
+from lofarfa.imaging.combining import Written, epoch_shares, write_epochs
 from lofarfa.imaging.epochs import Epoch, find_epochs
 from lofarfa.imaging.factor_file import FactorFile
 from lofarfa.imaging.fits_image import image_names
-from lofarfa.imaging.fitting import CURE, FitTask, Fitted, Origin
+from lofarfa.imaging.fitting import CURE, FitTask, Origin, Overview
 from lofarfa.imaging.light_curves import LIGHT_CURVE_FIGURES, LightCurves
 from lofarfa.imaging.packing import load
 from lofarfa.imaging.rows import UNIDENTIFIED, Row
@@ -111,16 +112,17 @@ class ImageStep(Step):
 
     def collect(self, unit: Chunk, result: str) -> None:
         path, key = self.store / result, sky_key(unit)
-        fitted: Fitted = load(path)
-        for part in stored_parts(unit, path, fitted, [epoch for epoch in self.epochs if epoch.key == key]):
+        overview: Overview = load(path, body=False)
+        for part in stored_parts(unit, path, overview, [epoch for epoch in self.epochs if epoch.key == key]):
             self.stored[part.epoch].append(part)
-        for subband, levels in fitted.levels.items():
+        for subband, levels in overview.levels.items():
             self.levels[subband].append(levels)
-        self.votes.add(unit.path.name, fitted.votes, fitted.unsolved.total() - fitted.unsolved[MIRRORED])
-        self.unsolved += fitted.unsolved
-        self.bad_fits += fitted.failed
-        self.products.update(sample.polarisations for sample in fitted.samples.values())
-        for factors in fitted.factors:
+        unsolved = overview.unsolved
+        self.votes.add(unit.path.name, overview.votes, unsolved.total() - unsolved[MIRRORED])
+        self.unsolved += unsolved
+        self.bad_fits += overview.failed
+        self.products.update(polarisations for _, polarisations, _ in overview.samples)
+        for factors in overview.factors:
             self.factors = self.factors or self.run.enter_context(
                 closing(FactorFile(self.folder / "factors.h5"))
             )
@@ -136,9 +138,7 @@ class ImageStep(Step):
         scalings = solve_scalings(self.levels, self.settings)
         if not all(subband.tracks for subband in scalings):
             self.run.table(self.folder / "flux_scale.ecsv", FLUX_SCALE)(scale_rows(scalings))
-        written = self._write_epochs(stored, scalings)
-        if self.snapshots:
-            self.snapshots.write([unit for epoch in written for unit in stored[epoch]], scalings)
+        written = self._write_images(stored, scalings)
         self._draw_run(list(written.values()))
         self.run.facts["images"] = [one.entry for one in written.values()]
         self.run.notes += [*self._notes(stored, written), *scale_notes(scalings, self.settings)]
@@ -168,10 +168,21 @@ class ImageStep(Step):
         if self.light_curves:
             self.light_curves.add(rows.get("light_curves.ecsv", ()))
 
-    def _write_epochs(
+    def _write_images(
         self, stored: Mapping[Epoch, Sequence[Stored]], scalings: Scalings
     ) -> dict[Epoch, Written]:
-        results = dict(write_epochs(self.run, stored, scalings, self._add_rows, self.folder, self.settings))
+        """The epochs and the snapshots share one pass, so that neither leaves a core idle."""
+        shares = list(epoch_shares(stored, scalings, self.folder, self.run.output.work, self.settings))
+        snapshots = self.snapshots.jobs(stored, scalings) if self.snapshots else []
+        # The long jobs go first, unless the leader has a movie to make while they run.
+        groups: list[Any] = [snapshots, shares] if self.settings.plot else [shares, snapshots]
+        made = self.run.runner.map(chain(*groups), len(snapshots) + len(shares), "Images")
+        for jobs in groups:
+            if jobs is shares:
+                results = dict(write_epochs(zip(jobs, made, strict=False), self._add_rows))
+            elif self.snapshots:
+                self.snapshots.collect(zip(jobs, made, strict=False))
+        next(made, None)  # lets the workers go
         failures = {epoch: result.message for epoch, result in results.items() if isinstance(result, Failure)}
         if not (
             written := {epoch: result for epoch, result in results.items() if isinstance(result, Written)}

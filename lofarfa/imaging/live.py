@@ -53,16 +53,18 @@ class _LiveTask:
 
     def __call__(self, incoming: Block) -> Done:
         settings, epoch = self.settings, self.epoch
-        fitted, fits = fit_unit(incoming, self.origin, settings)
-        levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in fitted.levels.items()}
+        overview, fitted, fits = fit_unit(incoming, self.origin, settings)
+        levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in overview.levels.items()}
         fitted = fitted.scaled(solve_scalings(levels, settings))
-        samples = [] if fitted.votes < 0 else list(fitted.samples.values())
+        samples = [] if overview.votes < 0 else list(fitted.samples.values())
         if images := make_images(samples, epoch.grid, settings):
             images = finished(images, epoch, with_beam=settings.beam_corrected)
         for sample in samples if settings.snapshots else ():
             write_snapshot(f"{self.snapshots}/", sample, ImageWriter(epoch, settings))
         return Done(
-            incoming, fits, LiveResult(epoch, images, fitted.rows(settings), fitted.levels, fitted.votes < 0)
+            incoming,
+            fits,
+            LiveResult(epoch, images, fitted.rows(settings), overview.levels, overview.votes < 0),
         )
 
 

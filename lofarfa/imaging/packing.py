@@ -6,7 +6,7 @@ Thousands of units share a few arrays and sources, so each of those is stored on
 import hashlib
 import os
 import pickle
-from dataclasses import replace
+from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,25 +17,22 @@ from lofarfa.sky.array import AntennaArray
 _SOURCES = {source.name: source for source in catalogue.ALL_SOURCES}
 
 
+def _shared(name: str) -> Any:
+    """Stands in a file for a source or an array. `_Unpickler` puts its own way to find them in its place."""
+    return _SOURCES[name]
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self, file: BinaryIO, folder: Path) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.folder = folder
-        self.names: dict[AntennaArray, str] = {}
 
-    def persistent_id(self, value: Any) -> str | None:
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, AntennaArray):
+            return _shared, (_save_array(value, self.folder),)
         if isinstance(value, catalogue.Source) and _SOURCES.get(value.name) is value:
-            return value.name
-        if not isinstance(value, AntennaArray):
-            return None
-        if value not in self.names:
-            content = pickle.dumps(replace(value))  # without what it has cached
-            self.names[value] = hashlib.sha256(content).hexdigest()
-            if not (path := self.folder / self.names[value]).exists():
-                partial = path.with_suffix(f".{os.urandom(8).hex()}")  # other workers may be writing it too
-                partial.write_bytes(content)
-                partial.replace(path)
-        return self.names[value]
+            return _shared, (value.name,)
+        return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
@@ -43,20 +40,36 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file)
         self.folder = folder
 
-    def persistent_load(self, name: str) -> Any:
-        return _SOURCES.get(name) or _load_array(self.folder / name)
+    def find_class(self, module: str, name: str) -> Any:
+        if (found := super().find_class(module, name)) is _shared:
+            return lambda key: _shared(key) if key in _SOURCES else _load_array(self.folder / key)
+        return found
+
+
+def _save_array(array: AntennaArray, folder: Path) -> str:
+    content = pickle.dumps([getattr(array, field.name) for field in fields(array)])  # not what it has cached
+    if not (path := folder / hashlib.sha256(content).hexdigest()).exists():
+        partial = path.with_suffix(f".{os.urandom(8).hex()}")  # other workers may be writing it too
+        partial.write_bytes(content)
+        partial.replace(path)
+    return path.name
 
 
 @lru_cache(maxsize=16)
 def _load_array(path: Path) -> AntennaArray:
-    return pickle.loads(path.read_bytes())
+    return AntennaArray(*pickle.loads(path.read_bytes()))
 
 
-def save(path: Path, value: Any) -> None:
+def save(path: Path, head: Any, body: Any) -> None:
     with path.open("wb") as file:
-        _Pickler(file, path.parent).dump(value)
+        pickler = _Pickler(file, path.parent)
+        pickler.dump(head)
+        pickler.dump(body)
 
 
-def load(path: Path) -> Any:
+def load(path: Path, *, body: bool) -> Any:
+    """One of the two. The head alone is read without the body."""
     with path.open("rb") as file:
-        return _Unpickler(file, path.parent).load()
+        unpickler = _Unpickler(file, path.parent)
+        head = unpickler.load()
+        return unpickler.load() if body else head

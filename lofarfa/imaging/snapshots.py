@@ -1,7 +1,7 @@
 """`image --snapshots`: the three images of each fit, and a movie of some of them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ from lofarfa.imaging.visibilities import Visibilities
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky.averaging import interval_bounds
 
+_JOB_PIXELS = 2**22  # jobs are short, so that the workers finish together
+
 
 def snapshot_names(settings: ImageSettings) -> list[str]:
     """Patterns of the files, from the output folder."""
@@ -43,22 +45,31 @@ def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> Sk
 
 
 @dataclass(frozen=True, eq=False)
-class _UnitSnapshots:
-    """A job: write a fitted unit's snapshots, and return those of the movie's (time, frequency) `shown`."""
+class SnapshotJob:
+    """Writes the snapshots of a `part` of a unit, and returns those of the movie's (time, frequency) `shown`.
+
+    A resumed run does not write them again.
+    """
 
     unit: Stored
+    part: slice
     scalings: Scalings
     prefix: str
     shown: Sequence[tuple[float, float]]
     settings: ImageSettings
+    journal: Journal
+    number: int
 
     def __call__(self) -> list[Frame]:
+        if kept := self.journal.load(self.number):
+            return kept[0]
         writer, frames = ImageWriter(self.unit.epoch, self.settings), []
-        for sample in self.unit.samples(self.unit.load(self.scalings)):
+        for sample in self.unit.samples(self.unit.load(self.scalings))[self.part]:
             if images := write_snapshot(self.prefix, sample, writer):
                 (start_s, stop_s), (low_hz, high_hz) = images.span_s, images.band_hz
                 if any(start_s <= time_s < stop_s and low_hz <= hz < high_hz for time_s, hz in self.shown):
                     frames.append(movie_frame(images, self.settings))
+        self.journal.save(self.number, frames)
         return frames
 
 
@@ -82,23 +93,34 @@ class Snapshots:
         n_bytes = 4 * n_planes * _count_pixels(chunks, pixels, settings.interval_s)
         run.output.require_space(n_bytes, "lower --size or raise --average")
 
-    def _job(self, unit: Stored, scalings: Scalings) -> _UnitSnapshots:
-        number, times_s = self.skies.index(unit.epoch.key), self.shown[:, 0]
-        prefix = f"{safe_name(unit.label)}_{number + 1}_" if len(self.skies) > 1 else ""
-        prefix = f"{self.folder}/snapshots/{prefix}{self.tags.get(unit.input, '')}"
-        shown = self.shown[(unit.span_s[0] <= times_s) & (times_s <= unit.span_s[1]) & (number == 0)]
-        return _UnitSnapshots(unit, unit.own(scalings), prefix, shown.tolist(), self.settings)
+    def _prefix(self, unit: Stored) -> str:
+        sky = f"{safe_name(unit.label)}_{self.skies.index(unit.epoch.key) + 1}_" * (len(self.skies) > 1)
+        return f"{self.folder}/snapshots/{sky}{self.tags.get(unit.input, '')}"
 
-    def write(self, units: Sequence[Stored], scalings: Scalings) -> None:
+    def _shown(self, unit: Stored) -> list[tuple[float, float]]:
+        times_s, is_first_sky = self.shown[:, 0], unit.epoch.key == self.skies[0]
+        return self.shown[(unit.span_s[0] <= times_s) & (times_s <= unit.span_s[1]) & is_first_sky].tolist()
+
+    def jobs(self, stored: Mapping[Epoch, Sequence[Stored]], scalings: Scalings) -> list[SnapshotJob]:
         (self.folder / "snapshots").mkdir(exist_ok=True)
-        identity = fingerprint([unit.path for unit in units], [])
-        journal, frames = Journal(self.run.output.work / f"snapshots-{identity}"), []
-        jobs = (self._job(unit, scalings) for unit in units)
-        for result, unit in zip(
-            self.run.runner.map(jobs, len(units), "Snapshots", journal=journal), units, strict=True
-        ):
+        units = [unit for own in stored.values() for unit in own]
+        journal = Journal(
+            self.run.output.work / f"snapshots-{fingerprint([unit.path for unit in units], [])}"
+        )
+        jobs: list[SnapshotJob] = []
+        for unit in units:
+            own = unit.own(scalings), self._prefix(unit), self._shown(unit), self.settings, journal
+            step = max(1, _JOB_PIXELS // unit.epoch.grid.size**2)
+            for start in range(0, unit.n_samples, step):
+                jobs.append(SnapshotJob(unit, slice(start, start + step), *own, len(jobs)))
+        return jobs
+
+    def collect(self, results: Iterable[tuple[SnapshotJob, list[Frame] | Failure]]) -> None:
+        """Record the failures, and make the movie."""
+        frames: list[Frame] = []
+        for job, result in results:
             if isinstance(result, Failure):
-                self.run.failures.append(f"snapshots of {printable(unit.input.name)}: {result.message}")
+                self.run.failures.append(f"snapshots of {printable(job.unit.input.name)}: {result.message}")
             else:
                 frames += result
         if frames:

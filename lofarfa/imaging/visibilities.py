@@ -73,10 +73,15 @@ class Visibilities:
         As in WSClean, the mean counts as much as its hands would if all had the least weight.
         """
         count = len(self.hands)
-        values, present, weights = self._scaled(count), np.isfinite(self.data[:count]), self.weights[:count]
-        if present.all():
-            least = weights.min(axis=0).astype(float) * count
-            return values.mean(axis=1, keepdims=True), np.broadcast_to(least, self.data.shape[1:])
+        data, weights, slots = self.data[:count], self.weights[:count], self.slots[:count]
+        scales = (self.scaling.images.jy_per_unit[slots] / count).astype(np.float32)
+        mean = (scales @ data.view(np.float32)).view(np.complex64)
+        if self.loadings and np.isfinite(mean.view(np.float32)).all():
+            own = [self.loadings[slot] * scale**0.5 for slot, scale in zip(slots, scales, strict=True)]
+            loadings = np.hstack(own)
+            values = np.stack([mean, baseline_values(loadings @ loadings.conj().T)])[:, None]
+            return values, np.full(len(mean), weights.min(axis=0).astype(float) * count)
+        values, present = self._scaled(count), np.isfinite(data)
         counts = present.sum(axis=0)
         least = np.where(present, weights, np.inf).min(axis=0)
         means = np.where(present, values, 0).sum(axis=1, keepdims=True) / counts.clip(1).astype(np.float32)
