@@ -54,6 +54,7 @@ class ImageStep(Step):
     """Two passes. Workers fit each unit (`fitting.fit_unit`); `finish` scales and images what they stored."""
 
     settings: ImageSettings
+    task_imports = ("scipy.linalg", "finufft")
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: ImageSettings) -> None:
         super().__init__(run, folder, chunks, settings)
