@@ -42,7 +42,7 @@ class _Weighted(NamedTuple):
 
 
 class _Series(NamedTuple):
-    """Samples of one array and subband, as (3, baseline) and (plane, baseline). `images` lack their planes."""
+    """Samples of one array and subband, as (3, baseline) and (plane, baseline). `images` has no planes."""
 
     uvw: NDArray[np.float64]
     values: NDArray[np.complex64]

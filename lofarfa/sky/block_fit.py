@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor import FactorFit, fit_factors
-from lofarfa.factor.low_rank import weighted_residual
-from lofarfa.factor.stacks import adjoint, orthogonal, power
+from lofarfa.factor.stacks import adjoint, diagonal, orthogonal, power
 from lofarfa.factor.whitening import whiten
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames
@@ -23,9 +22,10 @@ from lofarfa.sky.predict import matrix_to_products, products_to_matrix
 Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
 #: The polarisation of a fit of both feeds together, in a `Place`.
 JOINT = -1
-_BATCH_ENTRIES = 2**17
+_BATCH_ENTRIES, _CACHED_ENTRIES = 2**21, 2**16  # of matrices that are fitted, and searched, together
 _STATE_SIGMAS = 3.0  # for the second polarisation of a signature that is already found
 _OUTLIER_PROBABILITY = 1e-18  # 8σ: at the mask's edge the Galaxy is not Gaussian, and reaches 6σ
+_NOWHERE = (np.empty(0, np.intp),) * 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def masked_matrices(
     masks: dict[tuple[int, bytes], tuple[NDArray, float]] = {}
     for time, channel, hand in np.ndindex(*block.covariance.shape[:2], block.n_parallel):
         present = np.isfinite(block.covariance[time, channel, hand])
-        if present.sum() == present.trace():
+        if np.count_nonzero(present) == np.count_nonzero(present.diagonal()):
             continue
         if (key := (channel, present.tobytes())) not in masks:
             frequency_hz = float(block.frequencies_hz[channel])
@@ -107,9 +107,9 @@ def _fit_jointly(covariance: NDArray, *, mask: NDArray, n_samples: NDArray) -> F
     factor, so factors far weaker than the hands' weakest are given up again.
     """
     fit, count = partial(fit_factors, solver="least-squares", workers=1), covariance.shape[-1] // 2
-    fits = []
+    fits, masks = [], np.broadcast_to(mask, covariance.shape)
     for index in np.ndindex(covariance.shape[:-2]):
-        matrix, masked, samples = covariance[index], mask[index], np.asarray(n_samples)[index]
+        matrix, masked, samples = covariance[index], masks[index], np.asarray(n_samples)[index]
         parallel = np.stack([matrix[:count, :count], matrix[count:, count:]])
         hands = fit(parallel, mask=masked[:count, :count], n_samples=samples)
         powers = power(hands.loadings).sum(axis=1)
@@ -147,14 +147,14 @@ def _fit_batch(
     completes: bool,
 ) -> Iterator[MatrixFit]:
     places, masks, lengths = zip(*batch, strict=True)
-    covariance, fitted = np.array([_matrix(block.covariance, place) for place in places]), ~np.array(masks)
+    covariance = np.array([_matrix(block.covariance, place) for place in places])
+    mask = masks[0] if all(one is masks[0] for one in masks) else np.array(masks)
     n_samples = np.array([block.n_samples[place[:2]] for place in places])
-    fits, wild = _fit_robustly(covariance, ~fitted, n_samples, block.array.enu_m, fit)
-    fitted &= np.isfinite(covariance) & ~wild
+    fitted = np.isfinite(covariance) & ~mask
+    fits, wild = _fit_robustly(covariance, mask, fitted, n_samples, block.array.enu_m, fit)
     for number, (place, one, samples) in enumerate(zip(places, fits, fitted, strict=True)):
-        left_out, own = np.nonzero(wild[number]), place[:2] if place[2] == JOINT else place
+        left_out, own = wild.get(number, _NOWHERE), place[:2] if place[2] == JOINT else place
         earlier = 0 if block.outliers is None else int(block.outliers[own].sum())
-        samples &= one.used[:, None] & one.used
         matrix = MatrixFit(place, lengths[number], one, samples, left_out, earlier + len(left_out[0]) // 2)
         if matrix.is_joint and matrix.loadings.size:
             # The weakest factor keeps half its power in one feed or the other.
@@ -190,44 +190,71 @@ def _with_both_states(matrix: MatrixFit, covariance: NDArray, mask: NDArray) -> 
 
 def _fit_robustly(
     covariance: NDArray,
-    masks: NDArray,
+    mask: NDArray,
+    fitted: NDArray,
     n_samples: NDArray,
     enu_m: NDArray,
     fit: Callable[..., FactorFit],
-) -> tuple[list[FactorFit], NDArray[np.bool_]]:
-    """Fit (n, p, p) matrices without their outliers. Also returns (n, p, p) where those are.
+) -> tuple[list[FactorFit], dict[int, tuple[NDArray, ...]]]:
+    """Fit (n, p, p) matrices without their outliers, and return the rows and columns of those by matrix.
 
     The greatest are sought before the fit, as each would take a factor, and the rest in its residual.
+    Outliers become NaN in `covariance`, and all that the fits do not use becomes False in `fitted`.
     """
-    white = whiten(covariance, ~masks, trust=True, dtype=np.complex64)
-    wild = _outliers(white.data * white.weights, white.weights, enu_m)
-    first = fit(
-        np.where(wild, np.nan, covariance) if wild.any() else covariance, mask=masks, n_samples=n_samples
-    )
+    scale = _amplitudes(covariance, fitted)
+    found: dict[int, NDArray] = {}
+
+    def leave_out(loadings: NDArray) -> Iterator[int]:
+        for index, wild in _outliers(covariance, loadings, fitted, scale, enu_m):
+            covariance[index, wild], fitted[index, wild] = np.nan, False
+            found[index] = found.get(index, False) | wild
+            yield index
+
+    list(leave_out(covariance[..., :0]))
+    first = fit(covariance, mask=mask, n_samples=n_samples)
     fits = [first[index] for index in range(len(covariance))]
-    weights = white.weights * (~wild & first.used[:, None] & first.used[..., None])
-    loadings = (first.loadings / white.scale[..., None]).astype(np.complex64)
-    more = _outliers(weighted_residual(white.data, weights, loadings), weights, enu_m)
-    wild |= more
-    for index in np.flatnonzero(more.any(axis=(1, 2))):
-        matrix = np.where(wild[index], np.nan, covariance[index])
-        fits[index] = fit(matrix, mask=masks[index], n_samples=n_samples[index])
-    return fits, wild
+    if not first.used.all():
+        fitted &= first.used[:, None] & first.used[..., None]
+    for index in leave_out(first.loadings):
+        own_mask = mask if mask.ndim == 2 else mask[index]
+        fits[index] = fit(covariance[index], mask=own_mask, n_samples=n_samples[index])
+        fitted[index] &= np.outer(fits[index].used, fits[index].used)
+    return fits, {index: np.nonzero(wild) for index, wild in found.items()}
 
 
-def _outliers(residual: NDArray, weights: NDArray, enu_m: NDArray) -> NDArray[np.bool_]:
-    """(n, p, p) the samples that outweigh all others of both their antennas, and that noise cannot explain.
+def _amplitudes(covariance: NDArray, fitted: NDArray) -> NDArray:
+    """(n, p) of the noise. Cross-correlations stand in for autocorrelations that are missing."""
+    autos = diagonal(covariance).real
+    if ((autos > 0) | ~fitted.any(axis=-1)).all():
+        return np.sqrt(np.where(autos > 0, autos, 1))
+    return whiten(covariance, fitted, trust=True, dtype=np.complex64).scale
 
+
+def _outliers(
+    covariance: NDArray, loadings: NDArray, fitted: NDArray, scale: NDArray, enu_m: NDArray
+) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    """The matrices that have outliers in what factors leave of them, each with (p, p) where those are.
+
+    They are the samples that outweigh all others of both their antennas, and that noise cannot explain.
     Lesser ones hardly bend the factors, and leaving one out would cost the matrix its likelihood.
     """
-    squares = power(residual)
-    wild = squares > squares.sum(axis=-1, keepdims=True) / 2
-    wild = wild & wild.mT
-    if (some := wild.any(axis=(1, 2))).any():
-        wild[some] &= fit_noise(residual[some], weights[some], enu_m, np.inf).outliers(
-            residual[some], _OUTLIER_PROBABILITY
-        )
-    return wild & wild.mT
+    step = max(1, _CACHED_ENTRIES // covariance[0].size)
+    loadings, inverse = loadings.astype(covariance.dtype), (1 / scale).astype(covariance.real.dtype)
+    for start in range(0, len(covariance), step):
+        part = slice(start, start + step)
+        residual = covariance[part]
+        sizes = np.abs(residual - loadings[part] @ adjoint(loadings[part]) if loadings.size else residual)
+        np.copyto(sizes, 0, where=~fitted[part])
+        sizes *= inverse[part, :, None]
+        sizes *= inverse[part, None]
+        halves = np.sqrt(np.vecdot(sizes, sizes) / 2)
+        for index in np.flatnonzero((sizes.max(axis=-1) > halves).sum(axis=-1) > 1).tolist():
+            own = sizes[index]
+            if (wild := (own > halves[index, :, None]) & (halves[index] < own.T)).any():
+                present = fitted[start + index] & (covariance[start + index] != 0)
+                wild &= fit_noise(own, present, enu_m, np.inf).outliers(own, _OUTLIER_PROBABILITY)
+                if (wild := wild & wild.T).any():
+                    yield start + index, wild
 
 
 def feed_loadings(block: Block, matrix: MatrixFit) -> dict[int, NDArray]:
@@ -242,23 +269,27 @@ def fitted_baselines(block: Block, fits: Iterable[MatrixFit]) -> NDArray[np.bool
     count = len(block.array)
     fitted = np.zeros((*block.covariance.shape[:2], count, count), bool)
     for place, own in groupby(fits, lambda matrix: matrix.place[:2]):
-        fitted[place] = np.all(
-            [one.fitted[:count, :count] & one.fitted[-count:, -count:] for one in own], axis=0
-        )
+        fitted[place] = True
+        for one in own:
+            fitted[place] &= one.fitted[:count, :count] & one.fitted[-count:, -count:]
     return fitted
 
 
 def sound_block(block: Block, fits: Iterable[MatrixFit]) -> Block:
     """With NaN for all that these fits do not hold: other matrices, and the inputs and samples left out."""
-    unsound = np.ones(block.covariance.shape, bool)
+    covariance, absent = block.covariance, np.ones(block.covariance.shape[:3], bool)
     for matrix in fits:
-        dropped = ~(matrix.fit.used[:, None] & matrix.fit.used)
-        dropped[matrix.left_out] = True
-        if matrix.is_joint:
-            unsound[matrix.place[:2]] = matrix_to_products(dropped)
-        else:
-            unsound[matrix.place] = dropped
-    return replace(block, covariance=np.where(unsound, np.nan, block.covariance)) if unsound.any() else block
+        place = matrix.place[:2] if matrix.is_joint else matrix.place
+        absent[place] = False
+        if len(matrix.left_out[0]) or not matrix.fit.used.all():
+            dropped = ~np.outer(matrix.fit.used, matrix.fit.used)
+            dropped[matrix.left_out] = True
+            covariance = covariance.copy() if covariance is block.covariance else covariance
+            covariance[place][matrix_to_products(dropped) if matrix.is_joint else dropped] = np.nan
+    return replace(
+        block,
+        covariance=np.where(absent[..., None, None], np.nan, covariance) if absent.any() else covariance,
+    )
 
 
 def polarisation_name(block: Block, hand: int) -> str:
