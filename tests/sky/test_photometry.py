@@ -14,7 +14,6 @@ from lofarfa.sky.flux_scale import (
     CALIBRATOR_SAMPLE,
     Scale,
     borrow_scale,
-    measure_calibrators,
     solve_scale,
     source_beams,
 )
@@ -22,6 +21,7 @@ from lofarfa.sky.photometry import measure_sources
 from lofarfa.sky.predict import predict_points
 from lofarfa.sky.simulation import Scene
 from lofarfa.sky.stokes import to_stokes
+from tests.calibrators import measure_calibrators
 from tests.independent_sky import IndependentSky, random_gains
 
 START = frames.parse_time("2020-11-11T17:00:00")
