@@ -6,7 +6,7 @@ import numpy as np
 from astropy.table import Table
 
 from lofarfa.calibration.blocks import apply, solve
-from lofarfa.calibration.xy_phase import solve_xy_phase, without_xy_phase
+from lofarfa.calibration.xy_phase import solve_xy_phase
 from lofarfa.formats.ingest import ingest
 from lofarfa.formats.inputs import open_input
 from lofarfa.formats.ms.writer import write_ms
@@ -14,9 +14,10 @@ from lofarfa.formats.xst import write_station_file
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import average
-from lofarfa.sky.flux_scale import measure_calibrators, solve_scale
+from lofarfa.sky.flux_scale import solve_scale
 from lofarfa.sky.predict import predict_points, predict_sources
 from lofarfa.transients.steady import beam_sigma
+from tests.calibrators import measure_calibrators, without_xy_phase
 
 CS501 = {"station": "CS501", "antenna_set": "LBA_OUTER"}
 START_S = frames.parse_time("2020-11-11T17:00:00")
