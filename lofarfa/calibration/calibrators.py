@@ -26,7 +26,6 @@ _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux sca
 #: Apparent fluxes stray from the model by a quarter above 28° elevation, and by a factor of 2 below.
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
 _MOST_EXCESS = np.exp(2 * _LOW_ERROR, dtype=np.float32)
-_CONFUSION_WIDTH = 0.35  # the r.m.s. direction cosine of the squared element beam
 _N_BLANK = 40  # so many give an r.m.s. to 10%
 
 
@@ -52,7 +51,7 @@ class SkyModel(Stack):
     diffuse_cross_jy : the Galaxy's XY, on the longer of the `short` baselines, where coupling spoils it
         less; empty unless it was asked for
     short : (matrix, antenna, antenna) the baselines on which the Galaxy dominates
-    redundancy : (matrix, calibrator) how many neighbouring antennas see the same confusion around it
+    total_jy : (matrix,) what the Galaxy would add to that diagonal
     blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
     is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
     """
@@ -64,7 +63,7 @@ class SkyModel(Stack):
     diffuse_jy: NDArray[np.complex64]
     diffuse_cross_jy: NDArray[np.complex64]
     short: NDArray[np.bool_]
-    redundancy: NDArray[np.float32]
+    total_jy: NDArray[np.float32]
     blank: NDArray[np.complex64]
     is_map: NDArray[np.bool_]
 
@@ -77,12 +76,6 @@ class SkyModel(Stack):
         bright = steady_jy > _BRIGHT * steady_jy.max(axis=-1, keepdims=True)
         per_jy = (powers / np.where(bright, steady_jy, np.inf)).max(axis=-1, keepdims=True)
         return np.where(VARIABLE, powers, np.minimum(powers, _MOST_EXCESS * per_jy * steady_jy))
-
-
-def _redundancy(lengths: NDArray, wavefronts: NDArray) -> NDArray[np.float32]:
-    """Confusion fills the element beam, so it is alike on baselines that differ by under a wavelength."""
-    correlation = np.exp(-2 * (np.pi * _CONFUSION_WIDTH * np.minimum(lengths, 3, dtype=np.float32)) ** 2)
-    return np.maximum(np.vecdot(wavefronts.T, wavefronts.T @ correlation).real / len(lengths), 1)
 
 
 @dataclass(frozen=True)
@@ -98,15 +91,16 @@ class _Place:
 def _slow_parts(place: _Place, span: float, step: float, diffuse: DiffuseSky) -> tuple[NDArray, ...]:
     """What changes slowly, in the middle of one step of time and frequency, which neighbouring units share.
 
-    The calibrators' coherencies and redundancy, the baselines' lengths, and the Galaxy's XX, YY and XY.
+    The calibrators' coherencies, the baselines' lengths, the Galaxy's XX, YY and XY, and their diagonals.
     """
     array, time_s, hz = place.array, (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
     sources, lengths = predict_sources(array, time_s, hz, CALIBRATORS), baseline_wavelengths(array.enu_m, hz)
     hands = predict_diffuse(
         array, time_s, hz, diffuse, polarisations=POLARISATIONS[:3], wavelengths=DIFFUSE_WAVELENGTHS
     )
+    totals_jy = hands[:, 0, 0].real.copy()
     diagonal(hands)[...] = 0
-    return sources.coherencies, _redundancy(lengths, sources.wavefronts), lengths, hands
+    return sources.coherencies, lengths, hands, totals_jy
 
 
 def sky_model(
@@ -126,7 +120,7 @@ def sky_model(
     wavefronts, blank = np.split(
         frames.turns_to_phasors(array.enu_m @ (per_metre * directions).mT), [len(CALIBRATORS)], axis=-1
     )
-    fluxes_jy, redundancy = np.empty((2, *enu.shape[:2]), np.float32)
+    fluxes_jy, total_jy = np.empty(enu.shape[:2], np.float32), np.empty(len(enu), np.float32)
     cross_jy = np.empty(enu.shape[:2], complex)
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
     diffuse_cross_jy = np.zeros(diffuse_jy.shape if cross_hands else (len(enu), 0, 0), np.complex64)
@@ -135,10 +129,10 @@ def sky_model(
     place = _Place(array.key, array.feed_azimuths_deg, array)
     for span, step in sorted(set(zip(spans.tolist(), steps.tolist(), strict=True))):
         own = (spans == span) & (steps == step)
-        coherencies, redundancy[own], lengths, galaxy = _slow_parts(place, span, step, diffuse)  # type: ignore[arg-type]
+        coherencies, lengths, galaxy, totals_jy = _slow_parts(place, span, step, diffuse)  # type: ignore[arg-type]
         fluxes_jy[own], cross_jy[own] = diagonal(coherencies).real.T[feeds[own]], coherencies[:, 0, 1]
         short[own] = lengths <= _SHORT_WAVELENGTHS
-        diffuse_jy[own] = galaxy[feeds[own]]
+        diffuse_jy[own], total_jy[own] = galaxy[feeds[own]], totals_jy[feeds[own]]
         if cross_hands:
             diffuse_cross_jy[own] = galaxy[2] * (short[own] & (lengths > _SHORT_WAVELENGTHS / 2))
     up = enu[..., 2] > _LOWEST
@@ -151,7 +145,7 @@ def sky_model(
         diffuse_jy,
         diffuse_cross_jy,
         short,
-        redundancy,
+        total_jy,
         blank,
         np.full(len(enu), diffuse is not GALAXY),
     )

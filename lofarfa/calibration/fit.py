@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration import free_factors
 from lofarfa.calibration.calibrators import VARIABLE
 from lofarfa.calibration.matrices import WhitenedMatrices, ranks, with_column, without
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, products, stefcal, unit
-from lofarfa.factor.low_rank import factor_step, next_factor
-from lofarfa.factor.rank import eigenvalue_threshold
 from lofarfa.factor.robust import median
 from lofarfa.factor.rotation import rotate_out, subspace_match
 from lofarfa.factor.stacks import adjoint, orthogonal, power, real_view
@@ -24,8 +23,7 @@ TINY = np.finfo(np.float32).tiny
 _AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
 LOW_AMPLITUDE = 1 - 4 * _AMPLITUDE_SPREAD
 MOST_MISFIT = np.float32(3)  # the median of 40 sound baselines passes this once in a million
-_FALSE_ALARM = 1e-3  # of the rank test
-_WORTH_A_FACTOR = 0.15  # the share of the gains' variance that it must remove
+_STEADY = 0.7  # a model still held if fitting it anew leaves this share of its cost
 _MOST_FACTORS = 4  # besides the strong ones
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
 _ROUGH, _FINE = np.radians([1.5, 0.4])  # the r.m.s. of the gains' last step
@@ -33,7 +31,6 @@ _QUICKER = 4  # without factors or short baselines, each step is at most a quart
 _MOST_ROUNDS = 20
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
-_RIDGE = 0.1  # keeps a factor from growing on an antenna whose partners hardly hold it
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +43,7 @@ class GainModel(Stack):
     powers, diffuse : (matrix, calibrator) P, and (matrix,) d per jansky
     factors : (matrix, antenna, factor), with zero columns to fill up
     weights : (matrix, antenna, antenna) inverse variances from the noise model
+    shrinkage : (matrix,) as in `free_factors`, for those weights; zero if the number of factors is given
     misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
     outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent so far
     """
@@ -55,6 +53,7 @@ class GainModel(Stack):
     diffuse: NDArray[np.float32]
     factors: NDArray[np.complex64]
     weights: NDArray[np.float32]
+    shrinkage: NDArray[np.float32]
     misfits: NDArray[np.float32]
     outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
@@ -127,7 +126,11 @@ def _reweighted(
         outliers &= np.abs(residual) > fit.powers.sum(axis=1)[:, None, None] / 2
     weights[outliers] = 0
     return replace(
-        fit, weights=weights, misfits=misfits, outliers=np.count_nonzero(outliers, axis=(1, 2)) // 2
+        fit,
+        weights=weights,
+        shrinkage=free_factors.shrinkage(weights) * (fit.shrinkage > 0),
+        misfits=misfits,
+        outliers=np.count_nonzero(outliers, axis=(1, 2)) // 2,
     )
 
 
@@ -146,22 +149,22 @@ def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
 
 
 def _stepped_gains(
-    rest: NDArray, sky: NDArray, fit: GainModel, free_amplitudes: bool
+    matrices: WhitenedMatrices, rest: NDArray, sky: NDArray, fit: GainModel, free_amplitudes: bool
 ) -> NDArray[np.complex64]:
     """Two steps of StEFCal, on the data less the factors.
 
     Mixing a factor into a calibrator's signature leaves the fit nearly as it is, but makes the amplitudes
     uneven. So they are first held at 1, but for inputs that clearly have less, and then drawn toward 1 by a
-    prior with heavy tails.
+    prior with heavy tails. An input that has lost its autocorrelation is free throughout.
     """
     cross, squares = products(rest, sky, fit.weights)
     if free_amplitudes:
         # Only the amplitude feels this prior, and half of a complex gain's variance is the amplitude's.
-        weight = 0.5 / (_AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2)
+        weight = ~matrices.guessed / (2 * (_AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2))
         return stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
     sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
     sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
-    held = np.where((sizes < LOW_AMPLITUDE) & (sizes > 0), sizes, 1)
+    held = np.where(((sizes < LOW_AMPLITUDE) | matrices.guessed) & (sizes > 0), sizes, 1)
     return stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
 
 
@@ -178,7 +181,7 @@ def _descend(
     best = fit = replace(fit, factors=orthogonal(fit.factors))
     least, pace = np.full(len(fit), np.inf), np.ones((len(fit), 1, 1), np.float32)
     rest, sky = without(matrices.data, fit.factors), fit.sky(matrices)
-    for rounds in range(1, _MOST_ROUNDS + 1):
+    for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
         outer = fit.gains[:, :, None] * fit.gains.conj()[:, None]
         residual = rest - outer * sky
         weighted = fit.weights * residual
@@ -191,14 +194,17 @@ def _descend(
         powers = fit.powers + np.matvec(inverse, beam_sums(weighted, fit.signatures(matrices)))
         diffuse = np.maximum(fit.diffuse + inner(outer * galaxy, weighted) / curvature, 0)
         if factors.size:
-            factors = factors + pace * factor_step(factors, weighted @ factors, fit.weights, _RIDGE)
+            thresholds = fit.shrinkage * np.sqrt(cost)
+            factors = factors + pace * free_factors.stepped(factors, weighted, fit.weights, thresholds)
             rest = without(matrices.data, factors)
         fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
         sky = fit.sky(matrices)
-        fit = replace(fit, gains=_stepped_gains(rest, sky, fit, free_amplitudes))
+        fit = replace(fit, gains=_stepped_gains(matrices, rest, sky, fit, free_amplitudes))
         if (power(fit.gains - best.gains).mean(axis=1) < tolerance**2).all():
-            return replace(fit, rounds=fit.rounds + rounds)
-    return replace(best, rounds=best.rounds + _MOST_ROUNDS)
+            best = fit
+            break
+    factors = free_factors.without_faded(best.factors, fit.weights, fit.shrinkage * np.sqrt(least))
+    return replace(best, factors=factors, rounds=best.rounds + rounds)
 
 
 def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:
@@ -218,13 +224,10 @@ def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> G
 
 
 def _another_factor(fit: GainModel, residual: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
-    """The best factor to add, whether it passes the rank test and helps the gains, and the present cost."""
+    """The best factor to add, whether it has any power, and the present cost."""
     weighted = fit.weights * residual
-    candidate, cost = next_factor(weighted, fit.weights), inner(residual, weighted)
-    if (wanted := candidate.explained > _WORTH_A_FACTOR * cost).any():
-        variance = (cost - candidate.explained).clip(0) / np.count_nonzero(fit.weights, axis=(1, 2))
-        wanted &= candidate.eigenvalue > eigenvalue_threshold(fit.weights, variance, _FALSE_ALARM)
-    return candidate.column, wanted, cost
+    cost = inner(residual, weighted)
+    return *free_factors.another(weighted, fit.weights, fit.shrinkage * np.sqrt(cost)), cost
 
 
 def _with_more_factors(
@@ -232,7 +235,7 @@ def _with_more_factors(
 ) -> GainModel:
     """Add factors up to that number or, without one, for as long as they are wanted."""
     most = ranks(fit.factors) + np.minimum(most_added, matrices.most_factors)
-    growing = ranks(fit.factors) < (most := most if n_factors is None else n_factors)
+    growing = (count := ranks(fit.factors)) < (most := most if n_factors is None else n_factors)
     while growing.any():
         part = fit[growing]
         column, wanted, _ = _another_factor(part, part.residual(matrices[growing]))
@@ -240,7 +243,7 @@ def _with_more_factors(
         if growing.any():
             part = replace(part, factors=with_column(part.factors, column))[wanted]
             fit = fit.updated(growing, _descend(matrices[growing], part, _ROUGH))
-            growing &= ranks(fit.factors) < most
+            growing &= (count < (count := ranks(fit.factors))) & (count < most)
     return fit
 
 
@@ -250,7 +253,8 @@ def starting_fit(
     none = np.zeros(len(gains), int)
     gains, factors = gains.astype(np.complex64), factors.astype(np.complex64)
     powers, diffuse = powers.astype(np.float32), diffuse.astype(np.float32)
-    return GainModel(gains, powers, diffuse, factors, weights, np.ones(gains.shape, np.float32), none, none)
+    ones = np.ones(gains.shape, np.float32)
+    return GainModel(gains, powers, diffuse, factors, weights, ones[:, 0], ones, none, none)
 
 
 def follow(
@@ -258,12 +262,13 @@ def follow(
 ) -> tuple[GainModel, NDArray, NDArray[np.bool_]]:
     """From the fit of a moment ago: the new fit, its residual, and where nothing has changed much."""
     residual = start.residual(matrices)
+    start = replace(start, shrinkage=start.shrinkage * (n_factors is None))
     start = _reweighted(matrices, start, positions_m, residual)
     before = inner(residual, start.weights * residual)
     fit = _descend(matrices, start, _QUICKER * _FINE, free_amplitudes=True)
     _, wanted, cost = _another_factor(fit, residual := fit.residual(matrices))
     wanted &= (n_factors is None) & (ranks(fit.factors) < np.minimum(_MOST_FACTORS, matrices.most_factors))
-    steady = (cost > (1 - 2 * _WORTH_A_FACTOR) * before) & (start.misfits <= MOST_MISFIT).all(axis=1)
+    steady = (cost > _STEADY * before) & (start.misfits <= MOST_MISFIT).all(axis=1)
     return fit, residual, steady & ~wanted
 
 
@@ -277,6 +282,7 @@ def fit_gains(
 ) -> GainModel:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
     fit = starting_fit(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong, weights)
+    fit = replace(fit, shrinkage=free_factors.shrinkage(weights) * (n_factors is None))
     fit = _calibrators_out_of_factors(matrices, fit)
     fit = _descend(matrices, replace(fit, factors=fit.factors[..., :n_factors]), _ROUGH)
     rough = _reweighted(matrices, fit, positions_m)

@@ -52,6 +52,11 @@ class WhitenedMatrices(Stack):
         return np.asarray(self.fitted.any(axis=-1))
 
     @property
+    def guessed(self) -> NDArray[np.bool_]:
+        """(matrix, antenna) those whose scale is estimated, among others that have their own."""
+        return np.isnan(self.autos) & self.trusted[:, None]
+
+    @property
     def partners(self) -> NDArray[np.float32]:
         """(matrix,) the mean number of baselines of a used antenna."""
         return self.fitted.sum(axis=(1, 2)) / self.used.sum(axis=1).clip(1)

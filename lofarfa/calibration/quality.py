@@ -20,6 +20,7 @@ HARMFUL_PHASE = np.radians(15)
 LEAST_AMPLITUDE = 0.25
 _MOST_ERROR = 0.4  # radians: beyond it, errors are far from Gaussian
 _LEAST_NEIGHBOURS = 4
+_MOST_PARTNERS = 48  # on which the redundancy is sampled
 _LEAST_ERROR = 1e-3  # of a converged fit
 _DETECTED = (-2 * np.log(OUTLIER_PROBABILITY)) ** -0.5  # the error of a gain that noise alone cannot mimic
 
@@ -38,12 +39,22 @@ class Quality(Stack):
     sound: NDArray[np.bool_]
 
 
-def _redundancy(matrices: WhitenedMatrices, fit: GainModel, counts: NDArray) -> NDArray:
-    """(matrix,) confusion averages down only over baselines that are far enough apart."""
+def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray, counts: NDArray) -> NDArray:
+    """(matrix, antenna) how much less its noise averages down than that of independent baselines would.
+
+    Confusion comes from where the Galaxy is bright, so it is alike on two baselines of an antenna as far
+    as the Galaxy correlates their other ends. And where the gains rest on the Galaxy's model, they take up
+    its errors, which no residual then shows.
+    """
+    sky, some = matrices.sky, slice(None, None, -(-model.shape[-1] // _MOST_PARTNERS))
+    signal = np.sqrt(fit.weights) * model
+    own = np.vecdot(signal[..., some], signal[..., some]).real + TINY**0.5
+    shared = np.vecdot(signal[..., some], signal @ sky.diffuse_jy[..., some]).real
+    redundancy = 1 + (shared / (own * (sky.total_jy[:, None] + TINY**0.5))).clip(0)
+    galaxy = np.vecdot(fit.weights[..., some], power(fit.diffuse[:, None, None] * sky.diffuse_jy[..., some]))
+    redundancy *= 1 + (galaxy.sum(axis=1) / own.sum(axis=1)).clip(0, 1)[:, None]
     thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
-    shares = fit.powers.astype(float) ** 2 + TINY
-    redundancy = np.vecdot(shares, matrices.sky.redundancy) / shares.sum(axis=1)
-    return redundancy - np.minimum(thermal, 1) * (redundancy - 1)
+    return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
 
 def input_quality(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -> Quality:
@@ -54,8 +65,9 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray)
     variances = np.vecdot(weighted, residual).real / (free * counts.clip(1))
     # An input with few baselines may fit well by chance.
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
-    signal = information(fit.weights * power(fit.sky(matrices)), fit.gains) * power(fit.gains) + TINY**0.5
-    errors = np.sqrt(variances * _redundancy(matrices, fit, counts)[:, None] / (2 * free * signal))
+    model = fit.sky(matrices)
+    signal = information(fit.weights * power(model), fit.gains) * power(fit.gains) + TINY**0.5
+    errors = np.sqrt(variances * _redundancy(matrices, fit, model, counts) / (2 * free * signal))
 
     amplitudes = np.abs(fit.gains)
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (

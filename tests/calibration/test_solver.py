@@ -60,7 +60,8 @@ def test_a_compact_field_states_what_the_galaxy_does_to_its_gains(hz, limit_deg)
     true, stated = cold_errors(block)
     assert np.median(true, axis=-1).mean() < limit_deg
     assert 0.7 < 1.48 * np.median(true / stated) < 1.4
-    assert ((true > 15) & (true > 5 * stated)).mean() < 0.002
+    assert not ((true > 15) & (true > 5 * stated)).any()
+    assert np.sqrt(np.nanmean((true / stated) ** 2, axis=(1, 2, 3))).max() < 1.6  # at every hour
 
 
 @pytest.mark.parametrize("power", [0.005, 0.015, 0.05, 1000])
