@@ -233,7 +233,7 @@ class CalibrateStep(Step):
             wanted[sample.record] = False
         for span, records in self.store.pieces():
             means.add(records, wanted[span])
-        calibration = calibrate_station(self.array, means, responses, previous)
+        calibration = calibrate_station(self.array, means, responses, sample, previous)
         if (
             sample
             and held_out
@@ -242,7 +242,7 @@ class CalibrateStep(Step):
         ):
             # No table reaches its subband, which is better used than left empty.
             means.add(self.store.read(sample.record, 1), usable[[sample.record]])
-            return calibrate_station(self.array, means, responses, previous), sample, False
+            return calibrate_station(self.array, means, responses, sample, previous), sample, False
         return calibration, sample, held_out
 
     def _compare(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.band import BandFit
 from lofarfa.calibration.faults import DELAY_CHANGED, RCUS_PER, REVERSED, SIGMAS, Finding, unit_name
-from lofarfa.calibration.gauge import common_phase, phases_of, wrapped
+from lofarfa.calibration.gauge import common_phase, phases_of, relative_phases, wrapped
 from lofarfa.calibration.quality import HARMFUL_PHASE
 from lofarfa.factor.robust import median, robust_sigma
 from lofarfa.sky import frames
@@ -24,6 +24,7 @@ HALF_TURN = 2 * np.pi / 3
 _FOREIGN = np.pi / 4  # the median change; arbitrary phases give twice this
 _SEARCH_BEAMS, _ROUNDS = 4, 4
 _MOST_OF_A_UNIT = 0.75
+_ENOUGH_SUBBANDS = 32  # for a median
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,14 @@ def find_changes(array: AntennaArray, fits: Sequence[BandFit], spread_hz: float)
         tuple(offsets),
         pointing,
         pointing_error,
+    )
+
+
+def turned_alike(ratios: NDArray) -> NDArray[np.bool_]:
+    """(antenna,) where both feeds moved together, from (subband, feed, antenna) gains over the previous."""
+    x, y = relative_phases(ratios[:: 1 + len(ratios) // _ENOUGH_SUBBANDS]).swapaxes(0, 1)
+    return median(np.minimum(np.abs(x), np.abs(y))) > np.maximum(
+        HARMFUL_PHASE, median(np.abs(wrapped(x - y)))
     )
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: A finding is this many standard deviations from what sound inputs show.
+#: A finding is this many standard deviations from what sound inputs show, and a suspicion that many.
 SIGMAS = 5.0
+SUSPECT_SIGMAS = 3.0
 
 REPAIR, ABSORBED, OBSERVE, NONE = "repair", "absorbed", "observe again", "none"
 DEAD, SWAPPED, EXCHANGED, MISPLACED, MISFIT = "dead", "swapped", "exchanged", "misplaced", "misfit"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.records import succeeded
+from lofarfa.calibration.records import succeeded, usable_gains
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky import catalogue
 from lofarfa.sky.array import AntennaArray
@@ -26,6 +26,7 @@ class Sample:
     ----------
     record : its number among the unit's records, and once collected among the run's
     covariance, feeds : (hand, antenna, antenna), and the (hand,) feed of each
+    gains : (feed, antenna) its own solution
     """
 
     record: int
@@ -34,6 +35,7 @@ class Sample:
     frequency_hz: float
     covariance: NDArray[np.complex64]
     feeds: NDArray[np.intp]
+    gains: NDArray[np.complex64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,7 @@ def take_sample(block: Block, records: NDArray) -> Sample:
         float(block.frequencies_hz[channel]),
         block.covariance[time, channel, : block.n_parallel].astype(np.complex64),
         feeds(block.polarisations[: block.n_parallel])[:, 0],
+        usable_gains(records[time, channel]),
     )
 
 

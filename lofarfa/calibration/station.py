@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import health
 from lofarfa.calibration.band import BandFit, fit_band
-from lofarfa.calibration.changes import Changes, find_changes, own_changes
+from lofarfa.calibration.changes import Changes, find_changes, own_changes, turned_alike
 from lofarfa.calibration.faults import SWAPPED, UNUSABLE, Finding
 from lofarfa.calibration.gauge import aligned, referenced
-from lofarfa.calibration.geometry import ClockError, Responses, clock_error, position_faults
+from lofarfa.calibration.geometry import ClockError, Responses, clock_error
+from lofarfa.calibration.held_out import Sample
 from lofarfa.calibration.means import SubbandMeans
+from lofarfa.calibration.positions import position_faults
 from lofarfa.factor.robust import median
 from lofarfa.sky.array import AntennaArray
 
@@ -78,7 +80,11 @@ def _choose_reference(means: SubbandMeans, levels: health.InputLevels, faulty: l
 
 
 def calibrate_station(
-    array: AntennaArray, means: SubbandMeans, responses: Responses, previous: NDArray | None = None
+    array: AntennaArray,
+    means: SubbandMeans,
+    responses: Responses,
+    sample: Sample | None,
+    previous: NDArray | None,
 ) -> Calibration:
     """Find the inputs that have no gain, fit the band to the others, and look for changes.
 
@@ -90,7 +96,12 @@ def calibrate_station(
     # A misplaced antenna's gain may look weak, but one without signal, or with swapped cables, has no place.
     first = [one for one in by_level if one.fault == SWAPPED or levels.present[one.feed, one.antenna] <= 0.5]
     rest = [one for one in by_level if one not in first]
-    by_place = [] if clock.significant else position_faults(array, responses, _usable(array, first))
+    ratios = gains * (np.nan if previous is None else previous.conj() * np.abs(previous) ** -2.0)
+    by_place = (
+        []
+        if clock.significant
+        else position_faults(array, responses, _usable(array, first), turned_alike(ratios), sample)
+    )
     findings = health.merged(first, by_place, rest)
     usable = _usable(array, findings)
     reference = _choose_reference(means, levels, [found.antenna for found in findings])
@@ -109,10 +120,7 @@ def calibrate_station(
     problem = next((fits[feed].problem for feed in solved if fits[feed].problem), "")
     unsteady = [found for feed in solved for found in health.oscillations(means, levels, feed, fits[feed])]
     changes = None
-    if (
-        previous is not None
-        and np.isfinite(ratios := gains * previous.conj() * np.abs(previous) ** -2.0).any()
-    ):
+    if np.isfinite(ratios).any():
         # Where the band does not fix the delays, the previous ones stand.
         lines = fit_feeds(ratios, np.full_like(frequencies_hz, centre_hz) if problem else frequencies_hz)
         changes = find_changes(array, lines, float(frequencies_hz[weights.any(axis=1)].std()))

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import combinations
 
 import numpy as np
 from astropy.table import Table
@@ -97,6 +98,15 @@ class Station:
             self.late_s, rcus, status = round(self._either_sign(120, 600)), [], "the clock is about"
         self.expected.append((kind, dict.fromkeys(rcus, status) or status))
 
+    def move_unseen(self, antenna, east_m):
+        """Due east, which during the sweep changes the paths from Cas A and from Cyg A alike."""
+        self.moved_m[antenna] = east_m * np.array([1, 0.03, 0])
+        self.expected.append(("misplaced", dict.fromkeys([2 * antenna, 2 * antenna + 1], "misplaced")))
+
+    def exchange(self, rcus, others):
+        self.order[[*rcus, *others]] = [*others, *rcus]
+        self.expected.append(("exchanged", dict.fromkeys([*rcus, *others], "exchanged")))
+
     def true_gains(self, subband):
         """(RCU,) those that were put in."""
         return self.gains * np.exp(2j * np.pi * self.delays_s * subband * 195312.5)
@@ -151,12 +161,41 @@ def score(station, outcome, subbands, clean_gains):
     return counts
 
 
-def seeded_runs(paths, folder, n_faults, seed=0):
-    """Each station, its outcome and its score, for runs with up to four faults. Some have no table."""
-    sweep, random = read_sweep(paths), np.random.default_rng(seed)
+def _trial(paths, folder, random):
+    """A function that calibrates a spoiled station and scores it against the sweep as it is."""
+    sweep = read_sweep(paths)
     subbands = [subband for _, subband, _ in sweep]
     clean = Station(random).calibrate(sweep, folder / "clean", None).output
     table, clean_gains = next(clean.glob("CalTable*")), h5parm_gains(clean)[0]
+
+    def run(station, number, with_table):
+        outcome = station.calibrate(sweep, folder / str(number), table if with_table else None)
+        return station, outcome, score(station, outcome, subbands, clean_gains)
+
+    return run
+
+
+def hardest_runs(paths, folder, seed=0):
+    """As `seeded_runs`, for the faults of position that Cas A and Cyg A cannot show.
+
+    Every antenna is moved along their fringes, by so much that the Sun's phase comes round too. Each run
+    also exchanges two antennas that share a fringe, or one feed of each.
+    """
+    run = _trial(paths, folder, random := np.random.default_rng(seed))
+    across_m = CS501.enu_m @ [-0.03, 1, 0]
+    pairs = sorted(combinations(np.delete(np.arange(48), 12), 2), key=lambda pair: np.ptp(across_m[[*pair]]))
+    for number, moved in enumerate(np.array_split(random.permutation(np.delete(np.arange(48), 12)), 16)):
+        station = Station(random)
+        for antenna in moved.tolist():
+            station.move_unseen(antenna, random.choice([-1, 1]) * random.uniform(3.5, 4.7))
+        pairs.remove(pair := next(pair for pair in pairs if not np.isin(pair, moved).any()))
+        station.exchange(*CS501.rcus[[*pair], : 1 if number % 4 == 2 else 2].tolist())
+        yield run(station, number, number % 2)
+
+
+def seeded_runs(paths, folder, n_faults, seed=0):
+    """Each station, its outcome and its score, for runs with up to four faults. Some have no table."""
+    run = _trial(paths, folder, random := np.random.default_rng(seed))
     kinds = [str(kind) for kind in random.permutation(np.resize(KINDS, n_faults))]
     for number in range(n_faults):
         if not kinds:
@@ -174,7 +213,4 @@ def seeded_runs(paths, folder, n_faults, seed=0):
         station = Station(random)
         for kind in sorted(mix, key=lambda kind: kind != "board"):
             station.add(kind)
-        outcome = station.calibrate(
-            sweep, folder / str(number), table if number % 2 or set(mix) & set(CHANGES) else None
-        )
-        yield station, outcome, score(station, outcome, subbands, clean_gains)
+        yield run(station, number, number % 2 or set(mix) & set(CHANGES))

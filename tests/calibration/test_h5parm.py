@@ -81,12 +81,7 @@ def test_dp3_applies_our_h5parm_to_an_ms_with_the_other_sign(real_ms, peer, tmp_
     # at under 0.12 as they are listed, and at over 0.9 from each other's place.
     rows = Table.read(tmp_path / "out/antennas.ecsv")
     faults = {row["antenna"]: row["status"] for row in rows if row["status"] not in ("ok", "dead")}
-    assert faults == {
-        "SB7-6": "exchanged",
-        "SB17-6": "exchanged",
-        "SB21-8": "misplaced",
-        "SB21-10": "misplaced",
-    }
+    assert faults == dict.fromkeys(["SB7-6", "SB17-6", "SB21-8", "SB21-10"], "exchanged")
     assert [row["antenna"] for row in rows if "delivers noise" in str(row["reason"])] == ["SB4-1"]
     assert_dp3_applies_it_as_we_do(
         peer, real_ms("aavs3"), tmp_path / "out/gains.h5", tmp_path, len(faults) + 1

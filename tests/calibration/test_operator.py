@@ -1,6 +1,8 @@
 """What an operator is told about CS501's two real sweeps, as they are and with faults put in."""
 
+import re
 from collections import Counter
+from itertools import islice
 
 import h5py
 import numpy as np
@@ -11,7 +13,7 @@ from astropy.table import Table
 import lofarfa
 from lofarfa.formats.caltable import read_caltable
 from tests.calibration.results import faults_by_rcu, h5parm_gains, phase_errors_deg, table_gains
-from tests.calibration.seeded import CS501, KINDS, SWAPPED, Station, read_sweep, seeded_runs
+from tests.calibration.seeded import CS501, KINDS, SWAPPED, Station, hardest_runs, read_sweep, seeded_runs
 
 TABLE = "CalTable-501-LBA_OUTER-10_90.dat"
 OPTIONS = {"station": "CS501", "workers": 1, "plot": False}
@@ -122,3 +124,14 @@ def test_seeded_faults_of_every_kind_are_named(old, tmp_path):
     runs = seeded_runs(sorted(old.parent.glob("*xst*"))[::2], tmp_path, len(KINDS))
     counts = sum((score for _, _, score in runs), Counter())
     assert counts == {(kind, "right"): 1 for kind in KINDS}
+
+
+def test_moves_that_cas_a_and_cyg_a_cannot_show_are_found(old, tmp_path):
+    """benchmarks/faults.py does this for every antenna, with --hardest."""
+    for station, outcome, score in islice(hardest_runs(sorted(old.parent.glob("*xst*")), tmp_path), 3):
+        assert +score == {("misplaced", "right"): 3, ("exchanged", "right"): 1}
+        reasons = Table.read(outcome.output / "antennas.ecsv")["reason"][::2]
+        for antenna in np.flatnonzero(station.moved_m.any(axis=1)):
+            size, side = re.search(r"about (\S+) m (\w+)", reasons[antenna]).groups()
+            east_m = float(size) * (1 if side == "east" else -1)
+            assert east_m == pytest.approx(station.moved_m[antenna, 0], abs=0.5)

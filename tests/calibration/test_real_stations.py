@@ -37,9 +37,19 @@ def test_one_raw_second_gives_the_observatorys_phases(
     gains = h5parm_gains(tmp_path)[0, 0]
     assert (np.nanmedian(phase_errors_deg(gains, truth), axis=1) < limit_deg).all()
     assert np.isfinite(gains).mean() > 0.94
+    assert not {"misplaced", "exchanged", "misfit"} & set(faults_by_rcu(tmp_path).values())
     assert not list(tmp_path.glob("CalTable*"))
     assert any(note.startswith("no CalTable: 1 subband") for note in outcome.notes)
     assert any("the X–Y phase is" in note for note in outcome.notes)
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"), [("ie613", {"subband": 210}), ("ie613_hba", {"mode": 5, "dipoles": "generic"})]
+)
+def test_a_day_of_snapshots_misplaces_no_antenna(real, tmp_path, folder, options):
+    paths = sorted(real(folder).glob(f"*sb{options.get('subband', 101)}*"))
+    lofarfa.calibrate(paths, tmp_path, station="IE613", workers=1, plot=False, **options)
+    assert set(faults_by_rcu(tmp_path).values()) <= {"dead", "weak"}
 
 
 def test_without_a_table_longer_cables_are_not_called_reversed(real, tmp_path):

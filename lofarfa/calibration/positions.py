@@ -1,0 +1,200 @@
+"""Antennas that are not where their inputs are said to be: exchanged, misplaced, or fitting nowhere."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.calibration.faults import EXCHANGED, MISFIT, MISPLACED, SIGMAS, SUSPECT_SIGMAS, Finding
+from lofarfa.calibration.fit import MOST_MISFIT, TINY
+from lofarfa.calibration.geometry import Responses
+from lofarfa.calibration.held_out import Sample
+from lofarfa.calibration.place_odds import (
+    GALAXY_WAVELENGTHS,
+    PlaceOdds,
+    usual_matches,
+    weighted_by_antenna,
+    without_refraction,
+)
+from lofarfa.calibration.quality import HARMFUL_PHASE, LEAST_AMPLITUDE
+from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import power
+from lofarfa.sky import catalogue, frames
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.predict import POLARISATIONS, predict_diffuse
+
+_FALSE_ALARM = 0.01  # that any antenna of a sound array is accused
+_LEFT_OVER = 1 / 3  # of a χ², by a place that explains it
+_IN_PLACE_ODDS = 5.0  # that clear one feed of two antennas whose other feeds are exchanged
+_FEW_NEIGHBOURS = 0.125  # a share that cannot halve a match, even with the opposite sign
+
+
+def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
+    """Of one feed's inputs: which see the sky, which of those no single gain fits, and the usual χ²."""
+    signal = (responses.weights * power(responses.values)).sum(axis=-1)
+    live = median(signal / responses.totals[..., 0]) > LEAST_AMPLITUDE**2
+    scatter = len(signal) * median(responses.scatter)  # a burst near one antenna must not move it
+    scatter = np.minimum(2 * scatter, responses.scatter.sum(axis=0))
+    usual = max(float(np.median(scatter[live])) if live.any() else 0, len(signal))
+    chance = 1 + SIGMAS**2 / np.sqrt(min(len(signal), SIGMAS**2))  # the χ² of a few solutions has a long tail
+    return (
+        live,
+        live & (scatter > chance * usual) & (scatter > (HARMFUL_PHASE / 2) ** 2 * signal.sum(axis=0)),
+        usual,
+    )
+
+
+def _off_the_galaxy(responses: Responses) -> NDArray[np.bool_]:
+    """(antenna,) those whose short baselines miss, in each feed, the Galaxy that the others' show."""
+    off = []
+    for feed in np.unique(responses.feeds):
+        matches, usual, sigma = usual_matches(responses.of(responses.feeds == feed))
+        off.append(matches < np.minimum(usual / 2, usual - SIGMAS * sigma))
+    return np.all(off, axis=0)
+
+
+def _mutual(odds: NDArray, least: float) -> Iterator[tuple[int, int]]:
+    """The pairs that are each other's best partner, by more than those odds."""
+    partners = odds.argmax(axis=1)
+    for one in np.flatnonzero(odds.max(axis=1) > least).tolist():
+        if one < partners[one] and partners[partners[one]] == one:
+            yield one, int(partners[one])
+
+
+def _exchanges(
+    responses: Responses, whole: PlaceOdds, live: NDArray, places_m: NDArray, scale: float
+) -> Iterator[tuple[tuple[int, int], NDArray, float]]:
+    """Pairs of antennas, those of their (feed, 2) inputs that may have changed places, and the odds of that.
+
+    The cables of one feed can be exchanged alone, but the other feed has to show that it is in place.
+    """
+    by_feed = {
+        feed: PlaceOdds.of(responses.of(responses.feeds == feed), able).at_others(places_m, able)
+        for feed, able in enumerate(live)
+        if able.any()
+    }
+    kinds = whole.at_others(places_m, (live[0] | live[1])), *by_feed.values()
+    paired = np.maximum.reduce([odds + odds.T for odds in kinds]) / scale
+    for pair in _mutual(paired, np.log(len(paired) ** 2 / _FALSE_ALARM)):
+        inputs = live[:, pair]
+        for feed, odds in by_feed.items():
+            inputs[feed] &= np.mean(odds[pair, pair[::-1]][inputs[feed]].tolist() or 0) > -np.log(
+                _IN_PLACE_ODDS
+            )
+        yield pair, inputs, float(paired[pair])
+
+
+def _galaxy_exchanges(array: AntennaArray, sample: Sample, suspects: NDArray) -> list[tuple[int, int]]:
+    """The pairs of suspect antennas whose baselines show the Galaxy from each other's place."""
+    own, hz = sample.array, sample.frequency_hz
+    names = [array.antenna_names[antenna] for antenna in suspects]
+    suspects = suspects[np.isin(names, own.antenna_names)]
+    rows = [own.antenna_names.index(array.antenna_names[antenna]) for antenna in suspects]
+    gains = sample.gains[sample.feeds]
+    gains[:, rows] = np.nan
+    with np.errstate(invalid="ignore"):
+        data = np.nan_to_num(sample.covariance[:, rows] / gains[:, None].conj())
+    # A calibrator looks the same from anywhere, but for a phase. The brightest gives that phase.
+    enu = catalogue.directions_enu(own, sample.time_s, catalogue.CALIBRATORS)
+    wavefronts = frames.steering(own.enu_m, hz, enu[enu[:, 2] > 0])
+    points = wavefronts.conj().T * (data != 0)[:, :, None]
+    toward = data[:, :, None] @ np.linalg.pinv(points)
+    brightest = power(toward).sum(axis=(0, 1, 2)).argmax()
+    seen = np.sign((data - (toward @ points)[:, :, 0]) * toward[..., brightest].conj())
+    hands = [POLARISATIONS[feed] for feed in sample.feeds]
+    galaxy = predict_diffuse(own, sample.time_s, hz, polarisations=hands, wavelengths=GALAXY_WAVELENGTHS)
+    expected = np.sign(galaxy[:, rows] * wavefronts[rows, brightest, None].conj())
+    counts = (np.abs(seen) @ np.abs(expected).mT).clip(1)
+    sigmas = ((seen @ expected.conj().mT).real * np.sqrt(2 / counts)).mean(axis=0)
+    return [(suspects[a], suspects[b]) for a, b in _mutual(np.minimum(sigmas, sigmas.T), SUSPECT_SIGMAS)]
+
+
+def _exchanged(array: AntennaArray, pair: tuple[int, int], inputs: NDArray) -> Iterator[Finding]:
+    """For the (feed, 2) inputs of a pair of antennas."""
+    for (antenna, other), feeds in zip((pair, pair[::-1]), inputs.T, strict=True):
+        for feed in np.flatnonzero(feeds).tolist():
+            rcu = "" if array.rcus is None else f" (RCU {array.rcus[other, feed]})"
+            reason = f"it has changed places with {array.antenna_names[other]}{rcu}"
+            yield Finding(feed, int(antenna), EXCHANGED, reason)
+
+
+def _offset_text(offset_m: NDArray) -> str:
+    east_m, north_m, _ = offset_m
+    across, along = "east" if east_m > 0 else "west", "north" if north_m > 0 else "south"
+    return f"{abs(east_m):.1f} m {across} and {abs(north_m):.1f} m {along}"
+
+
+def position_faults(
+    array: AntennaArray, responses: Responses, working: NDArray, turned: NDArray, sample: Sample | None
+) -> list[Finding]:
+    """Of the (feed, antenna) `working` inputs, those that see the sky from another place than is listed.
+
+    The (antenna,) `turned` are those whose feeds have changed alike since the previous table, as a move
+    would change them. They are few, so lower odds rule out chance.
+    A sample of the data tells exchanged antennas from misplaced ones where the calibrators cannot.
+    """
+    if not len(responses.feeds):
+        return []
+    works, places_m = working[responses.feeds], array.enu_m
+    matches = np.where(works, responses.galaxy_matches, np.nan)
+    responses = weighted_by_antenna(
+        replace(responses, values=responses.values * works[..., None], galaxy_matches=matches), places_m
+    )
+    live, scattered, usual = np.zeros(working.shape, bool), np.zeros(working.shape, bool), np.zeros(2)
+    for feed in np.unique(responses.feeds):
+        live[feed], scattered[feed], usual[feed] = _scattered(responses.of(responses.feeds == feed))
+    if not (count := int((left := (live[0] | live[1])).sum())):
+        return []
+    responses = replace(responses, values=responses.values * live[responses.feeds, :, None])
+    steady = without_refraction(responses, places_m)
+    odds = PlaceOdds.of(steady, left)
+    least = np.log(np.where(turned, turned.sum(), count) / _FALSE_ALARM)
+    offsets_m, surprise, scale = np.zeros(places_m.shape), np.zeros(len(array)), 1.0
+    if searched := (odds.most > least).any() or scattered.any():
+        offsets_m, surprise, scale = odds.best_places(responses.wavelength_m, left)
+
+    def explains(antenna: int, offset_m: NDArray, feeds: NDArray) -> bool:
+        """Whether that place accounts for its χ². The Galaxy on its true short baselines remains."""
+        own = replace(
+            responses, values=responses.values[:, [antenna]], weights=responses.weights[:, [antenna]]
+        )
+        own = own.of(feeds[responses.feeds])
+        rest, before = own.less((own.wave_vectors @ offset_m)[:, None]).scatter.sum(), own.scatter.sum()
+        return bool(rest < min(before, _LEFT_OVER * before + MOST_MISFIT * usual[feeds].sum()))
+
+    findings: list[Finding] = []
+    directional = scattered.any(axis=0) | (surprise > least)
+    if searched:
+        for (one, other), inputs, surprise_of_both in _exchanges(steady, odds, live, places_m, scale):
+            apart_m = places_m[other] - places_m[one]
+            if (
+                surprise_of_both > (1 - _LEFT_OVER) * surprise[[one, other]].sum() * inputs.mean()
+                and explains(one, apart_m, inputs[:, 0])
+                and explains(other, -apart_m, inputs[:, 1])
+            ):
+                findings += _exchanged(array, (one, other), inputs)
+                left[[one, other]], directional[[one, other]] = False, True
+
+    off_galaxy = _off_the_galaxy(responses)
+    for antenna in np.flatnonzero(off_galaxy & ~directional):
+        # Its short baselines go wrong with its neighbours', and the Galaxy is brightest on the shortest.
+        lengths = np.linalg.norm(np.delete(places_m, antenna, 0) - places_m[antenna], axis=1)
+        weights = (lengths < GALAXY_WAVELENGTHS * responses.wavelength_m) / (lengths + TINY**0.5)
+        off_galaxy[antenna] = weights @ np.delete(directional, antenna) <= _FEW_NEIGHBOURS * weights.sum()
+    left &= directional | off_galaxy
+    if sample and (lost := np.flatnonzero(left & off_galaxy)).size > 1:
+        for pair in _galaxy_exchanges(array, sample, lost):
+            findings += _exchanged(array, pair, live[:, pair])
+            left[list(pair)] = False
+    for antenna in np.flatnonzero(left).tolist():
+        fault, feeds = MISPLACED, np.flatnonzero(live[:, antenna]).tolist()
+        if not directional[antenna]:
+            reason = "its short baselines are not those of its listed position"
+        elif not scattered[:, antenna].any() or explains(antenna, offsets_m[antenna], live[:, antenna]):
+            reason = f"the calibrators put it about {_offset_text(offsets_m[antenna])} of its listed position"
+        else:
+            fault, feeds = MISFIT, np.flatnonzero(scattered[:, antenna]).tolist()
+            reason = "its baselines fit the sky neither from its listed position nor from near it"
+        findings += [Finding(feed, antenna, fault, reason) for feed in feeds]
+    return findings
