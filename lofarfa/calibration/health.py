@@ -17,6 +17,7 @@ from lofarfa.calibration.faults import (
     REVERSED,
     SIGMAS,
     SWAPPED,
+    UNSOLVED,
     UNUSABLE,
     WEAK,
     Finding,
@@ -99,7 +100,11 @@ def level_faults(means: SubbandMeans, levels: InputLevels) -> Iterator[Finding]:
         if means.offered[:, feed].any() and (
             fault := _level_fault(levels, bool(swapped[antenna]), (feed, antenna))
         ):
-            yield Finding(feed, antenna, *fault)
+            # Once may be the model's fault or a burst. The input has no gain either way.
+            once = fault[0] == MISFIT and means.offered[:, feed].sum() == 1
+            yield Finding(
+                feed, antenna, *((UNSOLVED, "it does not fit the only solution") if once else fault)
+            )
 
 
 def oscillations(means: SubbandMeans, levels: InputLevels, feed: int, fit: BandFit) -> Iterator[Finding]:
