@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels
-from lofarfa.factor.stacks import adjoint, as_stack, unstacked
+from lofarfa.factor.stacks import adjoint, as_stack, diagonal, every, unstacked
 
 _STEPS = 7
 _EXHAUSTED = 1e-4  # a new Lanczos vector this short, beside the matrix, is mostly rounding error
@@ -38,7 +37,7 @@ def leading_eigenpairs(
     """
     stack, starts = as_stack(matrices), None if start is None else as_stack(start)
     if count == 1:
-        pairs = _leading_pair(stack, starts, steps)
+        pairs = _lanczos(stack, None if starts is None else starts[..., 0], steps)
     else:
         basis = _block_krylov(stack, count, starts, steps)
         values, vectors = np.linalg.eigh(adjoint(basis) @ (stack @ basis))
@@ -47,44 +46,36 @@ def leading_eigenpairs(
     return unstacked(pairs, matrices.shape[:-2])
 
 
-def _leading_pair(stack: NDArray, starts: NDArray | None, steps: int) -> Eigenpairs:
-    vectors, extremes = (
-        np.zeros((*stack.shape[:2], 1), stack.dtype),
-        np.zeros((len(stack), 2), stack.real.dtype),
-    )
-    for index in range(len(stack)):
-        found = lanczos(stack[index], None if starts is None else starts[index, :, 0], steps)
-        extremes[index, 0], vectors[index, :, 0], extremes[index, 1] = found
-    return Eigenpairs(extremes[:, :1], vectors, extremes[:, 1])
-
-
-def lanczos(
-    matrix: NDArray, start: NDArray | None = None, steps: int = _STEPS
-) -> tuple[float, NDArray, float]:
-    """One matrix's greatest eigenvalue, its unit vector, and its least eigenvalue."""
-    blas, matrix = kernels(matrix.dtype), np.ascontiguousarray(matrix)
-    gemv, axpy, nrm2 = blas.gemv, blas.axpy, blas.nrm2
-    if start is None:
-        rows = matrix.view(matrix.real.dtype)
-        start = matrix[:, np.vecdot(rows, rows).argmax()]
-    basis = np.zeros((len(matrix), min(steps, len(matrix))), matrix.dtype, order="F")
-    vector, diagonal, beside = start, [], []
-    norm, size = nrm2(start), 0.0
-    if not norm > 0:
-        return 0.0, np.eye(len(matrix), 1, dtype=matrix.dtype)[:, 0], 0.0
-    for step, column in enumerate(basis.T):
-        axpy(vector, column, len(column), 1 / norm)
-        vector = matrix.dot(column)
-        along = gemv(1.0, basis, vector, trans=ADJOINT)
-        norm = nrm2(vector := gemv(-1.0, basis, along, 1.0, vector))
-        diagonal.append(along.item(step).real)
-        beside.append(norm)
-        size = max(size, abs(diagonal[-1]), norm)
-        if norm <= _EXHAUSTED * size:
-            break
-    values, vectors, _ = blas.stev(diagonal, beside[:-1] or [0.0])
-    vector = gemv(1.0, basis[:, : len(values)], vectors[:, -1])
-    return values.item(-1), vector, values.item(0)
+def _lanczos(stack: NDArray, vectors: NDArray | None, steps: int) -> Eigenpairs:
+    """For one eigenpair of each matrix, from (n, p) vectors."""
+    stack, (count, p), real = np.ascontiguousarray(stack), stack.shape[:2], stack.real.dtype
+    if vectors is None:
+        rows = stack.view(real)
+        vectors = stack[np.arange(count), np.vecdot(rows, rows).argmax(axis=1)].conj()
+    steps, tiny = min(steps, p), real.type(np.finfo(real).tiny ** 0.5)
+    basis, reduced = np.empty((count, steps, p), stack.dtype), np.zeros((count, steps, steps), stack.dtype)
+    lengths = np.empty((steps, count, 1), real)
+    vectors = vectors.astype(stack.dtype, order="C")[:, None]
+    for step, length in enumerate(lengths):
+        parts, known = vectors.view(real), basis[:, : step + 1]
+        np.sqrt(np.vecdot(parts, parts), length)
+        newest = basis[:, step : step + 1]
+        np.divide(parts, (length + tiny)[..., None], newest.view(real))
+        vectors = newest @ stack.mT
+        along = np.vecdot(known, vectors, out=reduced[:, step, : step + 1])
+        if step + 1 < steps:
+            vectors -= along[:, None] @ known
+    # The real part of that lower triangle is tridiagonal, for as long as new vectors come.
+    small, lengths = reduced.real, lengths[..., 0].T
+    lengths[:, 0] = np.where(lengths[:, 0], np.inf, 0)
+    sizes = np.maximum.accumulate(np.abs(small).max(axis=2), axis=1)
+    if not (every(fresh := lengths[:, 1:] > _EXHAUSTED * sizes[:, :-1]) and every(lengths[:, 0])):
+        spent = np.pad(~np.logical_and.accumulate(fresh, axis=1), [(0, 0), (1, 0)])
+        small[spent], basis[spent], basis[lengths[:, 0] == 0, 0, 0] = 0, 0, 1
+        first = small[:, :1, 0]  # a value within the spectrum, which must not tie with its top
+        diagonal(small)[...] += spent * (first - 1e-6 * np.abs(first) - tiny)
+    values, mixtures = np.linalg.eigh(small)
+    return Eigenpairs(values[:, -1:], basis.mT @ mixtures[..., -1:], values[:, 0])
 
 
 def _block_krylov(stack: NDArray, count: int, starts: NDArray | None, steps: int) -> NDArray:

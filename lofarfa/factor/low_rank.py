@@ -5,30 +5,34 @@ symmetric, zero on the diagonal, and broadcasts against R. No fit depends on the
 """
 
 from collections.abc import Callable
-from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lofarfa.factor.eigen import lanczos
-from lofarfa.factor.kernels import ADJOINT, kernels
-from lofarfa.factor.minimise import Descent, Operator, quasi_newton
+from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold, variance_from_least
+from lofarfa.factor.secants import RIDGE, GaussNewton, Secants
 from lofarfa.factor.stacks import (
     adjoint,
+    applied,
     as_stack,
+    assign,
+    batches,
+    distinct,
+    energy,
     every,
+    inner,
+    members,
     orthogonal,
+    outer,
     power,
+    repeated,
     select,
     stacked_weights,
     unstacked,
-    widened,
     with_members,
 )
-
-_RIDGE = 0.02  # of the mean curvature: bounds the step of an antenna whose partners hardly see a factor
 
 
 class LowRankFit(NamedTuple):
@@ -60,45 +64,21 @@ def weighted_residual(data: NDArray, weights: NDArray, loadings: NDArray) -> NDA
 
 def next_factor(residual: NDArray, weights: NDArray) -> Candidate:
     """The leading eigenvector of a weighted residual, at the amplitude that fits best."""
-    stack, all_weights = as_stack(residual), stacked_weights(weights, residual)
-    columns, numbers = (
-        np.empty((*stack.shape[:2], 1), stack.dtype),
-        np.empty((3, len(stack)), all_weights.dtype),
-    )
-    for index in range(len(stack)):
-        top, vector, least = lanczos(stack[index])
-        share = power(vector)
-        size = abs(top) / (float(share.dot(all_weights[index % len(all_weights)].dot(share))) or inf)
-        np.multiply(vector, sqrt(size), columns[index, :, 0])
-        numbers[:, index] = size * max(top, 0), top, least
-    return unstacked(Candidate(columns, numbers[0], numbers[1], numbers[2]), residual.shape[:-2])
+    top, vector, least = leading_eigenpairs(as_stack(residual))
+    top, share = top[:, 0], power(vector[..., 0])
+    overlap = np.vecdot(share, np.matvec(stacked_weights(weights, residual), share))
+    size = np.abs(top) / np.where(overlap, overlap, np.inf)
+    candidate = Candidate(vector * np.sqrt(size)[:, None, None], size * np.maximum(top, 0), top, least)
+    return unstacked(candidate, residual.shape[:-2])
 
 
-def factor_step(loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: float = _RIDGE) -> NDArray:
+def factor_step(loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: float = RIDGE) -> NDArray:
     """One Gauss–Newton step of (..., p, m) `orthogonal` loadings, for a model that has other terms too.
 
     `gradient` is the whole model's weighted residual @ loadings. `ridge` damps the step, as a share of
     the mean curvature.
     """
-    return _gauss_newton(loadings, weights, ridge)(gradient)
-
-
-def _gauss_newton(loadings: NDArray, weights: NDArray, ridge: float, gain: float = 1.0) -> Operator:
-    """The step of each loading alone, halved within the span of F, where δF Fᴴ and F δFᴴ add up."""
-    conjugate, tiny = loadings.conj(), np.finfo(loadings.dtype).tiny
-    share = (loadings * conjugate).real.copy()
-    curvature, ones = weights @ share, np.ones((1, share.shape[-2]), share.dtype)
-    curvature += (ones @ curvature) * (ridge / share.shape[-2]) + tiny
-    root = np.sqrt(gain / curvature).astype(loadings.dtype, copy=False)
-    dual = (conjugate * (0.5 / (ones @ share + tiny))).mT
-
-    def apply(gradient: NDArray) -> NDArray:
-        step = root * gradient
-        step -= loadings @ (dual @ step)
-        step *= root
-        return step
-
-    return apply
+    return GaussNewton.at(loadings.mT, weights, ridge).step(gradient.mT).mT
 
 
 def fit_low_rank(
@@ -121,80 +101,115 @@ def fit_low_rank(
     ceiling : (..., p), optional
         An antenna's Σ|F|² is penalised above this. Surplus factors would else grow without bound.
     """
-    stack, all_weights, starts = as_stack(data), stacked_weights(weights, data), as_stack(start)
-    count, ceilings = len(stack), None if ceiling is None else ceiling.reshape(stack.shape[:2])
+    stack, weights = np.ascontiguousarray(as_stack(data)), stacked_weights(weights, data)
+    count, starts = len(stack), as_stack(start).astype(data.dtype, copy=False)
     fit = LowRankFit(
         np.empty((count, *start.shape[-2:]), data.dtype),
         np.empty(stack.shape, data.dtype),
-        np.empty(count, all_weights.dtype),
-        np.empty(count, int),
-        np.empty(count, bool),
+        np.empty(count, weights.dtype),
+        np.zeros(count, int),
+        np.ones(count, bool),
     )
-    shares = tolerance.ravel().tolist() if isinstance(tolerance, np.ndarray) else [tolerance]
-    for index in range(count):
-        limit = None if ceilings is None else ceilings[index]
-        cost = _Cost(stack[index], all_weights[index % len(all_weights)], fit.residual[index], limit)
-        descent = cost.minimum(starts[index % len(starts)], shares[index % len(shares)], max_steps)
-        fit.loadings[index], fit.steps[index], fit.converged[index] = descent
-        fit.cost[index] = cost.value
+    if not (starts.size and count):
+        fit.cost[:] = inner(stack, np.multiply(stack, weights, fit.residual))
+        return unstacked(fit, data.shape[:-2])
+    problem = _Problem(
+        stack,
+        repeated(weights, count),
+        None if ceiling is None else ceiling.reshape(count, 1, -1).astype(weights.dtype),
+        np.full(count, np.ravel(tolerance), weights.dtype),
+    )
+    rows = repeated(orthogonal(starts), count).mT.copy()
+    with np.errstate(over="ignore", invalid="ignore"):  # of steps that are then shortened
+        if len(parts := batches(count, stack.shape[-1])) == 1:
+            _descend(problem, rows, max_steps, fit)
+        else:
+            for part in parts:
+                _descend(members(problem, part), rows[part], max_steps, members(fit, part))
     return unstacked(fit, data.shape[:-2])
 
 
-class _Cost:
-    """Σ W |R − F Fᴴ|² of one matrix, as a function of F flattened. It keeps `residual` up to date.
+class _Point(NamedTuple):
+    rows: NDArray  # (n, m, p) the columns of F
+    residual: NDArray
+    cost: NDArray
+    value: NDArray  # the cost with the ceiling's penalty
+    downhill: NDArray  # (n, m, p) −¼ of the value's gradient
 
-    The matrices of a stack take turns on bare BLAS. That keeps each in the cache, and is no slower than
-    NumPy's batched products for many, and twice as fast for one.
-    """
 
-    def __init__(self, data: NDArray, weights: NDArray, residual: NDArray, ceiling: NDArray | None) -> None:
-        self.data, self.weights, self.residual, self.ceiling = data, weights, residual, ceiling
-        self.blas, self.cast_weights = kernels(data.dtype), weights.astype(data.dtype, copy=False)
-        self.value, self.rounding, self.x = 0.0, 0.0, data
+class _Problem(NamedTuple):
+    data: NDArray
+    weights: NDArray
+    ceiling: NDArray | None
+    tolerance: NDArray
 
-    def minimum(self, start: NDArray, tolerance: float, max_steps: int) -> Descent:
-        if not every(start[0]) and not every(
-            filled := np.logical_or.reduce(start)
-        ):  # padding goes last, and stays out
-            descent = self.minimum(start[:, filled], tolerance, max_steps)
-            return descent._replace(x=widened(descent.x, len(filled)))
-        if not start.shape[1]:
-            np.multiply(self.data, self.cast_weights, self.residual)
-            self.value = np.vdot(self.data, self.residual).real
-            return Descent(start, 0, True)
-        x = self.blas.orthogonal(start.astype(self.data.dtype, copy=False)).ravel()
-        self.rounding = self.blas.eps * self.blas.nrm2(x) ** 2  # the norm of the model's errors
-        x, steps, converged = quasi_newton(self, x, self.rounding**2, max_steps, tolerance)
-        if x is not self.x:
-            self.evaluate(x)
-        return Descent(x.reshape(start.shape), steps, converged or self.value < 100 * self.rounding**2)
-
-    @property
-    def resolution(self) -> float:
-        return 100 * (self.blas.eps * self.value + self.rounding * sqrt(self.value))
-
-    def evaluate(self, x: NDArray) -> tuple[float, NDArray]:
-        # BLAS sees each matrix transposed.
-        blas, residual, rows = self.blas, self.residual, x.reshape(len(self.data), -1).T
-        residual[...] = self.data
-        blas.gemm(-1.0, rows, rows, 1.0, residual.T, ADJOINT, 0, 1)
-        residual *= self.cast_weights
-        gradient = blas.gemm(-4.0, rows, residual.T).T
+    def at(self, rows: NDArray, out: NDArray | None = None) -> _Point:
+        """The residual is written to `out`."""
+        residual = outer(rows, out)
+        np.subtract(self.data, residual, residual)
+        residual *= self.weights
+        downhill = applied(residual, rows)
         # The cost is ⟨R − F Fᴴ, residual⟩, and the gradient already holds the second term.
-        value = abs(
-            (blas.dotc(self.data.ravel(), residual.ravel()) + blas.dotc(x, gradient.ravel()) / 4).real
-        )
-        self.x, self.value = x, value
-        if self.ceiling is not None:
-            excess = np.maximum(np.vecdot(rows.T, rows.T).real - self.ceiling, 0)
-            value += excess.dot(excess)
-            gradient += 4 * excess[:, None] * rows.T
-        return value, gradient.ravel()
+        cost = np.abs(inner(self.data, residual) - inner(rows, downhill))
+        if self.ceiling is None:
+            return _Point(rows, residual, cost, cost, downhill)
+        excess = np.maximum(power(rows).sum(axis=1, keepdims=True) - self.ceiling, 0)
+        return _Point(rows, residual, cost, cost + energy(excess), downhill - excess * rows)
 
-    def preconditioner(self, x: NDArray) -> Operator:
-        loadings = x.reshape(len(self.data), -1)
-        step = _gauss_newton(loadings, self.weights, _RIDGE, 0.25)
-        return lambda gradient: step(gradient.reshape(loadings.shape)).ravel()
+
+def _descend(problem: _Problem, rows: NDArray, max_steps: int, fit: LowRankFit) -> None:
+    """Fill in `fit`. Each matrix leaves the stack as it ends."""
+    places, secants = np.arange(len(rows)), Secants.none(rows)
+    guess = GaussNewton.at(rows, distinct(problem.weights))
+    problem = problem._replace(weights=repeated(distinct(problem.weights).astype(rows.dtype), len(rows)))
+    rounding = (np.finfo(rows.dtype).eps * energy(rows)) ** 2  # the energy of the model's errors
+    here, stuck = problem.at(rows, fit.residual), False
+    for step in range(max_steps + 1):
+        direction = secants.step(guess, here.downhill)
+        slope = inner(here.downhill, direction)
+        # The more steps it has taken, the worse the conditioning, and the more the forecast falls short.
+        ends = converged = slope * (2 + step**2 / 8) <= rounding + problem.tolerance * here.value
+        if step == max_steps or stuck is not False:
+            ends, converged = (
+                converged | stuck | (step == max_steps),
+                converged | (here.cost < 100 * rounding),
+            )
+        if count := np.count_nonzero(ends):
+            some = slice(None) if count == len(ends) else ends
+            done = places[some]
+            fit.loadings[done], fit.cost[done] = here.rows[some].mT, here.cost[some]
+            fit.steps[done], fit.converged[done] = step, converged[some]
+            if len(places) < len(fit.cost):
+                fit.residual[done] = here.residual[some]
+            if count == len(ends):
+                return
+            stay = ~ends
+            problem, here, guess, secants = (members(one, stay) for one in (problem, here, guess, secants))
+            places, direction, slope, rounding = (one[stay] for one in (places, direction, slope, rounding))
+        there, stuck = _search(problem, here, direction, slope, rounding)
+        secants, here = secants.learn(there.rows - here.rows, here.downhill - there.downhill), there
+
+
+def _search(
+    problem: _Problem, here: _Point, direction: NDArray, slope: NDArray, rounding: NDArray
+) -> tuple[_Point, NDArray | bool]:
+    """Backtrack until each value falls enough. Also returns (n,) where it never does, or False."""
+    there = problem.at(here.rows + direction, here.residual)
+    if every(here.value - there.value > 4e-4 * slope):
+        return there, False
+    resolution = 100 * (np.finfo(slope.dtype).eps * here.value + np.sqrt(rounding * here.value))
+    length = np.ones_like(slope)
+    for attempt in range(30):
+        fall, promised = here.value - there.value, 4 * length * slope
+        by_slopes = 2 * length * (slope + inner(there.downhill, direction))  # accurate where values are not
+        fall = np.where(np.abs(fall) < resolution, by_slopes, fall)
+        if not (short := ~(fall > 1e-4 * promised)).any():
+            return there, False
+        parabola = np.nan_to_num(0.5 * promised[short] / (promised - fall)[short], nan=0.3)
+        length[short] *= parabola.clip(0.1, 0.6) if attempt < 29 else 0
+        shorter = here.rows[short] + np.nan_to_num(length[short, None, None] * direction[short])
+        assign(there, short, members(problem, short).at(shorter))
+    return there, short
 
 
 def grow_low_rank(

@@ -11,15 +11,16 @@ def quantile(values: NDArray, share: float, axis: int = 0, *, keepdims: bool = F
 
     NaN where there is nothing. Far quicker than `np.nanquantile` on many short rows.
     """
-    ordered, missing = np.sort(values, axis=axis), np.isnan(values)
-    if np.count_nonzero(missing):
-        place = share * ((~missing).sum(axis=axis, keepdims=True) - 1).clip(0)
-        nearest = np.ceil(place - 0.5), np.floor(place + 0.5)
-        low, high = (np.take_along_axis(ordered, index.astype(int), axis).squeeze(axis) for index in nearest)
+    ordered, length = np.sort(values, axis=axis), values.shape[axis]
+    lead = (slice(None),) * (axis % ordered.ndim)
+    if np.count_nonzero(np.isnan(ordered[(*lead, -1)])):  # NaN is sorted last
+        place = share * np.maximum(length - 1 - np.isnan(ordered).sum(axis=axis, keepdims=True), 0)
+        nearest = np.concatenate((np.ceil(place - 0.5), np.floor(place + 0.5)), axis).astype(int)
+        ordered, low, high = np.take_along_axis(ordered, nearest, axis), 0, 1
     else:
-        place = share * (values.shape[axis] - 1)
-        low, high = ordered.take(ceil(place - 0.5), axis), ordered.take(floor(place + 0.5), axis)
-    return np.expand_dims((low + high) / 2, axis) if keepdims else (low + high) / 2
+        low, high = ceil(share * (length - 1) - 0.5), floor(share * (length - 1) + 0.5)
+    middle = (ordered[(*lead, low)] + ordered[(*lead, high)]) / 2
+    return middle[(*lead, None)] if keepdims else middle
 
 
 def median(values: NDArray, axis: int = 0, *, keepdims: bool = False) -> NDArray:

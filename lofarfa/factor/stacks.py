@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from functools import cache
 from math import prod
 from typing import Any, TypeVar
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Record = TypeVar("Record")
+BATCH_ENTRIES = 2**18  # matrices that are worked on together stay in the cache
+_FEW_COLUMNS = 5  # up to which BLAS is quicker on one at a time
+_ONE_AND_I = np.array([[1], [1j]], np.complex64)
 
 
 def adjoint(matrices: NDArray) -> NDArray:
@@ -19,6 +23,25 @@ def adjoint(matrices: NDArray) -> NDArray:
 def power(values: NDArray) -> NDArray:
     """|values|²."""
     return (values * values.conj()).real
+
+
+def outer(rows: NDArray, out: NDArray | None = None) -> NDArray:
+    """(n, p, p) F Fᴴ, from the (n, m, p) rows that are the columns of F."""
+    count, m, p = rows.shape
+    if rows.dtype.kind == "f":
+        return rows.mT @ rows.copy() if out is None else np.matmul(rows.mT, rows.copy(), out)
+    # For so thin a product, the real one on interleaved parts is twice as quick.
+    real = rows.real.dtype
+    right = (
+        np.multiply(rows.conj()[:, :, None], _ONE_AND_I, order="C").view(real).reshape(count, 2 * m, 2 * p)
+    )
+    product = np.matmul(rows.mT.copy().view(real), right, None if out is None else out.view(real))
+    return product.view(rows.dtype)
+
+
+def applied(matrices: NDArray, rows: NDArray) -> NDArray:
+    """(n, m, p) each of (n, p, p) matrices times each of its (n, m, p) rows."""
+    return np.matvec(matrices[:, None], rows) if rows.shape[1] <= _FEW_COLUMNS else rows @ matrices.mT
 
 
 def orthogonal(loadings: NDArray) -> NDArray:
@@ -58,10 +81,25 @@ def every(flags: NDArray) -> bool:
 
 def stacked_weights(weights: NDArray, data: NDArray) -> NDArray:
     """Real weights for `as_stack(data)`, in its precision: (n, p, p), or (1, p, p) if all share them."""
-    weights = weights.astype(data.real.dtype, copy=False)
     if weights.shape != data.shape and weights.size > data.shape[-1] ** 2:
         weights = np.broadcast_to(weights, data.shape)
-    return as_stack(weights)
+    return distinct(as_stack(weights)).astype(data.real.dtype, copy=False)
+
+
+def distinct(stack: NDArray) -> NDArray:
+    """The stack, or its first member alone if that was broadcast to the others."""
+    return stack if stack.strides[0] else stack[:1]
+
+
+def repeated(stack: NDArray, count: int) -> NDArray:
+    """The inverse of `distinct`."""
+    return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
+
+
+def batches(count: int, p: int) -> list[slice]:
+    """Parts of about equal length, of a stack of so many p × p matrices."""
+    parts = -(-count // max(BATCH_ENTRIES // p**2, 1))
+    return [slice(part * count // parts, (part + 1) * count // parts) for part in range(parts)]
 
 
 def select(stack: NDArray, which: NDArray) -> NDArray:
@@ -80,11 +118,30 @@ def energy(stack: NDArray) -> NDArray:
     return np.vecdot(flat, flat)
 
 
-def members(record: Record, which: NDArray) -> Record:
-    """Some members of a named tuple or dataclass of stacks, nested or not, by (n,) flags or by indices."""
+def inner(stack: NDArray, other: NDArray) -> NDArray:
+    """(n,) the real inner product of each pair of members."""
+    shape = len(stack), prod(stack.shape[1:])
+    return np.vecdot(stack.reshape(shape), other.reshape(shape)).real
+
+
+def members(record: Record, which: NDArray | slice) -> Record:
+    """Some members of a named tuple or dataclass of stacks, nested or not, by flags, indices or a slice."""
+    if isinstance(which, slice):
+        return _mapped(lambda stack: stack[which], record)
     if which.dtype == bool and every(which):
         return record
-    return _mapped(lambda stack: stack[which], record)
+    places = np.flatnonzero(which) if which.dtype == bool else which
+
+    def chosen(stack: NDArray) -> NDArray:
+        is_shared = stack.ndim > 2 and len(stack) > 1 and not stack.strides[0]
+        return repeated(stack[:1], len(places)) if is_shared else stack[places]
+
+    return _mapped(chosen, record)
+
+
+def assign(record: Record, which: NDArray, new: Record) -> None:
+    """Replace some members of a named tuple of stacks, in place."""
+    _mapped(lambda stack, part: stack.__setitem__(which, part), record, new)
 
 
 def with_members(record: Record, which: NDArray, new: Record) -> Record:
@@ -108,12 +165,17 @@ def widened(stack: NDArray, width: int) -> NDArray:
     return whole
 
 
-def _mapped(change: Callable[..., NDArray], record: Any, *others: Any) -> Any:
+def _mapped(change: Callable[..., NDArray | None], record: Any, *others: Any) -> Any:
     """The record with each of its stacks changed. What is no stack stays as it is."""
     if isinstance(record, np.ndarray):
         return change(record, *others) if record.ndim else record
-    names = (
-        [field.name for field in fields(record)] if is_dataclass(record) else getattr(record, "_fields", ())
-    )
-    parts = {name: _mapped(change, *(getattr(one, name) for one in (record, *others))) for name in names}
-    return type(record)(**parts) if parts else record
+    if not (names := _field_names(kind := type(record))):  # type: ignore[arg-type]
+        return record
+    if others:
+        return kind(*[_mapped(change, *[getattr(one, name) for one in (record, *others)]) for name in names])
+    return kind(*[_mapped(change, getattr(record, name)) for name in names])
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else getattr(kind, "_fields", ())
