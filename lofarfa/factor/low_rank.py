@@ -72,12 +72,15 @@ def next_factor(residual: NDArray, weights: NDArray) -> Candidate:
     return unstacked(candidate, residual.shape[:-2])
 
 
-def factor_step(loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: float = RIDGE) -> NDArray:
+def factor_step(
+    loadings: NDArray, gradient: NDArray, weights: NDArray, ridge: float | NDArray = RIDGE
+) -> NDArray:
     """One Gauss–Newton step of (..., p, m) `orthogonal` loadings, for a model that has other terms too.
 
     `gradient` is the whole model's weighted residual @ loadings. `ridge` damps the step, as a share of
-    the mean curvature.
+    the mean curvature: one for all, or (..., 1, m).
     """
+    ridge = ridge.mT if isinstance(ridge, np.ndarray) else ridge
     return GaussNewton.at(loadings.mT, weights, ridge).step(gradient.mT).mT
 
 

@@ -19,7 +19,7 @@ class GaussNewton(NamedTuple):
     root: NDArray  # (..., m, p) of the inverse curvature
 
     @classmethod
-    def at(cls, rows: NDArray, weights: NDArray, ridge: float = RIDGE) -> "GaussNewton":
+    def at(cls, rows: NDArray, weights: NDArray, ridge: float | NDArray = RIDGE) -> "GaussNewton":
         """For symmetric (..., p, p) weights. `ridge` damps the step, as a share of the mean curvature."""
         conjugate, tiny = rows.conj(), np.finfo(rows.dtype).tiny
         share = (rows * conjugate).real.copy()
