@@ -166,7 +166,8 @@ def _descend(problem: _Problem, rows: NDArray, max_steps: int, fit: LowRankFit) 
     guess = GaussNewton.at(rows, distinct(problem.weights))
     problem = problem._replace(weights=repeated(distinct(problem.weights).astype(rows.dtype), len(rows)))
     rounding = (np.finfo(rows.dtype).eps * energy(rows)) ** 2  # the energy of the model's errors
-    here, stuck = problem.at(rows, fit.residual), False
+    here = problem.at(rows, fit.residual)
+    stuck: NDArray | bool = False
     for step in range(max_steps + 1):
         direction = secants.step(guess, here.downhill)
         slope = inner(here.downhill, direction)
@@ -187,8 +188,8 @@ def _descend(problem: _Problem, rows: NDArray, max_steps: int, fit: LowRankFit) 
             if count == len(ends):
                 return
             stay = ~ends
-            problem, here, guess, secants = (members(one, stay) for one in (problem, here, guess, secants))
-            places, direction, slope, rounding = (one[stay] for one in (places, direction, slope, rounding))
+            problem, here, guess, secants = members((problem, here, guess, secants), stay)
+            places, direction, slope, rounding = members((places, direction, slope, rounding), stay)
         there, stuck = _search(problem, here, direction, slope, rounding)
         secants, here = secants.learn(there.rows - here.rows, here.downhill - there.downhill), there
 

@@ -12,7 +12,7 @@ def quantile(values: NDArray, share: float, axis: int = 0, *, keepdims: bool = F
     NaN where there is nothing. Far quicker than `np.nanquantile` on many short rows.
     """
     ordered, length = np.sort(values, axis=axis), values.shape[axis]
-    lead = (slice(None),) * (axis % ordered.ndim)
+    lead: tuple = (slice(None),) * (axis % ordered.ndim)
     if np.count_nonzero(np.isnan(ordered[(*lead, -1)])):  # NaN is sorted last
         place = share * np.maximum(length - 1 - np.isnan(ordered).sum(axis=axis, keepdims=True), 0)
         nearest = np.concatenate((np.ceil(place - 0.5), np.floor(place + 0.5)), axis).astype(int)

@@ -125,7 +125,7 @@ def inner(stack: NDArray, other: NDArray) -> NDArray:
 
 
 def members(record: Record, which: NDArray | slice) -> Record:
-    """Some members of a named tuple or dataclass of stacks, nested or not, by flags, indices or a slice."""
+    """Some members of a tuple or dataclass of stacks, nested or not, by flags, indices or a slice."""
     if isinstance(which, slice):
         return _mapped(lambda stack: stack[which], record)
     if which.dtype == bool and every(which):
@@ -169,6 +169,8 @@ def _mapped(change: Callable[..., NDArray | None], record: Any, *others: Any) ->
     """The record with each of its stacks changed. What is no stack stays as it is."""
     if isinstance(record, np.ndarray):
         return change(record, *others) if record.ndim else record
+    if type(record) is tuple:
+        return tuple(_mapped(change, *parts) for parts in zip(record, *others, strict=True))
     if not (names := _field_names(kind := type(record))):  # type: ignore[arg-type]
         return record
     if others:
