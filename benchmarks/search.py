@@ -6,6 +6,7 @@ The flares go into the real files in the folder that LOFARFA_DATA names.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -104,16 +105,23 @@ def flares(folder, runs=4):
         print(f"  within {sigmas}σ, east, north and flux: {(np.abs(pulls) < sigmas).mean(axis=0).round(2)}")
 
 
-def quiet(folder):
-    scene = Scene(array=stations.station_array("CS002", "LBA_OUTER"), gain_spread=1)
-    for hours in (-6, 0):  # with the Sun, and without
-        start_s, inputs = scenes.START_S + 3600 * hours, folder / str(hours)
-        scenes.simulate(inputs, scene, [300 * 195312.5], 3600, index=0.3, start_s=start_s, raw=True)
-        options = {"station": "CS002", "antenna_set": "LBA_OUTER", "overwrite": True, "quiet": True}
-        print(
-            "An hour of raw data, scintillating by 30%:",
-            package.search(inputs, folder / "out", **options).notes[0],
-        )
+def quiet(folder, runs=24, seconds=900, first_seed=0):
+    """Raw data of a sky without transients, at any field, date, hour, frequency and depth of scintillation."""
+    fields = [("CS002", "LBA_OUTER"), ("CS002", "LBA_INNER"), ("RS509", "LBA_OUTER"), ("SE607", "LBA_INNER")]
+    count = 0
+    for seed in range(first_seed, first_seed + runs):
+        rng, (station, antenna_set) = np.random.default_rng(seed), fields[seed % len(fields)]
+        scene = Scene(array=stations.station_array(station, antenna_set), gain_spread=1, seed=seed)
+        start_s = scenes.START_S + 3600 * rng.integers(365 * 24)
+        hz, index = rng.integers(180, 400) * 195312.5, rng.uniform(0.05, 0.5)
+        scenes.simulate(folder / "in", scene, [hz], seconds, index=index, start_s=start_s, raw=True)
+        options = {"station": station, "antenna_set": antenna_set, "overwrite": True, "plot": False}
+        table = package.search(folder / "in", folder / "out", quiet=True, **options).tables["candidates"]
+        shutil.rmtree(folder / "in")
+        count += len(table)
+        for row in table:
+            print(f"  seed {seed}, {hz / 1e6:.0f} MHz, scintillation of {index:.0%}: {dict(row)}", flush=True)
+    print(f"{count} candidates in {runs * seconds / 3600:g} hours of a sky without transients")
 
 
 def pulses(folder):

@@ -18,7 +18,7 @@ _STRIP_VALUES, _TILE_VALUES = 2**23, 2**21  # of spectra that are loaded, and of
 _MOST_PEAKS = 256  # of a span; more are sidelobes of the strongest
 _DYNAMIC_RANGE = 100  # beside a stronger event in the same place, rounding errors may pass for one
 _DISPERSED_SIGMAS = 3.0
-_FEW_BOXES = 16
+_FEW_BOXES = 32  # of which noise gives a scatter over `VARYING` less than once in 100 times
 _MOST_VARYING = 8  # events of a source that varies all the time; the rest are more of the same
 _PATCH = 3  # pixels from a peak to the edge of its patch
 VARYING = 1.5  # a `Trigger.scatter` that noise does not give
@@ -140,18 +140,18 @@ def _events_near(
         margin, strongest = 1 + pulse.width / 2, max(strongest, snr)
         near = replace(pulse, start=pulse.start - margin, width=pulse.width + 2 * margin)
         touches = (taken & (near.shares(bank, spectra.count) > 0)).any()
+        # What lies along the same sweep in other channels is the same event.
+        along = replace(near, channels=slice(0, len(left))).shares(bank, spectra.count) > 0
         if not touches and snr > strongest / _DYNAMIC_RANGE:
             nine = np.s_[..., row : row + 3, column : column + 3]
             sums = np.tensordot(pulse.shares(bank, spectra.count), left[nine], 2).ravel()
             gain, direction = _between_pixels(
                 sums, directions[row : row + 3, column : column + 3].reshape(9, 3)
             )
-            scatter = _scatter(spectra, values[..., row + 1, column + 1], pulse)
+            scatter = _scatter(spectra, values[..., row + 1, column + 1], pulse, along)
             if gain and sums[4] > 0:
                 yield Trigger(pulse, direction, snr * gain, float(snr**2 * gain / sums[4]), dm_error, scatter)
             varying += scatter > VARYING and snr < threshold * scatter
-        # What lies along the same sweep in other channels is the same event.
-        along = replace(near, channels=slice(0, len(left))).shares(bank, spectra.count) > 0
         taken |= along | (rough.shares(bank, spectra.count) > 0)
         spectra.leave_out(left.reshape(*taken.shape, -1), taken)
 
@@ -276,12 +276,23 @@ def _between_pixels(sums: NDArray, directions: NDArray) -> tuple[float, NDArray]
     return gain, direction / np.linalg.norm(direction)
 
 
-def _scatter(spectra: Spectra, spectrum: NDArray, pulse: Pulse) -> float:
-    totals = np.pad(spectrum.astype(float).cumsum(axis=1), [(0, 0), (1, 0)])
-    shifts = np.arange(-spectra.count, spectra.count, max(np.ceil(pulse.width), spectra.count // 256))
+def _scatter(spectra: Spectra, spectrum: NDArray, pulse: Pulse, event: NDArray[np.bool_]) -> float:
+    """`Trigger.scatter`, from a (channel, time) spectrum without the samples of the `event`.
+
+    Where few boxcars of the pulse's width fit, shorter ones tell whether the place varies. What does is
+    taken to be slower than the pulse, as scintillation that set off so long a filter must be.
+    """
+    rest = spectrum[..., None].copy()
+    spectra.leave_out(rest, event)
+    totals = np.pad(rest[..., 0].astype(float).cumsum(axis=1), [(0, 0), (1, 0)])
+    others = (spectra.filled & ~event)[pulse.channels].sum(axis=1).max()
+    width = min(pulse.width, max(others // (2 * _FEW_BOXES), 1))
+    shifts = np.arange(-spectra.count, spectra.count, max(np.ceil(width), spectra.count // 256))
+    shifts = shifts[(shifts < -width - pulse.width / 2) | (shifts > 1.5 * pulse.width + 1)]
     starts = replace(pulse, channels=slice(0, len(spectrum))).starts(spectra.bank) + shifts[:, None]
-    sums, variances = (
-        part[:, pulse.channels].sum(axis=1) for part in _sums(spectra, totals, starts, pulse.width)
-    )
-    full = variances > variances.max() / 2
-    return float(robust_sigma(sums[full] / np.sqrt(variances[full]))) if full.sum() >= _FEW_BOXES else np.nan
+    sums, variances = (part[:, pulse.channels].sum(axis=1) for part in _sums(spectra, totals, starts, width))
+    full = variances > variances.max(initial=0) / 2
+    if full.sum() < _FEW_BOXES:
+        return np.nan
+    scatter = float(robust_sigma(sums[full] / np.sqrt(variances[full])))
+    return scatter * np.sqrt(pulse.width / width) if scatter > VARYING else scatter

@@ -161,7 +161,9 @@ def scintillation(spectra: Spectra, trigger: Trigger, threshold: float) -> Veto 
     if source not in catalogue.SOURCES:  # whose medians the map holds, and not their means
         steady -= height * np.mean([duty for _, duty in _in_its_channels(spectra, trigger)])
     flickers = trigger.scatter > VARYING and trigger.snr < threshold * trigger.scatter
-    if not steady > confusion * (0 if source and source.spectrum else 1 if flickers else _STEADY_SIGMAS):
+    if source and source.spectrum:  # it is there, even if the confusion hides it
+        steady = max(steady, confusion)
+    elif not steady > confusion * (1 if flickers else _STEADY_SIGMAS):
         return None
     small = height < steady and (np.isnan(trigger.scatter) or not (source and source.variable))
     if not (small or (flickers and height < _DEEPEST_SCINTILLATION * steady)):
