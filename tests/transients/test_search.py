@@ -144,6 +144,14 @@ def test_scintillation_stays_at_its_source_as_the_sky_turns_over_the_pixels(tmp_
         assert frames.separation_deg(frames.direction(row["ra"], row["dec"]), truth[row["source"]]) < 1
 
 
+def test_slow_scintillation_of_a_sun_that_the_confusion_hides_is_no_burst(tmp_path):
+    array, start_s = stations.station_array("CS002", "LBA_INNER"), NOON_S + 150 * 86400
+    scene = Scene(array=array, gain_spread=1, seed=6)
+    simulate(tmp_path / "in", scene, [250 * 195312.5], 450, index=0.3, start_s=start_s + 1350, raw=True)
+    table, vetoed = searched(tmp_path / "in", tmp_path, station="CS002", antenna_set="LBA_INNER")
+    assert not len(table) and "Sun" in vetoed["source"]
+
+
 def observed(seconds, frequencies_hz, flares, **options):
     block = Scene(array=ARRAY).observe(START_S + 0.5 + np.arange(seconds), frequencies_hz, **options)
     for channel in range(len(block.frequencies_hz)):
