@@ -106,7 +106,7 @@ def flares(folder, runs=4):
 
 
 def quiet(folder, runs=24, seconds=900, first_seed=0):
-    """Raw data of a sky without transients, at any field, date, hour, frequency and depth of scintillation."""
+    """Raw data without transients, at any field, date, hour, frequency and depth of scintillation."""
     fields = [("CS002", "LBA_OUTER"), ("CS002", "LBA_INNER"), ("RS509", "LBA_OUTER"), ("SE607", "LBA_INNER")]
     count = 0
     for seed in range(first_seed, first_seed + runs):
