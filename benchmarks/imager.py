@@ -1,5 +1,6 @@
-"""`sky_image` against ducc0's w-gridder: one core, an accuracy of 1e-4, real layouts at 58 MHz."""
+"""`sky_image` against ducc0's w-gridder, at an accuracy of 1e-4, with both on one thread and on all."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -8,27 +9,28 @@ from threadpoolctl import threadpool_limits
 
 import lofarfa
 from benchmarks.timing import best_times, report
+from lofarfa.settings.common import usable_cores
 from lofarfa.sky import frames, stations
 from lofarfa.sky.imager import baseline_uvw, baseline_values, direct_sum
 from lofarfa.sky.simulation import Scene
 
-FREQUENCY_HZ = 58e6
 
-
-def compare(array, size):
-    block = Scene(array=array).observe(frames.parse_time("2020-11-11T17:00:00"), FREQUENCY_HZ)
-    covariance = block.covariance[0, 0, 0]
-    np.fill_diagonal(covariance, 0)
-    ours = partial(lofarfa.sky_image, covariance, array.enu_m, FREQUENCY_HZ, size)
+def compare(array, size, frequency_hz=58e6, count=1):
+    times_s = frames.parse_time("2020-11-11T17:00:00") + np.arange(count)
+    covariance = Scene(array=array).observe(times_s, frequency_hz).covariance[:, 0, 0] * (
+        1 - np.eye(len(array))
+    )
+    ours = partial(lofarfa.sky_image, covariance, array.enu_m, frequency_hz, size)
+    offsets_hz = itertools.count(1)
 
     # ducc0 gets its visibilities ready-made and in single precision, which is its faster path.
-    uvw = baseline_uvw(array.enu_m, FREQUENCY_HZ)
+    uvw = baseline_uvw(array.enu_m, frequency_hz)
     values = baseline_values(covariance) * np.exp(-2j * np.pi * uvw[2]) / uvw.shape[1]
-    peer = partial(
+    visibilities = values.astype(np.complex64)[..., None]
+    gridder = partial(
         vis2dirty,
         uvw=np.ascontiguousarray(uvw.T * [1, -1, 1]),
         freq=np.array([frames.SPEED_OF_LIGHT]),
-        vis=values.astype(np.complex64)[:, None],
         npix_x=size,
         npix_y=size,
         pixsize_x=2 / size,
@@ -36,23 +38,41 @@ def compare(array, size):
         epsilon=1e-4,
         do_wgridding=True,
         divide_by_n=False,
-        nthreads=1,
     )
+
+    def anew():  # `sky_image` keeps its plans for the last few layouts and frequencies
+        return lofarfa.sky_image(covariance, array.enu_m, frequency_hz + next(offsets_hz), size)
+
+    def peer(threads):
+        return [gridder(vis=one, nthreads=threads).T for one in visibilities]
+
     rows, columns = np.random.default_rng(0).integers(size, size=(2, 2000))
     directions = lofarfa.pixel_directions(size)[rows, columns]
-    exact = direct_sum(covariance, array.enu_m, FREQUENCY_HZ, directions) / (2 * uvw.shape[1])
-    errors = [
-        np.nanmax(np.abs(image[rows, columns] - exact)) / np.nanmax(ours()) for image in (ours(), peer().T)
-    ]
-    ours_s, peer_s = best_times(ours, peer, rounds=40 if size < 500 else 10)
-    case = f"{array.name} {len(array)} at {size}², errors {errors[0]:.0e} and {errors[1]:.0e}"
-    report(case, ours_s, "ducc0", peer_s, target=2)
+    with threadpool_limits(1):
+        exact = direct_sum(covariance[0], array.enu_m, frequency_hz, directions) / (2 * uvw.shape[1])
+        images = ours()[0], peer(1)[0]
+    errors = [np.nanmax(np.abs(image[rows, columns] - exact)) / np.nanmax(images[0]) for image in images]
+    print(
+        f"{array.name}, {len(array)} antennas, {frequency_hz / 1e6:g} MHz, {count} at {size}²: "
+        f"errors {errors[0]:.0e} and {errors[1]:.0e}"
+    )
+    for threads in sorted({1, usable_cores()}):
+        with threadpool_limits(threads):
+            jobs = ours, partial(peer, threads), anew, partial(peer, threads)
+            ours_s, peer_s, anew_s, _ = best_times(*jobs, rounds=40 if count * size < 500 else 5)
+        report(f"    threads: {threads}", ours_s, "ducc0", peer_s, target=2)
+        report("        at a new frequency in every call", anew_s, "ducc0", peer_s)
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        for station in ("SE607", "IE613", "DE603"):  # DE603 is the most tilted
-            compare(stations.station_array(station, "LBA_INNER"), 132)
-        compare(stations.station_array("CS501", "LBA_OUTER"), 132)
-        compare(stations.superterp_array(6), 1024)
-        compare(stations.superterp_array(12), 2048)
+    for station in ("SE607", "IE613", "DE603"):  # DE603 is the most tilted
+        compare(stations.station_array(station, "LBA_INNER"), 132)
+    compare(stations.station_array("CS501", "LBA_OUTER"), 132)
+    compare(stations.superterp_array(6), 1024)
+    compare(stations.superterp_array(12), 2048)
+
+    compare(stations.station_array("DE603", "LBA_INNER"), 132, count=50)
+    compare(stations.station_array("UK608", "LBA_INNER"), 300, 77e6)
+    compare(stations.station_array("RS307", "LBA_OUTER"), 64, 35e6)
+    compare(stations.superterp_array(6), 400, 70e6)
+    compare(stations.superterp_array(12), 1000, 41e6)

@@ -8,12 +8,12 @@ is interpolated in n between a few planes; a flat array has one.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.sky.planes import finufft_plan
 
 _OVERSAMPLING = 1.25
 _MARGIN = 12  # grid cells that the kernel's wings need
@@ -45,8 +45,9 @@ class BaselineTransform:
         cell = 1 / (2 * _OVERSAMPLING * max(np.abs(u).max(), np.abs(v).max(), 1))
         size = 2 * math.ceil(1 / cell + _MARGIN / 2)
         self._radians_per_cosine = 2 * np.pi / (size * cell)
-        self._spreader = _plan(1, size, n_sums * count, tolerance, spreadinterponly=1, spread_sort=0)
-        self._to_baselines = _plan(2, size, n_sums * count, tolerance, isign=1)
+        kernel = (n_sums * count, size, size), tolerance / 10, _OVERSAMPLING
+        self._spreader = finufft_plan(1, *kernel, spreadinterponly=1, spread_sort=0)
+        self._to_baselines = finufft_plan(2, *kernel, isign=1)
         self._to_baselines.setpts(*(2 * np.pi * cell * np.stack([u, v])).astype(np.float32))
 
         # What a point at the centre gives is the spreading kernel's transform, which is to be divided out.
@@ -86,20 +87,3 @@ def _plane_count(reaches: NDArray, tolerance: float) -> int:
         if 2 * np.sqrt(np.mean((reaches / 2) ** (2 * count))) / math.factorial(count) < tolerance:
             return count
     raise InputError("the antennas are too far from one plane for a model of the whole sky")
-
-
-def _plan(kind: int, size: int, count: int, tolerance: float, **options: int) -> Any:
-    import finufft
-
-    return finufft.Plan(
-        kind,
-        (size, size),
-        n_trans=count,
-        eps=tolerance / 10,
-        dtype="complex64",
-        nthreads=1,
-        upsampfac=_OVERSAMPLING,
-        allow_tol_too_small=1,
-        showwarn=0,
-        **options,
-    )

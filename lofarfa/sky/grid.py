@@ -1,5 +1,6 @@
 """The grid of an image on the celestial sphere, and its beam."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -59,14 +60,16 @@ class SkyGrid:
         spokes = psf.reshape(len(_PROBE_ANGLES), -1)
         below = spokes < 0.5
         outer = np.where(below.any(axis=1), below.argmax(axis=1), len(_PROBE_RADII) - 1).clip(1)
-        inside, outside = (np.take_along_axis(spokes, (outer + step)[:, None], 1)[:, 0] for step in (-1, 0))
+        inside, outside = (spokes[np.arange(len(outer)), outer + step] for step in (-1, 0))
         share = np.divide(inside - 0.5, inside - outside, out=np.ones(len(outer)), where=inside > outside)
         radii = _PROBE_RADII[outer - 1] + np.diff(_PROBE_RADII)[outer - 1] * share.clip(0, 1)
-        east, north = np.sin(_PROBE_ANGLES), np.cos(_PROBE_ANGLES)
-        a, b, c = np.linalg.lstsq(np.stack([east**2, 2 * east * north, north**2], axis=-1), radii**-2.0)[0]
-        values, vectors = np.linalg.eigh([[a, b], [b, c]])
-        major, minor = np.degrees(2 * self.resolution / np.sqrt(values.clip(_PROBE_RADII[-1] ** -2)))
-        return float(major), float(minor), float((np.degrees(np.arctan2(*vectors[:, 0])) + 90) % 180 - 90)
+        # On an ellipse, 1 / r² = mean − |wave| cos 2(angle − position angle).
+        mean, wave = np.mean(radii**-2), -2 * np.mean(radii**-2 * np.exp(2j * _PROBE_ANGLES))
+        major, minor = (
+            math.degrees(2 * self.resolution / math.sqrt(max(value, _PROBE_RADII[-1] ** -2)))
+            for value in (mean - abs(wave), mean + abs(wave))
+        )
+        return major, minor, (math.degrees(np.angle(wave)) / 2 + 90) % 180 - 90
 
 
 def choose_grid(

@@ -3,7 +3,7 @@
 A source of power P at s gives I(s) = P.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 
 import numpy as np
@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.settings.common import MAX_SIZE
-from lofarfa.sky.frames import SPEED_OF_LIGHT, steering
-from lofarfa.sky.nufft import pixel_offsets, visibilities_to_image
+from lofarfa.sky.frames import SPEED_OF_LIGHT, steering, turns_to_phasors
+from lofarfa.sky.nufft import Imager, pixel_offsets
+
+_MOST_KEPT = 600  # antennas whose `Imager` is kept for the next call: about 20 MB
 
 
 @lru_cache(maxsize=8)
@@ -54,6 +56,8 @@ def _per_matrix(frequencies_hz: NDArray, stack: tuple[int, ...]) -> NDArray:
 def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: ArrayLike, size: int) -> NDArray:
     """Image the whole sky, without the autocorrelations, to 1e-4 of the peak.
 
+    Stacks and large images use as many threads as BLAS has.
+
     Parameters
     ----------
     covariance : (..., antenna, antenna), Hermitian, NaN where missing
@@ -90,22 +94,31 @@ def sky_image(covariance: ArrayLike, positions_m: ArrayLike, frequency_hz: Array
         raise InputError(f"an image has a whole number of pixels across, from 2 to {MAX_SIZE}, not {size!r}")
 
     stack = covariance.shape[:-2]
-    values = baseline_values(covariance)
-    present = np.isfinite(values)
-    counts = np.full((*stack, 1), values.shape[-1])
-    if not present.all():
-        values, counts = np.where(present, values, 0), present.sum(axis=-1, keepdims=True)
-    values = (values * (1 / np.maximum(counts, 1))).reshape(-1, values.shape[-1])
+    values = baseline_values(covariance.reshape(-1, n_antennas, n_antennas)).astype(np.complex64, copy=False)
+    empty = None
+    if (present := np.isfinite(values)).all():
+        values *= 1 / values.shape[-1]
+    else:
+        counts = present.sum(axis=-1, keepdims=True, dtype=np.float32)
+        values, empty = np.where(present, values, 0) * (1 / np.maximum(counts, 1)), counts[:, 0] == 0
+    imager = partial(_imager if n_antennas <= _MOST_KEPT else _imager.__wrapped__, positions_m.tobytes())
     if frequencies.ndim == 0:
-        images = visibilities_to_image(baseline_uvw(positions_m, float(frequencies)), values, size, 2 / size)
+        images = imager(float(frequencies), size).image(values)
     else:
         frequencies = _per_matrix(frequencies, stack)
         images = np.empty((len(values), size, size), np.float32)
         for frequency in np.unique(frequencies):
-            uvw, chosen = baseline_uvw(positions_m, frequency), frequencies == frequency
-            images[chosen] = visibilities_to_image(uvw, values[chosen], size, 2 / size)
-    images[counts.ravel() == 0] = np.nan
+            chosen = frequencies == frequency
+            images[chosen] = imager(frequency, size).image(values[chosen])
+    if empty is not None:
+        images[empty] = np.nan
     return images.reshape(*stack, size, size)
+
+
+@lru_cache(maxsize=4)
+def _imager(positions_m: bytes, frequency_hz: float, size: int) -> Imager:
+    """For a station, setting one up costs half as much as an image."""
+    return Imager(baseline_uvw(np.frombuffer(positions_m).reshape(-1, 3), frequency_hz), int(size), 2 / size)
 
 
 def direct_sum(matrices: NDArray, positions_m: NDArray, frequency_hz: float, directions: NDArray) -> NDArray:
@@ -115,13 +128,18 @@ def direct_sum(matrices: NDArray, positions_m: NDArray, frequency_hz: float, dir
 
 
 def baseline_sum(values: NDArray, positions_m: NDArray, frequency_hz: float, directions: NDArray) -> NDArray:
-    """(..., source) Re Σ V a_i* a_j over finite (..., baseline) values: an image at a few directions."""
-    n_antennas = len(positions_m)
-    matrices = np.zeros((*values.shape[:-1], n_antennas**2), np.complex64)
+    """(..., source) Re Σ V a_i* a_j over finite (..., baseline) values: an image at a few directions.
+
+    It is in single precision.
+    """
+    n_antennas, real = len(positions_m), np.isrealobj(values)
+    matrices = np.zeros((*values.shape[:-1], n_antennas**2), np.float32 if real else np.complex64)
     matrices[..., pairs(n_antennas)[2]] = values
-    return direct_sum(
-        matrices.reshape(*values.shape[:-1], n_antennas, -1), positions_m, frequency_hz, directions
-    )
+    matrices = matrices.reshape(*values.shape[:-1], n_antennas, -1)
+    vectors = turns_to_phasors(positions_m @ directions.T * (frequency_hz / SPEED_OF_LIGHT))
+    parts = vectors.view(np.float32)  # real and imaginary, in turn
+    sums = (parts * (matrices @ (parts if real else vectors)).view(np.float32)).sum(axis=-2, dtype=float)
+    return sums[..., ::2] + sums[..., 1::2]
 
 
 def cell_weights(uvw: NDArray, weights: NDArray, cell: float) -> NDArray:

@@ -1,26 +1,32 @@
 """The Fourier sum of visibilities over a sky grid, by a non-uniform FFT that keeps the w term.
 
-The factor exp(−2πi w n) is expanded in Chebyshev polynomials of n. Each term is then a plane
-transform, and a nearly flat array needs only two or three. FINUFFT spreads the samples; the FFT
-skips the empty part of the uv grid and, since the image is real, half of the rest.
+At one value of n the sum is a plane transform. The image is interpolated, at each pixel's own n, between
+planes at Chebyshev nodes; a nearly flat array needs only two or three. The part of w that is linear in u and
+v, which is all of it for a flat array on a slope, merely shifts each plane. So only the rest of w decides how
+often the visibilities are spread onto the uv grid.
 """
 
-from functools import lru_cache
-from typing import Any
+import math
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.sky.frames import turns_to_phasors
+from lofarfa.sky.planes import PlaneTransform
+from lofarfa.sky.threads import Threads, available_threads, runs
 
-MAX_W_TERMS = 400
-_TOLERANCE = 3e-5  # of the kernel, and again of the w expansion: together below 1e-4 of the peak
-_OVERSAMPLING = 1.5
-_MARGIN = 6  # grid cells kept free for the kernel's wings
-_SINGLE_PRECISION_CELLS = 640  # past this, float32 cannot place a sample finely enough
-_BATCH_CELLS = 2**23  # grid cells held at once
-_STRIP_CELLS = 2**17  # pixels finished at once, so that they stay in cache
+MAX_W_PLANES = 400
+_TOLERANCE = 3e-5  # of the kernel, and again of the interpolation in n: together below 1e-4 of the peak
+_MOST_SHIFTED, _MOST_SHIFT = 40, 0.15  # planes, and a share of the image; more would cost, not save
+_BATCH_CELLS = 2**24  # grid cells held at once
+_GROUP_CELLS = 2**17  # small images are made together, up to this many grid cells
+_THREAD_PIXELS = 2**18  # of planes: about half a millisecond of work, which repays a thread
+_SAMPLE_PIXELS = 10  # a sample costs as much to spread as this many pixels to transform
+_SHIFT_PIXELS = 2**15  # and setting up shifts, as much as this many
+_LATTICE = 2.0**-23  # depths are whole multiples of this and nodes lie halfway, so that none are equal
 
 
 def pixel_offsets(size: int, pixel: float) -> NDArray[np.float64]:
@@ -39,6 +45,8 @@ def visibilities_to_image(
 ) -> NDArray[np.float32]:
     """Evaluate I(l, m) = Re Σ V exp(−2πi (u l + v m + w (n − n₀))), with n₀ = 1 if `phased`, else 0.
 
+    Large jobs use the threads of `sky.threads`, on which the result does not depend.
+
     Parameters
     ----------
     uvw : (3, baseline), in wavelengths
@@ -50,56 +58,162 @@ def visibilities_to_image(
     -------
     (image, size, size), NaN where l² + m² > 1
     """
-    n_low, chebyshev_x = _depth(size, pixel)
-    padding = _OVERSAMPLING * (1.15 if n_low else 1)  # errors peak in the corners, if those are on the sky
-    length = _fft_length(max(int(padding * size), 32))
-    cells = uvw[:2] * (pixel * length)
-    if np.abs(cells).max() > length / 2:  # baselines too long for the pixels alias, as they do in the sum
-        cells -= length * np.rint(cells / length)
-    flip = np.copysign(1.0, cells[0])
-    cells *= flip
-    w = uvw[2] * flip
-
-    scales = np.abs(values).max(axis=1, keepdims=True)
-    scales[scales == 0] = 1
-    centred = (values * (1 / scales)).astype(np.complex64)
-    centred.imag *= flip.astype(np.float32)
-    centred *= turns_to_phasors(w * (phased - (1 + n_low) / 2))
-    terms = _w_terms(np.pi * (1 - n_low) * w, centred, tolerance)
-
-    transform = _PlaneTransform(cells, size, length, tolerance)
-    batch = max(1, _BATCH_CELLS // (transform.shape[0] * length))
-    strip = max(16, _STRIP_CELLS // (min(batch, len(terms)) * length))
-    images = np.empty((len(values), size, size), np.float32)
-    carried = np.empty((2, size, size), np.float32) if batch < len(terms) else None
-    for image, samples, scale in zip(images, centred, scales, strict=True):
-        correction = transform.correction * scale.astype(np.float32)
-        for stop in range(len(terms), 0, -batch):
-            start = max(0, stop - batch)
-            columns = transform.along_v(terms[start:stop] * samples)
-            for rows in (slice(first, first + strip) for first in range(0, size, strip)):
-                earlier = [] if carried is None or stop == len(terms) else list(carried[:, rows])
-                sums = _clenshaw(transform.along_u(columns[..., rows]), start, chebyshev_x[rows], earlier)
-                if start == 0:
-                    np.multiply(sums[-1], correction, out=image[rows])
-                elif carried is not None:
-                    carried[:, rows] = sums if len(sums) == 2 else [0 * sums[0], sums[0]]
-        if len(terms) == 1:
-            image[np.isnan(chebyshev_x)] = np.nan
-    return images
+    return Imager(uvw, size, pixel, phased, tolerance).image(values)
 
 
-def _clenshaw(planes: NDArray, first_order: int, x: NDArray, earlier: list[NDArray]) -> list[NDArray]:
-    """Carry a Chebyshev sum down through some terms. Takes and returns its last two values."""
-    twice_x = x + x
-    for order in reversed(range(first_order, first_order + len(planes))):
-        plane = planes[order - first_order]
-        if earlier:
-            plane = plane + earlier[-1] * (twice_x if order else x)
-        if len(earlier) == 2:
-            plane -= earlier[0]
-        earlier = [*earlier[-1:], plane]
-    return earlier
+class Imager:
+    """`visibilities_to_image` for baselines that are imaged more than once."""
+
+    def __init__(
+        self, uvw: NDArray, size: int, pixel: float, phased: bool = False, tolerance: float = _TOLERANCE
+    ) -> None:
+        turns = uvw[:2] * pixel
+        turns -= np.rint(turns)  # baselines too long for the pixels alias, as they do in the sum
+        flip = np.copysign(1.0, turns[0])
+        turns *= flip
+        w = uvw[2] * flip
+        slopes = _slopes(turns, w)
+        self._baselines = _Baselines(turns, flip.astype(np.float32), w, slopes, w - slopes @ turns)
+        self._field = _Field(size, pixel, phased, tolerance)
+        self._stacks: dict[tuple[int, ...], _WStack] = {}
+
+    def image(self, values: NDArray) -> NDArray[np.float32]:
+        values, baselines, field = values.astype(np.complex64, copy=False), self._baselines, self._field
+        shares, radians = _power_shares(values), 2 * np.pi * field.half
+        counts = tuple(
+            plane_count(radians * w, shares, field.tolerance) for w in (baselines.w, baselines.rest)
+        )
+        if counts not in self._stacks:
+            self._stacks[counts] = _WStack(baselines, field, *counts)
+        stack, cells = self._stacks[counts], counts[0] * self._stacks[counts].transform.cells
+
+        images = np.empty((len(values), field.size, field.size), np.float32)
+        groups = runs(len(values), _GROUP_CELLS // cells)
+        work = counts[0] * images.size + stack.n_spread * values.size * _SAMPLE_PIXELS
+        with available_threads(work // _THREAD_PIXELS) as threads:
+            # Threads take whole images if there are enough, and if that takes little memory.
+            whole = len(groups) >= 2 * threads.count and cells * threads.count < _BATCH_CELLS
+            across, within = (threads, Threads()) if whole else (Threads(), threads)
+            across.each(lambda own: stack.image(values[own], images[own], within), groups)
+        return images
+
+
+class _Baselines(NamedTuple):
+    """With u ≥ 0, for which `flip` is −1 where they were reversed. w = slopes · turns + rest."""
+
+    turns: NDArray[np.float64]  # u and v, per pixel
+    flip: NDArray[np.float32]
+    w: NDArray[np.float64]
+    slopes: NDArray[np.float64]
+    rest: NDArray[np.float64]
+
+
+class _Field(NamedTuple):
+    size: int
+    pixel: float
+    phased: bool
+    tolerance: float
+
+    @property
+    def half(self) -> float:
+        """Half the range of n."""
+        return (1 - _depth(self.size, self.pixel)[0]) / 2
+
+    def depths(self, count: int) -> NDArray[np.float64]:
+        """n − n₀ of that many planes."""
+        return (1 - self.phased - self.half) + self.half * _nodes(count)[0].astype(float)
+
+
+class _WStack:
+    """The sum of `n_planes`. If it pays, they are shifted mixtures of `n_spread` for the rest of w."""
+
+    def __init__(self, baselines: _Baselines, field: _Field, n_planes: int, n_spread: int) -> None:
+        if n_planes > MAX_W_PLANES:
+            raise InputError(
+                "the baselines are too far from flat for so wide an image: give a smaller --field"
+            )
+        padding = 1.15 if field.half < 0.5 else 1  # errors peak in the corners, if those are on the sky
+        transform = partial(PlaneTransform, baselines.turns, field.size, padding, field.tolerance)
+        shifts = (baselines.slopes * [-1, 1])[:, None] * field.depths(n_planes)
+        saved = (n_planes - n_spread) * (field.size**2 + len(baselines.w) * _SAMPLE_PIXELS)
+        shifted = saved > _SHIFT_PIXELS and n_planes <= _MOST_SHIFTED
+        shifted = shifted and np.abs(shifts).max() < _MOST_SHIFT * field.size
+        self.transform = transform(shifts if shifted else None)
+        self.batch = _BATCH_CELLS // max(self.transform.cells, len(baselines.w))
+        if shifted and n_spread > self.batch:  # a mixture needs all its planes at once
+            shifted, self.transform = False, transform()
+
+        self.field, self.flip, self.n_planes = field, baselines.flip, n_planes
+        self.w, self.n_spread = (baselines.rest, n_spread) if shifted else (baselines.w, n_planes)
+        self.mixing = _between_nodes(n_spread, n_planes) if shifted else None
+        self.first_screens = self._screens(slice(max(1, self.batch)))
+
+    def _screens(self, nodes: slice) -> NDArray[np.complex64]:
+        """(node, baseline) factors of the samples."""
+        screens = turns_to_phasors(-self.field.depths(self.n_spread)[nodes, None] * self.w)
+        screens *= self.transform.boost
+        return screens
+
+    def image(self, values: NDArray, images: NDArray, threads: Threads) -> None:
+        """Fill (image, size, size) from (image, baseline) values."""
+        samples = values[:, None].copy()
+        samples.imag *= self.flip
+        for nodes in runs(self.n_spread, self.batch):
+            screens = self._screens(nodes) if nodes.start else self.first_screens
+            add = partial(self._add, images, nodes if self.mixing is None else slice(0, self.n_planes))
+            self.transform.transform(samples * screens, self.mixing, add, threads)
+
+    def _add(self, images: NDArray, nodes: slice, rows: slice, planes: NDArray) -> None:
+        """The barycentric formula: Σ t P / Σ t over all planes P, with the terms t of `_terms`."""
+        size, pixel = self.field[:2]
+        strip = rows.start, rows.stop, planes.shape[-1]
+        terms, total = _strip_terms(size, pixel, *strip, self.n_planes, nodes.start, nodes.stop)
+        planes *= terms
+        sums = planes[:, 0]
+        for plane in range(1, len(terms)):
+            sums += planes[:, plane]
+        sums = sums[..., :size]
+        if nodes.start:
+            sums += images[:, rows]
+        np.divide(sums, total, out=images[:, rows])
+
+
+def plane_count(reaches: NDArray, shares: NDArray, tolerance: float) -> int:
+    """How many Chebyshev nodes give exp(i·reach·x) on [−1, 1] to that r.m.s. error over the baselines.
+
+    The mean is weighted by each row of (..., baseline) `shares`. With k nodes the error is 2 |J_k(reach)|,
+    which is less than 2 (reach / 2)^k / k!.
+    """
+    most = float(np.abs(reaches).max())
+    enough = int(most + 4 * most ** (1 / 3) + 3)
+    if most < tolerance or enough > 50:
+        return 1 if most < tolerance else enough
+    squares = np.square(reaches / most, dtype=np.float32)
+    moments = squares
+    for count in range(1, enough):
+        mean = max((shares @ moments).tolist())
+        if 2 * math.sqrt(mean) * (most / 2) ** count / math.factorial(count) < tolerance:
+            return count
+        moments = moments * squares
+    return enough
+
+
+def _power_shares(values: NDArray[np.complex64]) -> NDArray[np.float32]:
+    """Each baseline's share of Σ |V|² in its image."""
+    shares = np.abs(values)
+    shares /= shares.max(axis=1, keepdims=True, initial=np.finfo(np.float32).tiny)
+    shares *= shares
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+    return shares
+
+
+def _slopes(turns: NDArray, w: NDArray) -> NDArray[np.float64]:
+    """The least-squares fit of w by (2, baseline) turns, which may all lie along a line."""
+    u, v = turns
+    uu, uv, vv = u @ u, u @ v, v @ v
+    ridge = 1e-9 * (uu + vv) or 1.0
+    uu, vv = uu + ridge, vv + ridge
+    return np.array([[vv, -uv], [-uv, uu]]) @ (turns @ w) / (uu * vv - uv**2)
 
 
 @lru_cache(maxsize=4)
@@ -107,130 +221,41 @@ def _depth(size: int, pixel: float) -> tuple[float, NDArray[np.float32]]:
     """The least n on the grid, and each pixel's n mapped to [−1, 1] (NaN off the sky)."""
     squares = pixel_offsets(size, pixel) ** 2
     n_low = float(np.sqrt(max(0.0, 1 - 2 * squares.max())))
+    quadrant = squares[: size // 2 + 1]
     with np.errstate(invalid="ignore", divide="ignore"):
-        n = np.sqrt(1 - squares[:, None] - squares)
-        return n_low, (2 * (n - n_low) / (1 - n_low) - 1).astype(np.float32)
-
-
-def _w_terms(z: NDArray, values: NDArray, tolerance: float) -> NDArray[np.complex64]:
-    """The (term, baseline) Chebyshev coefficients of exp(−i z x) that matter to these values."""
-    reach = float(np.abs(z).max(initial=0))
-    count = int(reach + 3.5 * reach ** (1 / 3) + 3)
-    if count > MAX_W_TERMS:
-        raise InputError("the baselines are too far from flat for so wide an image: give a smaller --field")
-    nodes, to_coefficients, factors = _chebyshev(count)
-    # The real part is even in x and the imaginary part odd, so their sum yields both sets of coefficients.
-    angle = nodes * z.astype(np.float32)
-    angle += np.float32(np.pi / 4)
-    real = to_coefficients @ np.cos(angle, out=angle)
-    power = values.real**2 + values.imag**2
-    matters = (real**2 @ power.T > tolerance**2 * power.sum(axis=1)).any(axis=1)
-    count = int(np.flatnonzero(matters).max(initial=0)) + 1
-    return real[:count] * factors[:count]
+        n = np.sqrt(1 - quadrant[:, None] - quadrant)
+        x = np.rint((2 * (n - n_low) / (1 - n_low) - 1) / _LATTICE) * _LATTICE
+    return n_low, np.pad(x.astype(np.float32), (0, size - len(quadrant)), "reflect")
 
 
 @lru_cache
-def _chebyshev(count: int) -> tuple[NDArray, NDArray, NDArray]:
-    """The nodes, the map from values over √2 there to coefficients, and 1 or i for even and odd terms."""
-    orders = np.arange(count)[:, None]
-    angles = np.pi * (orders + 0.5) / count
-    to_coefficients = np.cos(orders * angles.T) * np.where(orders, 2, 1) * (np.sqrt(2) / count)
-    factors = np.where(orders % 2, 1j, 1)
-    return np.cos(angles).astype(np.float32), to_coefficients.astype(np.float32), factors.astype(np.complex64)
+def _nodes(count: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Chebyshev nodes, and their barycentric weights."""
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    nodes = (np.floor(np.cos(angles) / _LATTICE) + 0.5) * _LATTICE
+    return nodes.astype(np.float32), (np.sin(angles) * (-1) ** np.arange(count)).astype(np.float32)
 
 
-class _PlaneTransform:
-    """Sums over samples at `cells` (u ≥ 0, v) of a grid whose FFT has the given `length`."""
-
-    def __init__(self, cells: NDArray, size: int, length: int, tolerance: float) -> None:
-        self.size, self.length, self.tolerance = size, length, tolerance
-        reach_u, reach_v = (np.abs(cells).max(axis=1, initial=0) / 2).astype(int) * 2 + 2
-        self.shape = (int(reach_u) + 2 * _MARGIN, min(length, 2 * int(reach_v + _MARGIN)))
-        self.dtype = np.dtype(np.complex64 if max(self.shape) <= _SINGLE_PRECISION_CELLS else np.complex128)
-        real = self.dtype.char.lower()
-        self.points = (
-            ((cells[0] + _MARGIN) * (2 * np.pi / self.shape[0]) - np.pi).astype(real),
-            (cells[1] * (2 * np.pi / self.shape[1])).astype(real),
-        )
-        self.correction = _kernel_correction(size, length, self.dtype, tolerance)
-        self.plans: dict[int, Any] = {}
-
-    def along_v(self, samples: NDArray) -> NDArray:
-        """Spread (plane, baseline) samples and transform the grid's columns: (plane, u, image row)."""
-        count, size, length, half = len(samples), self.size, self.length, self.length // 2
-        if count not in self.plans:
-            self.plans[count] = _spreader(self.shape, count, self.dtype, self.points, self.tolerance)
-        n_u, n_v = self.shape
-        spread = self.plans[count].execute(samples.astype(self.dtype, copy=False)).reshape(count, n_u, n_v)
-
-        # Fold the wings that spill past u = 0 and past the Nyquist column back into the half plane.
-        mirror = -np.arange(n_v)
-        spread[:, _MARGIN : 2 * _MARGIN + 1] += spread[:, _MARGIN::-1, mirror].conj()
-        spread = spread[:, _MARGIN:]
-        if (spill := spread.shape[1] - half) > 0:
-            spread[:, half - spill + 1 : half + 1] += spread[:, : half - 1 : -1, mirror].conj()
-            spread = spread[:, : half + 1]
-        spread[:, 1::2] *= -1  # moves l = 0 to the middle of each row
-
-        padded: NDArray = np.zeros((*spread.shape[:2], length), np.complex64)
-        padded[..., : n_v // 2] = spread[..., n_v // 2 :]
-        padded[..., length - n_v // 2 :] = spread[..., : n_v // 2]
-        np.fft.fft(padded, norm="forward", out=padded)
-        columns = np.concatenate(
-            [padded[..., length - size // 2 :], padded[..., : size - size // 2]], axis=-1
-        )
-        columns *= (self.correction * np.float32(length * half)).astype(np.complex64)
-        return columns
-
-    def along_u(self, columns: NDArray) -> NDArray:
-        """Finish some image rows: (plane, row, size), still to be multiplied by `correction`."""
-        count, n_u, n_rows = columns.shape
-        half_plane = np.zeros((count, n_rows, self.length // 2 + 1), np.complex64)
-        half_plane[..., :n_u] = columns.swapaxes(1, 2)
-        first = self.length // 2 - self.size // 2
-        return np.fft.irfft(half_plane)[..., first : first + self.size]
+def _terms(x: NDArray, count: int, chosen: slice = slice(None)) -> NDArray[np.float32]:
+    """(node, row, column) weight / (x − node), for some of that many nodes."""
+    nodes, weights = (part[chosen, None, None] for part in _nodes(count))
+    terms = x - nodes
+    return np.divide(weights, terms, out=terms)
 
 
-def _spreader(
-    shape: tuple[int, int], count: int, dtype: np.dtype, points: tuple[NDArray, NDArray], tolerance: float
-) -> Any:
-    import finufft
-
-    plan = finufft.Plan(
-        1,
-        shape,
-        n_trans=count,
-        eps=tolerance,
-        dtype=dtype.name,
-        nthreads=1,
-        upsampfac=_OVERSAMPLING,
-        spreadinterponly=1,
-        spread_sort=0,
-        allow_tol_too_small=1,
-        showwarn=0,
-    )
-    plan.setpts(*points)
-    return plan
-
-
-@lru_cache(maxsize=16)
-def _kernel_correction(size: int, length: int, dtype: np.dtype, tolerance: float) -> NDArray[np.float32]:
-    """One over the kernel's Fourier transform at each pixel, measured by spreading single samples."""
-    width, probes = 32, 8
-    offsets = (np.arange(probes) + 0.5) / probes
-    points = (offsets * 2 * np.pi / width).astype(dtype.char.lower())
-    spread = _spreader((width, width), probes, dtype, (points, points), tolerance).execute(
-        np.eye(probes, dtype=dtype)
-    )
-    profiles = spread.real.sum(axis=2, dtype=np.float64)
-    distance = np.arange(width) - width // 2 - offsets[:, None]
-    wings = profiles != 0
-    waves = np.cos(2 * np.pi * pixel_offsets(size, 1 / length)[:, None] * distance[wings])
-    return (np.sqrt(profiles.sum() * probes) / (waves @ profiles[wings])).astype(np.float32)
+@lru_cache(maxsize=48)
+def _strip_terms(
+    size: int, pixel: float, top: int, bottom: int, width: int, count: int, first: int, stop: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32] | float]:
+    """`_terms` of some rows and nodes. With the last nodes comes the sum over all, and with others 1."""
+    x = np.zeros((bottom - top, width), np.float32)
+    x[:, :size] = _depth(size, pixel)[1][top:bottom]
+    terms = _terms(x, count, slice(first, stop))
+    return terms, (_terms(x, count) if first else terms).sum(axis=0)[:, :size] if stop == count else 1.0
 
 
 @lru_cache
-def _fft_length(least: int) -> int:
-    """The smallest even product of 2, 3 and 5 that is at least `least`."""
-    products = (2**a * 3**b * 5**c for a in range(1, 15) for b in range(6) for c in range(4))
-    return min(product for product in products if product >= least)
+def _between_nodes(few: int, many: int) -> NDArray[np.float32]:
+    """(many, few) interpolation from one set of nodes to another."""
+    terms = _terms(_nodes(many)[0][None] + np.float32(_LATTICE / 2), few)[:, 0]
+    return np.ascontiguousarray((terms / terms.sum(axis=0)).T)

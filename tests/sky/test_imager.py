@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 import lofarfa
 from lofarfa.sky import frames, stations
 from lofarfa.sky.grid import SkyGrid
-from lofarfa.sky.imager import baseline_uvw, cell_weights, direct_sum
+from lofarfa.sky.imager import baseline_sum, baseline_uvw, baseline_values, cell_weights, direct_sum
 from lofarfa.sky.nufft import visibilities_to_image
 
 
@@ -68,13 +69,56 @@ def test_a_tracked_field_keeps_the_w_term():
     assert np.abs(image - expected).max() < 1e-4 * expected.max()
 
 
+@pytest.mark.parametrize(
+    ("extents", "slopes", "size", "pixel"),
+    [
+        ((10, 10), (0.03, -0.05), 201, 2 / 201),  # fine pixels, and a slope that shifts the planes
+        ((150, 12), (0, 0), 200, 0.01),  # interpolated along one axis
+        ((12, 150), (0, 0), 200, 0.01),
+        ((400, 400), (0.001, 0.001), 450, 2 / 450),  # several tiles, and baselines that alias
+        ((300, 300), (0.7, 0.2), 160, 4e-4),  # a tracked field far from the zenith
+    ],
+)
+def test_matches_the_sum_on_every_path(extents, slopes, size, pixel):
+    rng, phased = np.random.default_rng(5), pixel < 1e-3
+    uv = rng.uniform(-1, 1, (2, 1200)) * np.array(extents)[:, None]
+    uvw = np.vstack([uv, slopes @ uv + 1e-3 * rng.normal(size=1200)])
+    values = np.exp(2j * np.pi * rng.random((2, 1200)))
+    rows, columns = rng.integers(size, size=(2, 2000))
+    lmn = lofarfa.pixel_directions(size, pixel)[rows, columns] - [0, 0, phased]
+    expected = (values @ np.exp(-2j * np.pi * lmn @ uvw).T).real
+    images = visibilities_to_image(uvw, values, size, pixel, phased=phased)
+    assert np.array_equal(np.isnan(images[:, rows, columns]), np.isnan(expected))
+    assert np.nanmax(np.abs(images[:, rows, columns] - expected)) < 1e-4 * np.nanmax(images)
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 600), (40, 132)])
+def test_threads_do_not_change_the_images(count, size):
+    rng, positions = np.random.default_rng(6), stations.station_array("DE603", "LBA_INNER").enu_m
+    stack = np.array([random_covariance(rng, len(positions), 2) for _ in range(count)])
+    images = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            images.append(lofarfa.sky_image(stack, positions, 58e6, size))
+    np.testing.assert_array_equal(*images)
+
+
+@pytest.mark.parametrize("part", [np.real, np.asarray])
+def test_the_sum_over_baselines_is_half_of_the_direct_sum(part):
+    rng = np.random.default_rng(7)
+    matrix, positions = part(random_covariance(rng, 12, 2)) * (1 - np.eye(12)), rng.normal(0, 90, (12, 3))
+    where = positions, 58e6, frames.enu_direction(np.arange(5.0), np.arange(40.0, 45))
+    expected = direct_sum(matrix, *where) / 2
+    np.testing.assert_allclose(baseline_sum(baseline_values(matrix), *where), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("cells", [1, 20000])
 def test_large_images_are_made_in_batches_with_the_same_result(monkeypatch, cells):
     rng = np.random.default_rng(4)
     arguments = random_covariance(rng, 20, 2), rng.uniform(-20, 20, (20, 3)), 58e6, 50
     whole = lofarfa.sky_image(*arguments)
     monkeypatch.setattr("lofarfa.sky.nufft._BATCH_CELLS", cells)
-    monkeypatch.setattr("lofarfa.sky.nufft._STRIP_CELLS", 1)
+    monkeypatch.setattr("lofarfa.sky.planes._STRIP_CELLS", 1)
     np.testing.assert_allclose(lofarfa.sky_image(*arguments), whole, atol=1e-5 * np.nanmax(whole))
 
 
