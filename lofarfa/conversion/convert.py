@@ -6,18 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lofarfa.conversion.rows import has_cross_correlations, ingested_rows
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
 from lofarfa.execution.inputs import Found, as_inputs, gather
 from lofarfa.execution.output import remove
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
-from lofarfa.execution.survey import files_read, has_data, survey, unusable_message
+from lofarfa.execution.survey import files_read, survey, unusable_message
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.ingest import ingest_pieces
-from lofarfa.formats.ms.writer import ms_bytes, write_ms
+from lofarfa.formats.ms.writer import Rows, ms_bytes, write_rows
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
 from lofarfa.settings.image import ConvertSettings
-from lofarfa.sky.block import Block
 
 _LONGEST_GAP_S = 1200  # files further apart are separate observations
 
@@ -46,16 +45,16 @@ def _write(chunks: Sequence[Chunk], ms: Path) -> set[Path]:
     """Returns the inputs in which it met data."""
     usable: set[Path] = set()
 
-    def blocks() -> Iterator[Block]:
+    def pieces() -> Iterator[Rows]:
         for chunk in chunks:
-            for block in ingest_pieces(chunk):
-                if chunk.path not in usable and has_data(block):
+            for rows in ingested_rows(chunk):
+                if chunk.path not in usable and has_cross_correlations(rows, len(chunk.array)):
                     usable.add(chunk.path)
-                yield block
+                yield rows
 
     in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
     middle_s = (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2
-    write_ms(ms, blocks(), middle_s, in_jansky=in_jansky, metadata=chunks[0].metadata)
+    write_rows(ms, chunks[0], pieces(), middle_s, in_jansky, chunks[0].metadata)
     return usable
 
 

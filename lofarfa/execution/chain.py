@@ -92,9 +92,11 @@ def _work_through(
     averages = [step.average_s or 0 for step in steps.values()]
     reading = Reading(
         min(averages),
-        any(step.cross_hands for step in steps.values()),
+        any(step.cross_hands or step.spectra for step in steps.values()),
         any(step.channels for step in steps.values()),
         max(step.least_times for step in steps.values()),
+        any(step.spectra for step in steps.values()),
+        max(step.margin_times for step in steps.values()),
     )
     plan, neighbours = plan_units(chunks, reading, max(averages)), Neighbours(chunks, reading)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.execution.step import Task, run_tasks
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.ingest import ingest
+from lofarfa.formats.ingest import ingest, ingest_spectra
 from lofarfa.sky.averaging import STEADY_SKY_S, interval_bounds
 from lofarfa.sky.block import Block
 
@@ -28,20 +28,35 @@ _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this 
 class Reading:
     """The finest form of the data that any step of a chain needs.
 
-    `least_times` is how many integrations a step wants to compare with each other.
+    `least_times` is how many integrations a step wants to compare with each other, and `margin_times` how
+    many it wants to see on either side of a unit. `spectra` are as good as `channels` to the steps that ask.
     """
 
     average_s: float | None
     cross_hands: bool
     channels: bool
     least_times: int = 1
+    spectra: bool = False
+    margin_times: int = 0
+
+    def of(self, chunk: Chunk, *, averaged: bool) -> Block:
+        """A unit, `averaged` and screened, or a neighbour."""
+        if self.spectra and not self.channels:
+            return ingest_spectra(chunk)
+        average_s = self.average_s if averaged else None
+        return ingest(chunk, average_s, cross_hands=self.cross_hands, channels=self.channels, screen=averaged)
 
 
 def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> int:
     size, n_subbands = len(chunk.array) ** 2, len(chunk.subband_frequencies_hz)
     held = per_interval / max(1, round((reading.average_s or 0) / chunk.integration_s))
     limits = (
-        _UNIT_HELD / (max(1, held) * (len(chunk.frequencies_hz) if reading.channels else n_subbands) * size),
+        _UNIT_HELD
+        / (
+            max(1, held)
+            * (len(chunk.frequencies_hz) if reading.channels or reading.spectra else n_subbands)
+            * size
+        ),
         _UNIT_READ / (per_interval * len(chunk.frequencies_hz) * size),
         _UNIT_FITTED / (n_subbands * size),
         _UNIT_INTERVALS,
@@ -125,37 +140,37 @@ class Neighbours:
     """Where files hold too few integrations to compare, each unit borrows the nearest from other files."""
 
     def __init__(self, chunks: Sequence[Chunk], reading: Reading) -> None:
-        self.least_times = reading.least_times
-        self.series = find_series(chunks) if reading.least_times > 1 else {}
+        self.least_times, self.margin_times = reading.least_times, reading.margin_times
+        self.series = find_series(chunks) if reading.least_times > 1 or reading.margin_times else {}
 
     def of(self, unit: Chunk) -> list[Chunk]:
         """What `work` is to read besides the unit."""
-        if 2 * len(unit) >= self.least_times or len(unit.array) ** 2 * len(unit.frequencies_hz) > _UNIT_HELD:
+        is_small = len(unit.array) ** 2 * len(unit.frequencies_hz) <= _UNIT_HELD
+        lacking = self.least_times - len(unit) if is_small and 2 * len(unit) < self.least_times else 0
+        if not (lacking or self.margin_times):
             return []
         series, first_s, last_s = self.series[series_key(unit)], unit.times_s[0], unit.times_s[-1]
-        reach_s = max(_NEIGHBOUR_REACH_S, 2.5 * unit.integration_s)
+        reach_s = max(_NEIGHBOUR_REACH_S, max(2.5, self.margin_times + 0.5) * unit.integration_s)
         places = np.arange(*np.searchsorted(series.times_s, [first_s - reach_s, last_s + reach_s]))
         gaps_s = np.maximum(first_s - series.times_s[places], series.times_s[places] - last_s)
-        outside = gaps_s > unit.integration_s / 2
-        nearest = np.argsort(gaps_s[outside], kind="stable")[: self.least_times - len(unit)]
-        return series.cuts(places[outside][nearest])
+        places, gaps_s = (own[gaps_s > unit.integration_s / 2] for own in (places, gaps_s))
+        nearest = places[np.argsort(gaps_s, kind="stable")]
+        is_before = series.times_s[nearest] < first_s
+        margins = (nearest[side][: self.margin_times] for side in (is_before, ~is_before))
+        return series.cuts(np.unique(np.concatenate([nearest[:lacking], *margins])))
 
 
 def _read_neighbours(chunks: Sequence[Chunk], reading: Reading) -> Iterator[Block]:
     for chunk in chunks:
         with suppress(InputError, OSError):  # what cannot be read is its own unit's failure
-            yield ingest(
-                replace(chunk, caltable=None), cross_hands=reading.cross_hands, channels=reading.channels
-            )
+            yield reading.of(replace(chunk, caltable=None), averaged=False)
 
 
 def work(
     unit: Chunk, reading: Reading, tasks: Sequence[Task], neighbours: Sequence[Chunk] = ()
 ) -> tuple[tuple[str, ...], list[tuple[list, Any]]]:
     """Read a unit and pass it through the tasks. Returns the inputs left out, and each task's products."""
-    block = ingest(
-        unit, reading.average_s, cross_hands=reading.cross_hands, channels=reading.channels, screen=True
-    )
+    block = reading.of(unit, averaged=True)
     if neighbours:
         block = replace(block, nearby=tuple(_read_neighbours(neighbours, reading)))
     return block.left_out, run_tasks(block, tasks)

@@ -71,7 +71,9 @@ class Step(ABC):
     average_s : the time per fit, or None for one integration. Units hold whole intervals of it, but a block
         arrives in finer steps if another stage wants them, so a task averages it (`sky.averaging.average`).
     cross_hands, channels : whether tasks need those, unaveraged
+    spectra : whether they need both, but take the channels as `Block.spectra` where that is cheaper
     least_times : how many integrations a task wants to compare. The plan adds `Block.nearby` if need be.
+    margin_times : how many integrations on either side of a unit it wants there in any case
     takes : the names of the products of earlier stages that tasks want
     measures : positions on the sky that this stage measures
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
@@ -84,7 +86,9 @@ class Step(ABC):
     average_s: float | None = None
     cross_hands: bool = False
     channels: bool = False
+    spectra: bool = False
     least_times: int = 1
+    margin_times: int = 0
     takes: tuple[str, ...] = ()
     measures: tuple[Source, ...] = ()
     imports: tuple[str, ...] = ()

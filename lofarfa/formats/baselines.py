@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import erfa
 import numpy as np
@@ -14,47 +14,18 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import EMPTY, FLAGGED, NO_WEIGHT, USABLE, Chunk
-from lofarfa.formats.scatter import BaselineMatrices, MatrixScatter, MeanMatrices, picked
+from lofarfa.formats.samples import ChannelMeans, Column, Samples, StoredRows, batches, screened
+from lofarfa.formats.scatter import Baselines
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.block import parallel
+from lofarfa.sky.block import Block, parallel
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
+from lofarfa.sky.spectra import Spectra
 
 BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
 _AHEAD_OF_TAI_S = {"TAI": 0, "IAT": 0, "GPS": -19} | dict.fromkeys(("TT", "TDT", "ET", "TDB"), 32.184)
 
-
-@dataclass(frozen=True)
-class Baselines:
-    """Some rows of a chunk. `time`, `first` and `second` are (row,) places in a block; −1 is no antenna.
-
-    `w_m` is the w by which each row was phased.
-    """
-
-    time: NDArray[np.intp]
-    first: NDArray[np.intp]
-    second: NDArray[np.intp]
-    w_m: NDArray[np.float64]
-
-    def take(self, matrices: NDArray, polarisations: Sequence[str], correlations: Sequence[str]) -> NDArray:
-        """(row, channel, correlation) of a block's matrices. A correlation that they lack is zero."""
-        own = matrices.transpose(0, 3, 4, 1, 2)[self.time, self.first, self.second]
-        values = picked(
-            own, [polarisations.index(name) if name in polarisations else 0 for name in correlations]
-        )
-        values[..., [name not in polarisations for name in correlations]] = 0
-        return values
-
-    @property
-    def known(self) -> NDArray[np.bool_]:
-        return (self.first >= 0) & (self.second >= 0)
-
-
-class StoredRows(NamedTuple):
-    """(row, channel, correlation) as stored. `weights` may have one channel. The others get overwritten."""
-
-    data: NDArray[np.complexfloating]
-    flags: NDArray[np.bool_]
-    weights: NDArray[np.floating]
+#: Gives a slice of a chunk's rows, and puts their data into the array that it is handed.
+Fetch = Callable[[slice, NDArray[np.complex64]], StoredRows]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,137 +38,150 @@ class BaselineChunk(Chunk):
     channels : which of the stored channels these are
     uvw_sign : +1 for position 1 − position 2. With −1, the rows hold the conjugate of the covariance
     scale : 2 where the file takes Stokes I as XX + YY, since we take it as their mean
-    by_baseline : whether blocks are laid out as `BaselineMatrices`
     """
 
     correlations: tuple[str, ...]
     channels: range
     uvw_sign: int
     scale: float = 1.0
-    by_baseline: bool = False
-
-    def for_rows(self) -> Self:
-        return replace(self, by_baseline=True)
 
     def cut_channels(self, start: int, stop: int, per_subband: int) -> Self:
         return replace(super().cut_channels(start, stop, per_subband), channels=self.channels[start:stop])
 
     @abstractmethod
-    def _samples(self) -> Iterator[tuple[Baselines, StoredRows]]:
-        """The chunk's rows, a bounded number at a time."""
-
-    def unphasing(self, rows: Baselines, frequencies_hz: NDArray) -> NDArray[np.complex64] | None:
-        """(row, channel) factors exp(+2πi w) that undo the rows' phasing; None if they are to stay phased."""
-        if self.phase_centre is not None:
-            return None
-        return turns_to_phasors(rows.w_m[:, None] * (frequencies_hz / SPEED_OF_LIGHT))
-
-    def row_values(self, rows: Baselines, matrices: NDArray) -> NDArray[np.complex64]:
-        """(row, channel, correlation) in the file's order, sign and phasing: the inverse of `read`.
-
-        `matrices` are (time, channel, polarisation, antenna, antenna), with all of the chunk's polarisations.
-        """
-        values = rows.take(matrices, self.polarisations, self.correlations).astype(np.complex64, copy=False)
-        if self.uvw_sign < 0:
-            np.conjugate(values, out=values)
-        if (unphasing := self.unphasing(rows, self.frequencies_hz)) is not None:
-            values *= unphasing.conj()[..., None]
-        return values if self.scale == 1 else values / np.float32(self.scale)
-
-    def census(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        products = [self.correlations.index(name) for name in parallel(self.polarisations)]
-        for rows, (data, flags, weights) in self._samples():
-            left = np.zeros(data.shape, bool)
-            left[..., products] = ((rows.first != rows.second) & rows.known)[:, None, None]
-            causes = {FLAGGED: flags, NO_WEIGHT: ~(weights > 0), EMPTY: (data == 0) | ~np.isfinite(data)}
-            for cause, bad in causes.items():
-                counts[cause] += int(np.count_nonzero(left & bad))
-                left &= ~bad
-            counts[USABLE] += int(np.count_nonzero(left))
-        return counts
+    def _open_rows(self) -> AbstractContextManager[tuple[Baselines, Fetch]]:
+        """The chunk's rows, in the order of the file."""
 
     def _refuse_unlike_repeats(self) -> None:
         """Refuse rows that share a time and a baseline, if the format shows that they differ in kind."""
 
-    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        n_channels = len(self.frequencies_hz) // merged
-        shape = (len(self), n_channels, len(polarisations), len(self.array), len(self.array))
-        # Element [j, i] of XY is the conjugate of element [i, j] of YX.
-        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
-        matrices = (BaselineMatrices if self.by_baseline else MatrixScatter)(shape, mirrored)
-        if not all(matrices.add(*rows) for rows in self._averaged_rows(polarisations, merged)):
-            self._refuse_unlike_repeats()
-            matrices = MeanMatrices(shape, mirrored)
-            for rows in self._averaged_rows(polarisations, merged):
-                matrices.add(*rows)
-        return matrices.result()
+    def _fetched(
+        self, rows: Baselines, fetch: Fetch, kept: NDArray | None = None
+    ) -> Iterator[tuple[slice, StoredRows]]:
+        """A few rows at a time, which stay in the cache. Their data go into `kept`, if that is given."""
+        cell = len(self.channels), len(self.correlations)
+        for part in batches(len(rows), cell):
+            out = np.empty((part.stop - part.start, *cell), np.complex64) if kept is None else kept[part]
+            yield part, fetch(part, out)
 
-    def _averaged_rows(self, polarisations: tuple[str, ...], merged: int) -> Iterator[tuple[NDArray, ...]]:
-        """What `Matrices.add` takes: the rows of known antennas, in our sign, phasing and scale."""
-        frequencies_hz = self.frequencies_hz.reshape(-1, merged).mean(axis=1)
+    def unphasing(self, w_m: NDArray, frequencies_hz: NDArray) -> NDArray[np.complex64]:
+        """What turns stored values into covariances, but for their sign: `scale` × exp(+2πi w).
+
+        The two arguments broadcast together. A tracking array's rows stay phased.
+        """
+        if self.phase_centre is not None:
+            return np.asarray(self.scale, np.complex64)
+        factors = turns_to_phasors(w_m * (frequencies_hz / SPEED_OF_LIGHT))
+        return factors if self.scale == 1 else factors * np.float32(self.scale)
+
+    def census(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        products = [self.correlations.index(name) for name in parallel(self.polarisations)]
+        with self._open_rows() as (rows, fetch):
+            counted = np.not_equal(*rows.ends) & rows.known
+            for part, (data, flags, weights) in self._fetched(rows, fetch):
+                left = np.zeros(data.shape, bool)
+                left[..., products] = counted[part, None, None]
+                causes = {FLAGGED: flags, NO_WEIGHT: ~(weights > 0), EMPTY: (data == 0) | ~np.isfinite(data)}
+                for cause, bad in causes.items():
+                    counts[cause] += int(np.count_nonzero(left & bad))
+                    left &= ~bad
+                counts[USABLE] += int(np.count_nonzero(left))
+        return counts
+
+    def _means(self, rows: Baselines, polarisations: tuple[str, ...], merged: int) -> ChannelMeans:
         products = [self.correlations.index(name) for name in polarisations]
-        merge = partial(_merge, products=products, merged=merged, by_baseline=self.by_baseline)
-        for rows, samples in self._samples():
-            values, weights, good = _average_channels(samples, merge, merged)
-            if (unphasing := self.unphasing(rows, frequencies_hz)) is not None:
-                values *= unphasing[..., None]
-            if self.uvw_sign < 0:
-                np.conjugate(values, out=values)
-            if self.scale != 1:
-                values *= np.float32(self.scale)
-            columns = rows.time, rows.first, rows.second, values, weights, good
-            if (known := rows.known).all():
-                yield columns
-            elif known.any():
-                yield tuple(column[known] if column.ndim else column for column in columns)
+        return ChannelMeans(len(rows), len(self.channels), products, merged)
+
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        with self._open_rows() as (rows, fetch):
+            means = self._means(rows, polarisations, merged)
+            for part, stored in self._fetched(rows, fetch):
+                means.add(part, screened(stored))
+        return self._matrices(rows, means, polarisations)
+
+    def _matrices(
+        self, rows: Baselines, means: ChannelMeans, polarisations: tuple[str, ...]
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """What `_read` gives: in our sign, phasing and scale. Repeated rows get their weighted mean."""
+        values, weights = means.values, means.weights.whole
+        values *= self.unphasing(rows.w_m, self.frequencies_hz.reshape(len(values), 1, 1, -1).mean(axis=3))
+        if self.uvw_sign < 0:
+            np.conjugate(values, out=values)
+        filled = _filled(rows, means.shares.whole)
+        if rows.has_repeats:
+            self._refuse_unlike_repeats()
+            totals = rows.matrices(np.broadcast_to(weights, values.shape), polarisations, 0)
+            with np.errstate(invalid="ignore"):
+                sums = rows.matrices(np.where(weights > 0, values * weights, 0), polarisations, 0)
+                return sums / totals, totals, filled
+        covariance = rows.matrices(values, polarisations, np.nan)
+        if weights.ndim:
+            return covariance, rows.matrices(weights, polarisations, 0), filled
+        return covariance, np.full((*covariance.shape[:2], 1, 1, 1), weights), filled
+
+    def read_spectra(self) -> Block | None:
+        with self._open_rows() as (rows, fetch):
+            if not rows.pairs:
+                return None
+            means = self._means(rows, self.polarisations, self.channels_per_subband)
+            spectra = self._spectra(rows, fetch, means.add)
+        matrices = self._matrices(rows, means, self.polarisations)
+        return replace(self._block(self.polarisations, self.channels_per_subband, *matrices), spectra=spectra)
+
+    def read_rows(self) -> tuple[Spectra, NDArray] | None:
+        with self._open_rows() as (rows, fetch):
+            if not rows.pairs:
+                return None
+            weights = np.empty((len(rows), len(self.correlations)), np.float32)
+
+            def weigh(part: slice, samples: Samples) -> None:
+                weights[part] = samples.mean_weights()
+
+            return self._spectra(rows, fetch, weigh), weights.reshape(len(self), -1, len(self.correlations))
+
+    def _spectra(self, rows: Baselines, fetch: Fetch, also: Callable[[slice, Samples], None]) -> Spectra:
+        """Of rows that are a grid. `also` sees each batch while it is in the cache."""
+        assert rows.pairs
+        values = np.empty((len(rows), len(self.channels), len(self.correlations)), np.complex64)
+        usable = Column(values.shape, bool, axis=0)
+        for part, stored in self._fetched(rows, fetch, values):
+            also(part, samples := screened(stored))
+            usable.put(part, np.True_ if samples.bad is None else ~samples.bad)
+        shape = (len(self), -1, *values.shape[1:])
+        present = usable.whole.reshape(shape) if usable.whole.ndim else None
+        filled = np.ones(()) if present is None else np.any(present.any(axis=1), axis=2)
+        return Spectra(
+            values=values.reshape(shape),
+            present=present,
+            first=rows.pairs[0],
+            second=rows.pairs[1],
+            n_antennas=len(self.array),
+            correlations=self.correlations,
+            polarisations=self.polarisations,
+            n_samples=np.full((len(self), shape[2]), self.integration_s * self.channel_width_hz) * filled,
+            frequencies_hz=self.frequencies_hz,
+            channel_width_hz=self.channel_width_hz,
+            channels_per_subband=self.channels_per_subband,
+            w_m=rows.w_m.reshape(len(self), -1) if self.phase_centre is None else None,
+            conjugate=self.uvw_sign < 0,
+            scale=self.scale,
+        )
 
 
-def _all_filled(data: NDArray) -> bool:
-    """A quick look at their squares and bits: True only if all are finite, and none is +0 or −0."""
-    if data.dtype != np.complex64 or not data.flags.c_contiguous:
-        return False
-    parts = data.reshape(-1).view(np.float32)
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(parts @ parts) and (parts.view(np.uint64) & 0x7FFFFFFF7FFFFFFF).min())
-
-
-def _average_channels(
-    samples: StoredRows, merge: Callable[[NDArray], NDArray], merged: int
-) -> tuple[NDArray, NDArray, NDArray]:
-    """(row, channel, product) visibilities, NaN where bad, their weights, and the share that is good."""
-    data, bad, weights = samples
-    least, most = weights.min(), weights.max()
-    if not 0 < least <= most < np.inf:
-        bad |= ~((weights > 0) & (weights < np.inf))
-    # Correlators write zeros for what they lost, and not every writer flags them.
-    if not (clean := not bad.any() and _all_filled(data)):
-        bad |= data == 0
-        bad |= ~np.isfinite(data)
-        clean = not bad.any()
-    if clean and least == most:
-        values = merge(data)
-        return values if merged == 1 else values / np.float32(merged), least * np.float32(merged), np.ones(())
-    weights = np.where(bad, np.float32(0), weights)
-    totals = merge(weights)
-    if not clean:
-        data[bad] = 0
-    with np.errstate(invalid="ignore", divide="ignore"):
-        values = merge(data * weights) * (1 / totals)
-    good = np.ones(()) if clean else merge((~bad).astype(np.float32)) / merged
-    return values, totals, good
-
-
-def _merge(values: NDArray, products: list[int], merged: int, by_baseline: bool) -> NDArray:
-    """Pick products from finite (row, channel, correlation) values and sum each `merged` channels.
-
-    One matrix product does both, far quicker than sums along a short middle axis.
-    """
-    n_rows, _, n_correlations = values.shape
-    if merged == 1:  # laid out as the matrices are
-        return picked(values, products) if by_baseline else values.T[products].T
-    selector = np.tile(np.eye(n_correlations, dtype=values.dtype)[:, products], (merged, 1))
-    return (values.reshape(-1, merged * n_correlations) @ selector).reshape(n_rows, -1, len(products))
+def _filled(rows: Baselines, shares: NDArray) -> NDArray:
+    """(time, channel) the mean of (channel, row) shares, over the rows that have any data."""
+    if rows.pairs and not shares.ndim:
+        return shares
+    if rows.pairs:
+        grid = shares.reshape(len(shares), rows.n_times, -1)
+        return (grid.sum(axis=2, dtype=float) / np.count_nonzero(grid, axis=2).clip(1)).T
+    shares = np.atleast_2d(shares * rows.known)
+    totals, counts = (
+        np.transpose([np.bincount(rows.time, one, rows.n_times) for one in own])
+        for own in (shares, shares > 0)
+    )
+    return totals / counts.clip(1)
 
 
 def ordered_polarisations(path: Path, correlations: tuple[str, ...]) -> tuple[str, ...]:

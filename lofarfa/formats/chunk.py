@@ -18,6 +18,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds, parallel
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.model_visibilities import ModelVisibilities
+from lofarfa.sky.spectra import Spectra
 
 #: What `Chunk.census` counts.
 USABLE, FLAGGED, NO_WEIGHT, EMPTY = "are usable", "are flagged", "have weight 0", "are zero or not finite"
@@ -96,13 +97,9 @@ class Chunk(ABC):
         """Some of the channels."""
         return replace(self, frequencies_hz=self.frequencies_hz[start:stop], channels_per_subband=per_subband)
 
-    def for_rows(self) -> Self:
-        """The same chunk, for a caller that will turn its blocks into rows."""
-        return self
-
-    def held_open(self) -> AbstractContextManager:
-        """A context in which reading many cuts of this chunk is cheaper."""
-        return nullcontext()
+    def held_open(self) -> AbstractContextManager[Self]:
+        """A context with the same chunk, of which reading many cuts is cheaper."""
+        return nullcontext(self)
 
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
         """Copy the whole input, in its own format. The context gives the function that changes the copy."""
@@ -120,7 +117,24 @@ class Chunk(ABC):
         """All the integrations. Unless `channels`, those of each subband are averaged."""
         polarisations = self.polarisations if cross_hands else parallel(self.polarisations)
         merged = 1 if channels else self.channels_per_subband
-        covariance, weights, filled = self._read(polarisations, merged)
+        return self._block(polarisations, merged, *self._read(polarisations, merged))
+
+    def read_spectra(self) -> Block | None:
+        """As `read` with cross hands, and beside it the channels as rows. None unless they are stored so."""
+        return None
+
+    def read_rows(self) -> tuple[Spectra, NDArray] | None:
+        """Those rows alone, and their (time, baseline, correlation) weights: the mean over the channels."""
+        return None
+
+    def _block(
+        self,
+        polarisations: tuple[str, ...],
+        merged: int,
+        covariance: NDArray,
+        weights: NDArray,
+        filled: NDArray,
+    ) -> Block:
         if self.excluded is not None:
             row, column = feeds(polarisations).T
             covariance[:, :, self.excluded[row, :, None] | self.excluded[column, None, :]] = np.nan
@@ -131,7 +145,7 @@ class Chunk(ABC):
             n_samples=np.broadcast_to(n_samples, covariance.shape[:2]),
             times_s=self.times_s,
             durations_s=np.full(len(self), self.integration_s),
-            frequencies_hz=self.frequencies_hz if channels else self.subband_frequencies_hz,
+            frequencies_hz=self.frequencies_hz if merged == 1 else self.subband_frequencies_hz,
             channel_width_hz=self.channel_width_hz * merged,
             channels_per_subband=self.channels_per_subband // merged,
             polarisations=polarisations,

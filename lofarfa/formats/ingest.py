@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from lofarfa.sky.block import Block, concatenate, feeds
 from lofarfa.sky.outliers import without_outliers
 
 _PIECE_ELEMENTS = 2**17  # matrix elements per polarisation that are read at once
+_WHOLE_PIECES = 16  # the same, in those, where nothing is averaged and the pieces would only be joined again
 # An input with no antenna has only its receiver's noise. Levels are relative to the median input.
 _DEAD_POWER = 10 ** (-13 / 10)  # 13 dB less power
 _DEAD_VOLTAGE = 10 ** (-10 / 20)  # and 10 dB less of the sky in its cross-correlations
@@ -63,46 +64,68 @@ def input_name(block: Block, feed: int, antenna: int) -> str:
     return f"{block.array.antenna_names[antenna]} {letter}{rcu}"
 
 
-def without_dead_inputs(block: Block) -> Block:
-    """Make missing the inputs whose auto- and cross-correlations are both far weaker than the rest."""
-    parallel = block.covariance[:, :, : block.n_parallel]
-    power = np.diagonal(parallel, axis1=-2, axis2=-1).real
-    usual = median(power, -1, keepdims=True)
-    if (power > _DEAD_POWER * usual).all():
-        return block
-    cross = np.abs(parallel)
-    diagonal = np.arange(len(block.array))
-    cross[..., diagonal, diagonal] = np.nan
-    present = np.isfinite(cross)
-    empty = ~present.any(axis=-1)
-    cross = np.where(present, cross, 0).sum(axis=-1) / np.where(empty, np.nan, present.sum(axis=-1))
-    with np.errstate(invalid="ignore"):
-        cross /= median(cross, -1, keepdims=True)
-    dead = (power <= _DEAD_POWER * usual) & (cross <= _DEAD_VOLTAGE)
-    if block.phase_centre is None:  # on long baselines, a live station may see next to nothing
-        dead |= np.isnan(power) & (cross <= _DEAD_VOLTAGE_ALONE)
+def dead_inputs(power: NDArray, cross: Callable[[], NDArray], tracks: bool) -> NDArray[np.bool_] | None:
+    """(..., antenna) whose auto- and cross-correlations are both far weaker than the rest.
 
-    parallel_feeds = feeds(block.polarisations[: block.n_parallel])[:, 0]
+    `cross` gives the mean size of each one's cross-correlations. Both are NaN where there are none.
+    None if every input has its power, which is then all that is looked at.
+    """
+    if (power.min(axis=-1) > _DEAD_POWER * power.max(axis=-1)).all():
+        return None
+    if (power > (least := _DEAD_POWER * median(power, -1, keepdims=True))).all():
+        return None
+    with np.errstate(invalid="ignore"):
+        levels = (sizes := cross()) / median(sizes, -1, keepdims=True)
+    dead = (power <= least) & (levels <= _DEAD_VOLTAGE)
+    # On long baselines, a live station may see next to nothing.
+    return dead if tracks else dead | (np.isnan(power) & (levels <= _DEAD_VOLTAGE_ALONE))
+
+
+def without_dead_inputs(block: Block) -> Block:
+    """Make the `dead_inputs` missing, in the block's own arrays, and name them and those without data."""
+    parallel = block.covariance[:, :, : block.n_parallel]
+
+    @cache
+    def cross() -> NDArray:
+        sizes, diagonal = np.abs(parallel), np.arange(len(block.array))
+        sizes[..., diagonal, diagonal] = np.nan
+        np.copyto(sizes, 0, where=(missing := ~np.isfinite(sizes)))
+        with np.errstate(invalid="ignore"):
+            return sizes.sum(axis=-1) / (len(diagonal) - np.count_nonzero(missing, axis=-1))
+
+    if (dead := dead_inputs(np.diagonal(parallel, axis1=-2, axis2=-1).real, cross, block.tracks)) is None:
+        return block
+    parallel_feeds, empty = feeds(block.polarisations[: block.n_parallel])[:, 0], np.isnan(cross())
     in_use = ~empty.all(axis=-1, keepdims=True)
     absent = (((dead | empty) & in_use).sum(axis=(0, 1)) * 2 > in_use.sum(axis=(0, 1))).nonzero()
     names = tuple(
         input_name(block, parallel_feeds[hand], antenna) for hand, antenna in zip(*absent, strict=True)
     )
-    if dead.any():
-        keep = np.ones((*dead.shape[:2], 2, len(block.array)))
-        keep[:, :, parallel_feeds] = ~dead
-        block = replace(block.corrected(keep), calibrated=block.calibrated)
+    for hand, feed in enumerate(parallel_feeds):
+        time, channel, antenna = dead[:, :, hand].nonzero()
+        for product, (row, column) in enumerate(feeds(block.polarisations)):
+            if row == feed:
+                block.covariance[time, channel, product, antenna] = np.nan
+            if column == feed:
+                block.covariance[time, channel, product, :, antenna] = np.nan
     return replace(block, left_out=names)
 
 
+def _as_given(chunk: Chunk, block: Block) -> Block:
+    """With --conjugate."""
+    if not chunk.conjugate:
+        return block
+    spectra = block.spectra and replace(block.spectra, conjugate=not block.spectra.conjugate)
+    return replace(block, covariance=block.covariance.conj(), spectra=spectra)
+
+
 def _read(chunk: Chunk, *, cross_hands: bool, channels: bool, screen: bool) -> Block:
-    block = chunk.read(cross_hands=cross_hands, channels=channels)
-    if chunk.conjugate:
-        block = replace(block, covariance=block.covariance.conj())
+    block = _as_given(chunk, chunk.read(cross_hands=cross_hands, channels=channels))
     return without_outliers(block) if screen and not channels else block
 
 
-def _piece_length(chunk: Chunk, channels: bool) -> int:
+def piece_length(chunk: Chunk, channels: bool) -> int:
+    """How many integrations are read at once."""
     n_channels = len(chunk.frequencies_hz if channels else chunk.subband_frequencies_hz)
     return max(1, _PIECE_ELEMENTS // (n_channels * len(chunk.array) ** 2))
 
@@ -140,18 +163,20 @@ def ingest(
     """
     read = partial(_read, cross_hands=cross_hands, channels=channels, screen=screen)
     bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
+    length = piece_length(chunk, channels)
     if len(bounds) > len(chunk):
-        block = read(chunk)
-    else:
-        with chunk.held_open():
-            block = concatenate(list(_averaged(chunk, bounds, read, _piece_length(chunk, channels))))
+        length *= _WHOLE_PIECES
+    with chunk.held_open() as opened:
+        block = concatenate(list(_averaged(opened, bounds, read, length)))
+    return _ingested(chunk, block)
+
+
+def ingest_spectra(chunk: Chunk) -> Block:
+    """Every integration, channel and polarisation. Channels that are stored as rows are left so."""
+    if chunk.channels_per_subband > 1 and (block := chunk.read_spectra()):
+        return _ingested(chunk, _as_given(chunk, block))
+    return ingest(chunk, cross_hands=True, channels=True)
+
+
+def _ingested(chunk: Chunk, block: Block) -> Block:
     return without_dead_inputs(block).with_gains(table_gains(chunk, block.times_s, block.frequencies_hz))
-
-
-def ingest_pieces(chunk: Chunk) -> Iterator[Block]:
-    """Every integration, channel and polarisation, as blocks of a bounded size."""
-    length = _piece_length(chunk, channels=True)
-    for start in range(0, len(chunk), length):
-        yield ingest(
-            chunk.for_rows().cut(start, start + length), cross_hands=True, channels=True
-        ).apply_gains()

@@ -1,135 +1,116 @@
-"""Putting rows, of one baseline each, into Hermitian matrices."""
+"""Rows, of one baseline each, to Hermitian matrices and back."""
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-def picked(values: NDArray, products: Sequence[int]) -> NDArray:
-    """A copy of `values[..., products]`, and far quicker than that."""
-    return values.take(products, axis=-1, mode="clip")
+@lru_cache(maxsize=4)
+def _places(first: bytes, second: bytes, count: int) -> NDArray[np.intp] | None:
+    """(antenna, antenna) places among baselines, their mirror images, and one more for what has no row.
+
+    None if a baseline comes twice, or has no antenna.
+    """
+    rows, columns = np.frombuffer(first, np.intp), np.frombuffer(second, np.intp)
+    numbers, places = np.arange(len(rows)), np.full((count, count), 2 * len(rows))
+    places[columns, rows] = numbers + len(rows)
+    places[rows, columns] = numbers
+    mirrors = numbers + len(rows) * (rows != columns)
+    is_sound = (places[rows, columns] == numbers).all() and (places[columns, rows] == mirrors).all()
+    return places if is_sound and min(rows.min(), columns.min()) >= 0 else None
 
 
-class MatrixScatter:
-    """Matrices of a shape (time, channel, product, antenna, antenna), in which each row has its own place.
+@dataclass(frozen=True, eq=False)
+class Baselines:
+    """The rows of some integrations.
 
-    `mirrored` gives, for each product, the one whose transpose is its conjugate.
+    Attributes
+    ----------
+    time, w_m : (row,) the place in a block, and the w by which each was phased
+    first, second : places in the array, or −1 for no antenna. They are (row,); or, if the times come in order
+        and all have the same baselines, they may be (baseline,)
     """
 
-    def __init__(self, shape: tuple[int, ...], mirrored: list[int]) -> None:
-        self.shape, self.count, self.mirrored = shape, shape[-1], mirrored
-        self.covariance = np.full(np.prod(shape), np.nan, np.complex64)
-        self.weights: NDArray | None = None  # made only once the weights turn out to differ
-        self.common_weight: NDArray | None = None
-        self.filled, self.present = np.zeros((2, *shape[:2]))
-        self.planes = np.arange(shape[1] * shape[2]).reshape(shape[1:3]) * self.count**2
-        self.mirrored_planes = self.planes[:, mirrored]
-        self._taken = np.zeros(shape[0] * self.count**2, bool)  # by time and baseline
+    time: NDArray[np.intp]
+    first: NDArray[np.intp]
+    second: NDArray[np.intp]
+    w_m: NDArray[np.float64]
+    n_times: int
+    n_antennas: int
 
-    def add(
-        self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray, good: NDArray
-    ) -> bool:
-        """Take (row, channel, product) values, their weights and the share of each that was not flagged.
+    def __len__(self) -> int:
+        return len(self.time)
 
-        The last two may be one number for all. Returns False, and gives up, if a row's place is taken.
-        """
-        if not self._claim(time, first, second):
+    @cached_property
+    def ends(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """(row,) `first` and `second`."""
+        count = len(self) // len(self.first)
+        return np.tile(self.first, count), np.tile(self.second, count)
+
+    @cached_property
+    def known(self) -> NDArray[np.bool_]:
+        """(row,) whether both antennas are in the array."""
+        return np.tile((self.first >= 0) & (self.second >= 0), len(self) // len(self.first))
+
+    @cached_property
+    def pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
+        """(baseline,) `first` and `second`, if the rows are a grid of times and distinct baselines."""
+        count, extra = divmod(len(self), self.n_times)
+        if extra or (self.time.reshape(-1, count) != np.arange(self.n_times)[:, None]).any():
+            return None
+        first, second = self.first[:count], self.second[:count]
+        if (self.first.reshape(-1, count) != first).any() or (self.second.reshape(-1, count) != second).any():
+            return None
+        is_sound = _places(first.tobytes(), second.tobytes(), self.n_antennas) is not None
+        return (first, second) if is_sound else None
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether some rows share a time and a baseline."""
+        if self.pairs:
             return False
-        self._put_rows(time, first, second, values, weights)
-        # Rows of one time mostly come together, so they are summed run by run.
-        starts = np.append(0, np.flatnonzero(time[1:] != time[:-1]) + 1)
-        if good.ndim:
-            best = reduce(np.maximum, good.T).T
-            sums = [np.add.reduceat(share, starts, dtype=float) for share in (best, best > 0)]
+        time, first, second = (place[self.known] for place in (self.time, *self.ends))
+        taken = np.zeros((self.n_times, self.n_antennas, self.n_antennas), bool)
+        taken[time, np.minimum(first, second), np.maximum(first, second)] = True
+        return bool(np.count_nonzero(taken) < len(time))
+
+    def matrices(self, values: NDArray, polarisations: Sequence[str], missing: float) -> NDArray:
+        """(time, channel, polarisation, antenna, antenna) of (channel, polarisation, row) values.
+
+        Rows that share a place are added up, and `missing` must then be zero.
+        """
+        # Element [j, i] of XY is the conjugate of element [i, j] of YX.
+        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
+        shape = (self.n_times, *values.shape[:2])
+        if self.pairs:
+            count = len(self.pairs[0])
+            both = np.empty((*shape, 2 * count + 1), values.dtype)
+            both[..., :count] = np.moveaxis(values.reshape(*shape[1:], -1, count), 2, 0)
+            for own, other in enumerate(mirrored):
+                np.conjugate(both[:, :, other, :count], out=both[:, :, own, count:-1])
+            both[..., -1] = missing
+            places = _places(*(end.tobytes() for end in self.pairs), self.n_antennas)
+            return both.take(np.asarray(places), axis=-1, mode="wrap")
+        matrices = np.full((*shape, self.n_antennas, self.n_antennas), missing, values.dtype)
+        time, first, second = (place[self.known] for place in (self.time, *self.ends))
+        values = np.moveaxis(values, 2, 0)[self.known]
+        there: Any = np.s_[time, :, :, first, second]
+        back: Any = np.s_[time, :, :, second, first]
+        if self.has_repeats:
+            np.add.at(matrices, back, values[..., mirrored].conj() * (first != second)[:, None, None])
+            np.add.at(matrices, there, values)
         else:
-            sums = [np.diff(starts, append=len(time))[:, None]] * 2
-        np.add.at(self.filled, time[starts], sums[0])
-        np.add.at(self.present, time[starts], sums[1])
-        return True
+            matrices[back], matrices[there] = values[..., mirrored].conj(), values
+        return matrices
 
-    def _claim(self, time: NDArray, first: NDArray, second: NDArray) -> bool:
-        places = (time * self.count + np.minimum(first, second)) * self.count + np.maximum(first, second)
-        span = self._taken[places.min() : places.max() + 1]
-        before = np.count_nonzero(span)
-        self._taken[places] = True
-        return bool(np.count_nonzero(span) - before == len(places))
-
-    def _put_rows(
-        self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray
-    ) -> None:
-        origin = time * (self.covariance.size // self.shape[0])
-        there = self.planes.reshape(-1, 1) + (origin + first * self.count + second)
-        back = self.mirrored_planes.reshape(-1, 1) + (origin + second * self.count + first)
-        values = values.transpose(1, 2, 0).reshape(self.planes.size, -1)
-        self._put(there, back, values, weights.reshape(-1, self.planes.size).T if weights.ndim else weights)
-
-    def _put(self, there: NDArray, back: NDArray, values: NDArray, weights: NDArray) -> None:
-        self.covariance[back] = values.conj()
-        self.covariance[there] = values
-        if (own := self._weights_for(weights)) is not None:
-            own[there] = own[back] = weights
-
-    def _weights_for(self, weights: NDArray) -> NDArray | None:
-        """The array that is to hold them, unless they are one number, and the same as all before."""
-        if self.weights is None and weights.ndim == 0 and self.common_weight in (None, weights):
-            self.common_weight = weights
-        elif self.weights is None:
-            self.weights = np.full(self.covariance.size, self.common_weight or 0, np.float32)
-        return self.weights
-
-    def _shaped(self, flat: NDArray) -> NDArray:
-        return flat.reshape(self.shape)
-
-    def result(self) -> tuple[NDArray, NDArray, NDArray]:
-        """What `Chunk._read` gives."""
-        if self.weights is None:
-            weights = np.full((*self.shape[:2], 1, 1, 1), self.common_weight or 1)
-        else:
-            weights = self._shaped(self.weights)
-        return self._shaped(self.covariance), weights, self.filled / self.present.clip(1)
-
-
-class BaselineMatrices(MatrixScatter):
-    """The same, but with each baseline's channels together in memory: far quicker to make rows of again."""
-
-    def _put_rows(
-        self, time: NDArray, first: NDArray, second: NDArray, values: NDArray, weights: NDArray
-    ) -> None:
-        by_baseline = self._shaped(self.covariance).transpose(0, 3, 4, 1, 2)
-        mirror = picked(values, self.mirrored)
-        by_baseline[time, second, first] = np.conjugate(mirror, out=mirror)
-        by_baseline[time, first, second] = values
-        if (own := self._weights_for(weights)) is not None:
-            by_baseline = self._shaped(own).transpose(0, 3, 4, 1, 2)
-            by_baseline[time, second, first] = picked(weights, self.mirrored) if weights.ndim else weights
-            by_baseline[time, first, second] = weights
-
-    def _shaped(self, flat: NDArray) -> NDArray:
-        return flat.reshape(self.shape[0], *self.shape[3:], *self.shape[1:3]).transpose(0, 3, 4, 1, 2)
-
-
-class MeanMatrices(MatrixScatter):
-    """The same, where rows may share a place: it gets the weighted mean of those that are usable."""
-
-    weights: NDArray
-
-    def __init__(self, shape: tuple[int, ...], mirrored: list[int]) -> None:
-        super().__init__(shape, mirrored)
-        self.covariance[:], self.weights = 0, np.zeros(self.covariance.size, np.float32)
-
-    def _claim(self, time: NDArray, first: NDArray, second: NDArray) -> bool:
-        return True
-
-    def _put(self, there: NDArray, back: NDArray, values: NDArray, weights: NDArray) -> None:
-        weights = np.broadcast_to(weights, values.shape)
-        weighted = np.where(weights > 0, values * weights, 0)
-        for places, own, share in ((there, weighted, 1), (back, weighted.conj(), there != back)):
-            np.add.at(self.covariance, places, own * share)
-            np.add.at(self.weights, places, weights * share)
-
-    def result(self) -> tuple[NDArray, NDArray, NDArray]:
-        with np.errstate(invalid="ignore"):
-            self.covariance /= self.weights
-        return super().result()
+    def take(self, matrices: NDArray, part: slice) -> list[NDArray]:
+        """For each polarisation, (row, channel) of some rows, from contiguous matrices of all the times."""
+        size, (_, n_channels, n_products) = self.n_antennas**2, matrices.shape[:3]
+        first, second = (end[part].clip(0) for end in self.ends)
+        index = self.time[part] * (n_channels * n_products * size) + first * self.n_antennas + second
+        index = index[:, None] + np.arange(n_channels) * (n_products * size)
+        return [matrices.reshape(-1)[own * size :].take(index, mode="wrap") for own in range(n_products)]

@@ -64,7 +64,7 @@ def assert_same(path, ms, tolerance=1e-4):
 
 @pytest.mark.parametrize("name", ["se607_casa", "ovro_lwa_20", "lofar_hba"])
 def test_both_formats_hold_the_ms(real_ms, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(uv_format, "_CHUNK_VALUES", 5000)
+    monkeypatch.setattr("lofarfa.formats.samples._BATCH_VALUES", 5000)
     uv = load(real_ms(name), ignore_single_chan=False)
     assert_same(save(uv, tmp_path / "a.uvfits"), real_ms(name))
     with uv_format.offline():

@@ -1,8 +1,9 @@
 """The rows of an MS that make up a chunk."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,33 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.formats.baselines import BaselineChunk, Baselines, StoredRows
+from lofarfa.formats.baselines import BaselineChunk, Fetch
 from lofarfa.formats.chunk import Subtract
+from lofarfa.formats.ms.columns import Columns
 from lofarfa.formats.ms.tables import open_table
+from lofarfa.formats.samples import StoredRows
+from lofarfa.formats.scatter import Baselines
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
-_CHUNK_VALUES = 2**18  # visibilities per call into casacore: they stay in cache, and its limits are far off
 _SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
 
 
-@dataclass(frozen=True)
-class Rows(Baselines):
-    """Consecutive rows of an open table."""
+class MainTable(Columns):
+    """It remembers the UVW and the antennas of the last integration, since the next has most likely the same.
 
-    table: Any
-    start: int
-    channels: range
-    whole_window: bool
+    The antenna columns are the slowest to read.
+    """
 
-    def get(self, column: str) -> NDArray:
-        return self.table.getcol(column, self.start, len(self.time))
-
-    def get_channels(self, column: str) -> NDArray:
-        """(row, channel, correlation) of the chunk's channels."""
-        if self.whole_window:
-            return self.get(column)
-        corners = [self.channels[0], -1], [self.channels[-1], -1]
-        return self.table.getcolslice(column, *corners, [], self.start, len(self.time))
+    last: tuple[NDArray, NDArray, NDArray] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +40,7 @@ class MSChunk(BaselineChunk):
     runs : (run, 3) the slot, first row and number of rows of each run, by rising slot
     places : for each ANTENNA row, its place in `array`, or −1
     n_window_channels : of the whole spectral window
+    opened : the main table, within `held_open`
     """
 
     can_copy = True
@@ -57,6 +50,7 @@ class MSChunk(BaselineChunk):
     n_window_channels: int
     data_column: str
     weight_column: str
+    opened: MainTable | None = None
 
     @property
     def ms_is_conjugate(self) -> bool:
@@ -67,8 +61,17 @@ class MSChunk(BaselineChunk):
         first, last = np.searchsorted(self.runs[:, 0], [part.slots[0], part.slots[-1] + 1])
         return replace(part, runs=self.runs[first:last])
 
-    def held_open(self) -> AbstractContextManager:
-        return open_table(self.path)  # casacore shares a table between all who have it open
+    @property
+    def stored_channels(self) -> slice | None:
+        """As `Columns` takes them."""
+        is_whole = len(self.channels) == self.n_window_channels
+        return None if is_whole else slice(self.channels.start, self.channels.stop)
+
+    @contextmanager
+    def held_open(self) -> Iterator[Self]:
+        plain = ("UVW", "FLAG", self.data_column, self.weight_column)
+        with open_table(self.path) as table, MainTable(table, plain) as opened:
+            yield replace(self, opened=opened)
 
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
         from lofarfa.formats.ms.update import changed_copy
@@ -85,56 +88,63 @@ class MSChunk(BaselineChunk):
 
         write_new_column(self.path, name, self.data_column, job, changes)
 
-    def row_chunks(self, table: Any) -> Iterator[Rows]:
-        """The chunk's rows of the open main table, a bounded number at a time."""
+    def find_rows(self, main: MainTable) -> tuple[Baselines, MainTable, int]:
+        """The chunk's rows, a table in which they follow one another, and the first one's number there."""
         slot, first_row, n_rows = self.runs[np.argsort(self.runs[:, 1])].T
         time = np.repeat(slot - self.slots[0], n_rows)
         start = int(first_row[0])
         if first_row[-1] + n_rows[-1] - start != len(time):
             numbers = np.arange(len(time)) + np.repeat(first_row - (np.cumsum(n_rows) - n_rows), n_rows)
-            table, start = table.selectrows(numbers), 0
-        step = max(1, _CHUNK_VALUES // (len(self.channels) * len(self.correlations)))
-        period = len(time) // len(self)
-        if step < 2 * period or (np.bincount(slot - self.slots[0], n_rows) != period).any():
-            period = 1
-        step -= step % period
-        whole = len(self.channels) == self.n_window_channels
-        for offset in range(0, len(time), step):
-            part = time[offset : offset + step]
-            uvw_m = table.getcol("UVW", start + offset, len(part))
-            count = period if self._repeats(uvw_m, period) else len(part)
-            first, second = (
-                np.tile(self.places[table.getcol(name, start + offset, count)], len(part) // count)
-                for name in ("ANTENNA1", "ANTENNA2")
-            )
-            yield Rows(part, first, second, uvw_m[:, 2], table, start + offset, self.channels, whole)
+            main, start = MainTable(main.table.selectrows(numbers)), 0
+        uvw_m, count, period = main.get("UVW", start, len(time)), len(self.array), len(time) // len(self)
 
-    def _repeats(self, uvw_m: NDArray, period: int) -> bool:
-        """Whether each `period` rows hold every baseline, in the same order, as their UVW shows.
+        def antennas(n_rows: int) -> list[NDArray]:
+            return [self.places[main.get(name, start, n_rows)] for name in ("ANTENNA1", "ANTENNA2")]
 
-        The antenna columns, which are the slowest to read, are then needed only once.
-        """
-        count = len(self.array)
-        if period == 1 or period not in (count * (count - 1) // 2, count * (count + 1) // 2):
-            return False
+        has_all = period in (count * (count - 1) // 2, count * (count + 1) // 2)
+        is_grid = (
+            has_all and (np.diff(slot) >= 0).all() and (np.bincount(slot - slot[0], n_rows) == period).all()
+        )
+        if is_grid and self._is_drift(np.diff(uvw_m.reshape(len(self), -1), axis=0)):
+            last = main.last
+            is_known = last and len(last[0]) == period and self._is_drift(uvw_m[:period] - last[0])
+            first, second = last[1:] if last and is_known else antennas(period)
+            main.last = uvw_m[-period:], first, second
+        else:
+            first, second = antennas(len(time))
+        return Baselines(time, first, second, uvw_m[:, 2], len(self), count), main, start
+
+    def _is_drift(self, steps_m: NDArray) -> bool:
+        """Whether these steps of UVW, from one integration to the next, are those of the same baselines."""
         drift_m = _SKY_RAD_PER_S * min(self.integration_s, 30) * self.array.baseline_range_m[1]
-        steps_m = np.diff(uvw_m.reshape(-1, 3 * period), axis=0)
         return bool(-drift_m < steps_m.min(initial=0) and steps_m.max(initial=0) < drift_m)
 
-    def _samples(self) -> Iterator[tuple[Baselines, StoredRows]]:
-        with open_table(self.path) as table:
-            for rows in self.row_chunks(table):
-                flags = rows.get_channels("FLAG")
-                if (flagged := rows.get("FLAG_ROW")).any():
-                    flags[flagged] = True
-                per_row = self.weight_column == "WEIGHT"
-                weights = rows.get("WEIGHT")[:, None] if per_row else rows.get_channels(self.weight_column)
-                yield rows, StoredRows(rows.get_channels(self.data_column), flags, weights)
+    def flags(self, main: MainTable, start: int, count: int) -> NDArray[np.bool_]:
+        """(row, channel, correlation), with those of whole rows."""
+        flags = main.get("FLAG", start, count, self.stored_channels)
+        if (flagged := main.get("FLAG_ROW", start, count)).any():
+            flags[flagged] = True
+        return flags
+
+    def _fetch(self, main: MainTable, start: int, part: slice, out: NDArray) -> StoredRows:
+        rows, channels = (start + part.start, len(out)), self.stored_channels
+        if self.weight_column == "WEIGHT":
+            weights = main.get("WEIGHT", *rows)[:, None]
+        else:
+            weights = main.get(self.weight_column, *rows, channels)
+        return StoredRows(main.get(self.data_column, *rows, channels, out), self.flags(main, *rows), weights)
+
+    @contextmanager
+    def _open_rows(self) -> Iterator[tuple[Baselines, Fetch]]:
+        with nullcontext(self) if self.opened else self.held_open() as chunk:
+            assert chunk.opened
+            rows, main, start = self.find_rows(chunk.opened)
+            yield rows, partial(self._fetch, main, start)
 
     def _refuse_unlike_repeats(self) -> None:
         with open_table(self.path) as table:
-            used = (rows.get(name) for rows in self.row_chunks(table) for name in ("FEED1", "FEED2"))
-            if len({feed for own in used for feed in np.unique(own).tolist()}) > 1:
+            rows, main, start = self.find_rows(MainTable(table))
+            if len(np.unique([main.get(name, start, len(rows)) for name in ("FEED1", "FEED2")])) > 1:
                 raise InputError(
                     f"{self.path.name} has several feeds per antenna: select one, with taql's FEED1 and FEED2"
                 )

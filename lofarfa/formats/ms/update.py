@@ -8,7 +8,6 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,10 @@ import numpy as np
 
 from lofarfa.errors import InputError
 from lofarfa.formats.ms.index import scan
-from lofarfa.formats.ms.rows import MSChunk, Rows
+from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
 from lofarfa.formats.ms.writer import tiled_column
+from lofarfa.formats.samples import batches, is_zero
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
 Changes = Iterable[tuple[MSChunk, ModelVisibilities]]
@@ -30,6 +30,7 @@ _CHECKSUM = "LOFARFA_CHECKSUM"
 _CHECKED_ROWS = 256
 _EXACT_MANAGERS = ("Tiled", "StandardStMan", "StManAipsIO", "IncrementalStMan")
 _COPY_VALUES = 2**20
+_MODEL_ELEMENTS = 2**16
 _VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
 _SPARE_BYTES = 2**19
 
@@ -84,42 +85,53 @@ def _finish_column(table: Any, name: str) -> None:
     table.renamecol(UNFINISHED, name)
 
 
-def _put(rows: Rows, column: str, values: np.ndarray) -> None:
-    if rows.whole_window:
-        rows.table.putcol(column, values, rows.start, len(values))
-    else:
-        corners = [rows.channels[0], -1], [rows.channels[-1], -1]
-        rows.table.putcolslice(column, values, *corners, [], rows.start, len(values))
-
-
-def _apply(table: Any, column: str, unit: MSChunk, change: ModelVisibilities, *, set_flags: bool) -> None:
-    """Samples that were flagged or empty stay as they are. Without `set_flags`, lost ones become NaN."""
-    touched, has_flags = change.touched, change.has_flags
+def _touched_parts(unit: MSChunk, change: ModelVisibilities) -> Iterator[tuple[slice, slice]]:
+    """Times and channels that hold all of the change, each with few enough matrices to stay in the cache."""
+    touched = change.touched
     edges = np.flatnonzero(np.diff(touched.any(axis=1), prepend=False, append=False))
     for start, stop in edges.reshape(-1, 2).tolist():
-        some = np.flatnonzero(touched[start:stop].any(axis=0))
-        place = times, channels = slice(start, stop), slice(some[0], some[-1] + 1)
-        part = replace(
-            unit.cut(start, stop),
-            channels=unit.channels[channels],
-            frequencies_hz=unit.frequencies_hz[channels],
-        )
-        own = ModelVisibilities(change.left[place], change.right[place], change.flagged[place])
-        matrices = own.matrices(slice(None), unit.polarisations)
-        lost = change.flags(times, unit.polarisations)[:, channels] if has_flags[times].any() else None
-        for rows in part.row_chunks(table):
-            data, flags = rows.get_channels(column), rows.get_channels("FLAG")
-            known = ((rows.first >= 0) & (rows.second >= 0))[:, None, None]
-            removed = part.row_values(rows, matrices)
-            removed[flags | rows.get("FLAG_ROW")[:, None, None] | ~known | (data == 0)] = 0
-            data -= removed
+        some = np.flatnonzero(touched[start:stop].any(axis=0)).tolist()
+        step = max(1, _MODEL_ELEMENTS // ((some[-1] + 1 - some[0]) * len(unit.array) ** 2))
+        for first in range(start, stop, step):
+            yield slice(first, min(first + step, stop)), slice(some[0], some[-1] + 1)
+
+
+def _apply(
+    table: MainTable, column: str, unit: MSChunk, change: ModelVisibilities, *, set_flags: bool
+) -> None:
+    """Samples that were flagged or empty stay as they are. Without `set_flags`, lost ones become NaN."""
+    has_flags, products = change.has_flags, [unit.correlations.index(name) for name in unit.polarisations]
+    change = change.conjugated() if unit.uvw_sign < 0 else change
+    for times, channels in _touched_parts(unit, change):
+        piece = unit.cut(times.start, times.stop).cut_channels(channels.start, channels.stop, 1)
+        where = times, channels
+        own = ModelVisibilities(change.left[where], change.right[where], change.flagged[where])
+        matrices = np.ascontiguousarray(own.matrices(slice(None), unit.polarisations), np.complex64)
+        lost = None
+        if has_flags[times].any():
+            lost = np.ascontiguousarray(change.flags(times, unit.polarisations)[:, channels])
+        rows, main, start = piece.find_rows(table)
+        for part in batches(len(rows), (len(piece.channels), len(piece.correlations))):
+            place, stored = (start + part.start, part.stop - part.start), piece.stored_channels
+            data, known = main.get(column, *place, stored), rows.known[part, None, None]
+            left_alone = piece.flags(main, *place) | is_zero(data)
+            if not known.all():
+                left_alone |= ~known
+            kept = data[left_alone]
+            phasing = piece.unphasing(-rows.w_m[part, None], piece.frequencies_hz) * (1 / unit.scale**2)
+            for product, values in zip(products, rows.take(matrices, part), strict=True):
+                values *= phasing
+                data[..., product] -= values
+            data[left_alone] = kept
             if lost is not None:
-                bad = known & (part.row_values(rows, lost) != 0) | own.flagged[rows.time][..., None]
+                bad = np.zeros(data.shape, bool)
+                bad[..., products] = np.stack(rows.take(lost, part), axis=-1) & known
+                bad |= own.flagged[rows.time[part]][..., None]
                 if set_flags:
-                    _put(rows, "FLAG", flags | bad)
+                    main.put("FLAG", place[0], main.get("FLAG", *place, stored) | bad, stored)
                 else:
                     data[bad] = np.nan
-            _put(rows, column, data)
+            main.put(column, place[0], data, stored)
 
 
 @contextmanager
@@ -145,7 +157,11 @@ def changed_copy(
             if not table.getdminfo(name)["TYPE"].startswith(_EXACT_MANAGERS):
                 _start_column(table, name)
                 _finish_column(table, name)
-        yield partial(_apply, table, column, set_flags=True)
+    with open_table(target, write=True) as table:
+        # Rows that lie apart are written by casacore, and the two ways must not meet in one column.
+        plain = ("UVW", "FLAG", column) if scan(table)[0].are_in_order else ()
+        with MainTable(table, plain, write=True) as main:
+            yield partial(_apply, main, column, set_flags=True)
 
 
 def _checksum(table: Any, column: str) -> str:
@@ -217,7 +233,7 @@ def write_new_column(ms: Path, name: str, read: str, job: str, changes: Changes)
     with open_table(ms, write=True) as table:
         _start_column(table, read)
         for unit, change in changes:
-            _apply(table, UNFINISHED, unit, change, set_flags=False)
+            _apply(MainTable(table), UNFINISHED, unit, change, set_flags=False)
         table.putcolkeyword(UNFINISHED, _MADE_BY, job)
         table.putcolkeyword(UNFINISHED, _CHECKSUM, _checksum(table, UNFINISHED))
         _finish_column(table, name)

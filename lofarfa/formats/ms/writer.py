@@ -1,14 +1,15 @@
 """Writing blocks as a new MS, with LOFAR's conventions: UVW is position 2 − position 1."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.formats.baselines import Baselines
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.metadata import Metadata
 from lofarfa.formats.ms.observatories import observatory
 from lofarfa.formats.ms.tables import (
@@ -20,19 +21,23 @@ from lofarfa.formats.ms.tables import (
     casacore_tables,
     open_table,
 )
+from lofarfa.formats.samples import batches
 from lofarfa.formats.uvw import antenna_uvw_m
 from lofarfa.sky import frames
 from lofarfa.sky.beam import feed_azimuths_deg
 from lofarfa.sky.block import Block, feeds
 
 _TILE_VALUES = 2**14
-_BATCH_VALUES = 2**16  # that are turned into rows at once: they stay in cache
+_LEAST_TURNS = 1e-8  # that change a single-precision number
 _EMPTY_BYTES = 2**20  # subtables, and tiles that are partly filled
 #: Columns that seldom change from row to row. As in LOFAR's own files, only their changes are stored.
 _STEADY = [
     *("TIME", "TIME_CENTROID", "INTERVAL", "EXPOSURE", "FLAG_ROW", "SCAN_NUMBER", "FEED1", "FEED2"),
     *(f"{name}_ID" for name in ("ARRAY", "DATA_DESC", "FIELD", "OBSERVATION", "PROCESSOR", "STATE")),
 ]
+
+#: What gives the array, the channels, the products and any phase centre.
+Window = Block | Chunk
 
 
 def tiled_column(name: str, value: Any, value_type: str, shape: tuple[int, ...]) -> tuple[dict, dict]:
@@ -88,7 +93,7 @@ def _fill(ms: Path, subtable: str, n_rows: int, **columns: Any) -> None:
             table.putcol(name, values if isinstance(values[0], str) else np.array(values))
 
 
-def _mounting(block: Block, metadata: Metadata) -> tuple[list[str], NDArray[np.float64]]:
+def _mounting(block: Window, metadata: Metadata) -> tuple[list[str], NDArray[np.float64]]:
     """Each antenna's mount and (antenna, 2) feed angles: the input's own, or else those of the array."""
     mounts, angles_rad = (
         dict(zip(metadata.names, own, strict=False)) for own in (metadata.mounts, metadata.feed_angles_rad)
@@ -103,7 +108,7 @@ def _mounting(block: Block, metadata: Metadata) -> tuple[list[str], NDArray[np.f
 
 
 def _describe(
-    ms: Path, block: Block, products: list[str], centre: NDArray, span_s: NDArray, metadata: Metadata
+    ms: Path, block: Window, products: list[str], centre: NDArray, span_s: NDArray, metadata: Metadata
 ) -> None:
     array, count, frequencies_hz = block.array, len(block.array), block.frequencies_hz
     widths_hz = np.full(len(frequencies_hz), block.channel_width_hz)
@@ -155,66 +160,143 @@ def _describe(
             table.putcell(CLOCK_COLUMN, 0, metadata.clock_hz / 1e6)
 
 
-def _add_rows(table: Any, block: Block, n_baselines: int) -> None:
+class Rows(NamedTuple):
+    """Some integrations as an MS holds them: the upper triangle of the conjugate of each covariance.
+
+    Attributes
+    ----------
+    data, flags : (time, baseline, channel, product), with `stored_products`. The data are zero where
+        flagged, and get overwritten. The flags are None if there are none
+    weights : (time, baseline, product)
+    w_m : broadcasts to (time, baseline): the w by which they are phased already
+    """
+
+    times_s: NDArray[np.float64]
+    durations_s: NDArray[np.float64]
+    data: NDArray[np.complex64]
+    flags: NDArray[np.bool_] | None
+    weights: NDArray[np.float32]
+    w_m: NDArray[np.float64] | float = 0.0
+
+
+def stored_products(polarisations: Sequence[str]) -> list[str]:
+    return [name for name in CORRELATIONS.values() if name in polarisations]
+
+
+def rows_of(block: Block) -> Iterator[Rows]:
+    """A few integrations at a time."""
+    order = [block.polarisations.index(name) for name in stored_products(block.polarisations)]
+    count = len(block.array)
+    triangle = np.flatnonzero(np.tri(count, dtype=bool).T)
+
+    def stored(matrices: NDArray, dtype: type) -> NDArray:
+        values: NDArray = np.empty((len(matrices), len(triangle), matrices.shape[1], len(order)), dtype)
+        for place, own in enumerate(order):
+            flat = matrices[:, :, own].reshape(*matrices.shape[:2], -1)
+            values[..., place] = flat.take(triangle, axis=2, mode="wrap").swapaxes(1, 2)
+        return values
+
+    for times in batches(len(block.times_s), block.covariance.shape[1:]):
+        own = block.at(times) if len(block.weights) > 1 else replace(block.at(times), weights=block.weights)
+        data, flags = stored(own.covariance, np.complex64), None
+        if not np.isfinite(data.view(np.float32)).all():
+            flags = ~np.isfinite(data)
+            data[flags] = 0
+        weights = np.broadcast_to(own.weights.mean(axis=1, keepdims=True), own.covariance[:, :1].shape)
+        weights = stored(weights, np.float32)[:, :, 0]
+        yield Rows(own.times_s, own.durations_s, np.conjugate(data, out=data), flags, weights)
+
+
+def _add_rows(table: Any, rows: Rows) -> None:
     """A steady column repeats its last value in new rows, so only each time's first row is written."""
-    for time_s, duration_s in zip(block.times_s.tolist(), block.durations_s.tolist(), strict=True):
+    for time_s, duration_s in zip(rows.times_s.tolist(), rows.durations_s.tolist(), strict=True):
         row = table.nrows()
         table.addrows(1)
         steady = {"TIME": time_s, "TIME_CENTROID": time_s, "INTERVAL": duration_s, "EXPOSURE": duration_s}
         for name, value in (steady | ({} if row else {"STATE_ID": -1})).items():
             table.putcell(name, row, value)
-        table.addrows(n_baselines - 1)
+        table.addrows(rows.data.shape[1] - 1)
 
 
-def _absent_cross_hands(block: Block) -> NDArray[np.bool_]:
-    """(time, channel) where the correlator made none at all."""
-    if len(block.polarisations) < 4:
-        return np.zeros(block.covariance.shape[:2], bool)
-    absent = np.isnan(block.covariance[:, :, 2:, 0]).all(axis=(2, 3))
-    absent[absent] = np.isnan(block.covariance[absent, 2:]).all(axis=(1, 2, 3))
-    return absent
+def _unflag_absent_cross_hands(flags: NDArray, weights: NDArray) -> None:
+    """Where the correlator made none at all, they stay plain zeros.
+
+    DP3 flags all four products if one is flagged or has no weight.
+    """
+    if flags.shape[3] < 4 or not flags[:, :2, :, 1].all(axis=1).any():
+        return
+    time, channel = np.nonzero(np.all(flags[..., 1:3].all(axis=1), axis=2))
+    flags[time, :, channel, 1:3] = flags[time, :, channel, ::3].any(axis=2, keepdims=True)
+    if len(time):
+        cross = weights[..., 1:3]
+        np.copyto(cross, weights[..., ::3].min(axis=2, keepdims=True), where=~(cross > 0))
 
 
-def _row_columns(block: Block, rows: Baselines, products: list[str], absent: NDArray) -> dict[str, NDArray]:
-    data = rows.take(block.covariance, block.polarisations, products).astype(np.complex64, copy=False)
-    if block.phase_centre is None:
-        data *= frames.turns_to_phasors(rows.w_m[:, None] * (block.frequencies_hz / frames.SPEED_OF_LIGHT))[
-            ..., None
-        ]
-    weights = np.broadcast_to(
-        block.weights, (len(block.times_s), block.weights.shape[1], *block.covariance.shape[2:])
+def _rephase(data: NDArray, w_m: NDArray, frequencies_hz: NDArray) -> None:
+    """Multiply (row, channel, product) data by exp(+2πi w)."""
+    per_m = frequencies_hz / frames.SPEED_OF_LIGHT
+    if np.abs(w_m).max() * per_m.max() < _LEAST_TURNS:
+        return
+    for part in batches(len(data), data.shape[1:]):
+        phasors = frames.turns_to_phasors(w_m[part, None] * per_m)
+        for product in range(data.shape[2]):
+            data[part, :, product] *= phasors
+
+
+def _append(table: Any, window: Window, rows: Rows, centre: NDArray) -> None:
+    pairs, start = np.triu_indices(len(window.array)), table.nrows()
+    _add_rows(table, rows)
+    positions_m = antenna_uvw_m(window.array, rows.times_s, centre)
+    uvw_m = positions_m.take(pairs[1], axis=1) - positions_m.take(pairs[0], axis=1)
+    if window.phase_centre is None:
+        _rephase(
+            rows.data.reshape(-1, *rows.data.shape[2:]),
+            (rows.w_m - uvw_m[..., 2]).ravel(),
+            window.frequencies_hz,
+        )
+    first, second = (np.tile(end.astype(np.int32), (len(rows.times_s), 1)) for end in pairs)
+    columns: dict[str, NDArray] = {
+        "UVW": uvw_m,
+        "ANTENNA1": first,
+        "ANTENNA2": second,
+        "DATA": rows.data,
+        "WEIGHT": rows.weights,
+    }
+    if rows.flags is not None:  # new rows have none
+        _unflag_absent_cross_hands(rows.flags, rows.weights)
+        columns["FLAG"] = rows.flags
+    columns["SIGMA"] = 1 / np.sqrt(np.where(rows.weights > 0, rows.weights, 1))
+    for name, values in columns.items():
+        table.putcol(name, values.reshape(-1, *values.shape[2:]), start, first.size)
+
+
+def write_rows(
+    ms: Path,
+    window: Window,
+    pieces: Iterable[Rows],
+    centre_time_s: float,
+    in_jansky: bool,
+    metadata: Metadata,
+) -> None:
+    """Write rows in order of time.
+
+    Drifting data are phased to the point of the sky that is at the zenith at `centre_time_s`.
+    """
+    centre = (
+        window.array.icrs_to_enu(centre_time_s)[2] if window.phase_centre is None else window.phase_centre
     )
-    weights = rows.take(weights, block.polarisations, products).mean(axis=1, dtype=np.float32)
-    flags = np.zeros(data.shape, bool)
-    if not np.isfinite(data.view(np.float32)).all():
-        flags = ~np.isfinite(data)
-        data[flags] = 0
-    if (unmade := absent[rows.time]).any():
-        # DP3 flags all four products if one is flagged or has no weight, so these stay plain zeros.
-        flags[unmade, 1:3] = flags[unmade][:, ::3].any(axis=1, keepdims=True)
-        weights[:, 1:3] = np.where(weights[:, 1:3] > 0, weights[:, 1:3], weights[:, ::3].min(axis=1)[:, None])
-    sigmas = 1 / np.sqrt(np.where(weights > 0, weights, 1))
-    return {"DATA": np.conjugate(data, out=data), "FLAG": flags, "WEIGHT": weights, "SIGMA": sigmas}
-
-
-def _append(table: Any, block: Block, products: list[str], centre: NDArray) -> None:
-    pairs, start = np.triu_indices(len(block.array)), table.nrows()
-    _add_rows(table, block, len(pairs[0]))
-    time = np.arange(len(block.times_s)).repeat(len(pairs[0]))
-    first, second = np.tile(pairs, len(block.times_s))
-    positions_m = antenna_uvw_m(block.array, block.times_s, centre)
-    uvw_m = (positions_m[:, pairs[1]] - positions_m[:, pairs[0]]).reshape(-1, 3)
-    for name, values in {"UVW": uvw_m, "ANTENNA1": first, "ANTENNA2": second}.items():
-        table.putcol(name, values.astype(np.int32) if values.ndim == 1 else values, start, len(time))
-    absent, step = (
-        _absent_cross_hands(block),
-        max(1, _BATCH_VALUES // (len(block.frequencies_hz) * len(products))),
-    )
-    for offset in range(0, len(time), step):
-        part = slice(offset, offset + step)
-        rows = Baselines(time[part], first[part], second[part], uvw_m[part, 2])
-        for name, values in _row_columns(block, rows, products, absent).items():
-            table.putcol(name, values, start + offset, len(values))
+    products, edges_s = stored_products(window.polarisations), []
+    _create(ms, len(window.frequencies_hz), len(products), in_jansky)
+    with open_table(ms, write=True) as table:
+        if metadata.no_caltable:
+            table.putkeyword(NO_CALTABLE_KEYWORD, metadata.no_caltable)
+        for rows in pieces:
+            _append(table, window, rows, centre)
+            edges_s += [
+                rows.times_s[0] - rows.durations_s[0] / 2,
+                rows.times_s[-1] + rows.durations_s[-1] / 2,
+            ]
+    _describe(ms, window, products, centre, np.array([edges_s[0], edges_s[-1]]), metadata)
 
 
 def write_ms(
@@ -225,22 +307,9 @@ def write_ms(
     in_jansky: bool = False,
     metadata: Metadata | None = None,
 ) -> None:
-    """Write blocks of one array and window, in order of time.
-
-    Drifting data are phased to the point of the sky that is at the zenith at `centre_time_s`.
-    """
+    """As `write_rows`, of blocks of one array and window."""
     blocks = iter(blocks)
-    head = block = next(blocks)
+    head = next(blocks)
     metadata = metadata or Metadata(clock_hz=200e6 if head.frequencies_hz[0] < 100e6 else None)
-    centre = head.array.icrs_to_enu(centre_time_s)[2] if head.phase_centre is None else head.phase_centre
-    products = [name for name in CORRELATIONS.values() if name in head.polarisations]
-    _create(ms, len(head.frequencies_hz), len(products), in_jansky)
-    with open_table(ms, write=True) as table:
-        if metadata.no_caltable:
-            table.putkeyword(NO_CALTABLE_KEYWORD, metadata.no_caltable)
-        for block in chain([head], blocks):
-            _append(table, block, products, centre)
-    span_s = np.array(
-        [head.times_s[0] - head.durations_s[0] / 2, block.times_s[-1] + block.durations_s[-1] / 2]
-    )
-    _describe(ms, head, products, centre, span_s, metadata)
+    pieces = (rows for block in chain([head], blocks) for rows in rows_of(block))
+    write_rows(ms, head, pieces, centre_time_s, in_jansky, metadata)
