@@ -84,7 +84,7 @@ def _corrections(chunk: Chunk, spectra: Spectra) -> NDArray | None:
     autos = spectra.autocorrelations(hands)
     power = np.where((autos != 0) & used[own_feeds], autos, np.nan)
     cross = partial(_cross_sizes, spectra, hands, used[own_feeds])
-    dead = dead_inputs(power, cross, chunk.phase_centre is not None)
+    dead = dead_inputs(power, cross, chunk.tracks)
     table = table_corrections(chunk, chunk.times_s, chunk.frequencies_hz)
     if dead is not None and dead.any():
         used = np.tile(used, (*dead.shape[:2], 1, 1))

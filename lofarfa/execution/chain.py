@@ -11,9 +11,9 @@ from typing import Any
 from lofarfa.errors import InputError, printable
 from lofarfa.execution.inputs import Found, as_inputs, gather
 from lofarfa.execution.journal import Journal
-from lofarfa.execution.plan import Neighbours, Reading, plan_units, work
+from lofarfa.execution.plan import Neighbours, Reading, Unit, group_units, plan_units, work, work_together
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
-from lofarfa.execution.runner import Failure
+from lofarfa.execution.runner import Failure, Job
 from lofarfa.execution.step import Done, FitKey, Step, Taking, Task
 from lofarfa.execution.survey import about, apart_from_column, files_read, has_data, survey, unusable_message
 from lofarfa.execution.tables import FITS
@@ -100,22 +100,28 @@ def _work_through(
     )
     plan, neighbours = plan_units(chunks, reading, max(averages)), Neighbours(chunks, reading)
 
-    def job(unit: Chunk) -> Any:
-        tasks = [_look_for_data, *(_task(step, unit) for step in steps.values())]
-        return partial(work, unit, reading, tasks, neighbours.of(unit))
+    def job(units: Sequence[Unit]) -> Job:
+        cuts = [chunk.cut(start, stop) for chunk, start, stop in units]
+        tasks = ([_look_for_data, *(_task(step, cut) for step in steps.values())] for cut in cuts)
+        return partial(work_together, reading, list(zip(cuts, tasks, map(neighbours.of, cuts), strict=True)))
 
-    journal = Journal(run.output.work / "units")
-    results = run.runner.map(
-        (job(chunk.cut(start, stop)) for chunk, start, stop in plan),
-        len(plan),
+    groups, journal, label = (
+        group_units(plan),
+        Journal(run.output.work / "units"),
         ", ".join(steps).capitalize(),
-        journal=journal,
-        meanwhile=[module for step in steps.values() for module in step.imports],
     )
-    for result, (chunk, start, stop) in zip(results, plan, strict=True):
-        yield chunk.cut(start, stop), result
-    if journal.reused:
-        run.notes.append(f"resumed: {journal.reused} of {len(plan)} units were already done")
+    imports = [module for step in steps.values() for module in step.imports]
+    results = run.runner.map(map(job, groups), len(groups), label, journal=journal, meanwhile=imports)
+    for result, units in zip(results, groups, strict=True):
+        if isinstance(result, Failure):  # only the unit that is to blame may fail
+            alone = (
+                run.runner.map((job([unit]) for unit in units), len(units)) if len(units) > 1 else [result]
+            )
+            result = [one if isinstance(one, Failure) else one[0] for one in alone]
+        for own, (chunk, start, stop) in zip(result, units, strict=True):
+            yield chunk.cut(start, stop), own
+    if reused := sum(len(groups[number]) for number in journal.reused):
+        run.notes.append(f"resumed: {reused} of {len(plan)} units were already done")
 
 
 class _Tally:

@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.reused = 0
+        self.reused: set[int] = set()
         folder.mkdir(parents=True, exist_ok=True)
 
     def load(self, number: int) -> tuple[Any] | None:
@@ -26,7 +26,7 @@ class Journal:
             result = pickle.loads(zlib.decompress((self.folder / str(number)).read_bytes()))
         except (OSError, zlib.error):
             return None
-        self.reused += 1
+        self.reused.add(number)
         return (result,)
 
     def save(self, number: int, result: Any) -> None:

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.execution.step import Task, run_tasks
+from lofarfa.execution.step import Made, Task, run_tasks
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import ingest, ingest_spectra
 from lofarfa.sky.averaging import STEADY_SKY_S, interval_bounds
@@ -21,7 +20,11 @@ from lofarfa.sky.block import Block
 _UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
 _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
+_JOB_READ, _JOB_UNITS, _LEAST_JOBS = 2**17, 32, 16
 _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
+
+#: A chunk, and a range of its integrations.
+Unit = tuple[Chunk, int, int]
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class Reading:
         return ingest(chunk, average_s, cross_hands=self.cross_hands, channels=self.channels, screen=averaged)
 
 
+def _room(chunk: Chunk) -> float:
+    """The most integrations that a unit may hold."""
+    return _MOST_HELD / (len(chunk.frequencies_hz) * len(chunk.array) ** 2)
+
+
 def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> int:
     size, n_subbands = len(chunk.array) ** 2, len(chunk.subband_frequencies_hz)
     held = per_interval / max(1, round((reading.average_s or 0) / chunk.integration_s))
@@ -64,7 +72,7 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
     if reading.least_times == 1:
         return max(1, int(min(limits)))
     # Channels are averaged before most of the work, which is then done once per unit: longer units share it.
-    room = _MOST_HELD / (len(chunk.frequencies_hz) * size)
+    room = _room(chunk)
     wanted = (
         max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4) * (chunk.channels_per_subband > 1))
         / per_interval
@@ -82,25 +90,42 @@ def _spans(chunk: Chunk, bounds: NDArray) -> list[NDArray]:
     return [bounds[first : last + 1] for first, last in itertools.pairwise([*firsts, len(starts_s)])]
 
 
-def plan_units(
-    chunks: Sequence[Chunk], reading: Reading, average_s: float | None
-) -> list[tuple[Chunk, int, int]]:
-    """Each unit as a chunk and a range of its integrations, in order of time.
+def plan_units(chunks: Sequence[Chunk], reading: Reading, average_s: float | None) -> list[Unit]:
+    """The units, in order of time.
 
     The plan does not depend on the workers, so neither do the results.
     """
     units = []
     for chunk in chunks:
         bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
-        per_unit = _intervals_per_unit(chunk, reading, int(np.diff(bounds).max()))
+        per_unit = _intervals_per_unit(chunk, reading, longest := int(np.diff(bounds).max()))
         for own in _spans(chunk, bounds) if reading.least_times > 1 else [bounds]:
             n_intervals = len(own) - 1
             count = -(-n_intervals // per_unit)
-            if 1 < count < n_intervals / reading.least_times:
-                count += count % 2  # equal units in pairs leave no core idle at the end
+            if count > 1 and count % 2:  # equal units in pairs leave no core idle at the end
+                if count + 1 <= n_intervals / min(reading.least_times, per_unit):
+                    count += 1
+                elif reading.least_times > 1 and n_intervals / (count - 1) <= _room(chunk) / longest:
+                    count -= 1
             edges = own[np.arange(count + 1) * n_intervals // count].tolist()
             units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])
+
+
+def group_units(units: Sequence[Unit]) -> list[list[Unit]]:
+    """One job for each list. Small units of one array share a job, as long as there are jobs enough."""
+    most = min(len(units) // _LEAST_JOBS, _JOB_UNITS)
+    groups: list[list[Unit]] = []
+    room, key = 0, None
+    for unit in units:
+        chunk, start, stop = unit
+        size = (stop - start) * len(chunk.frequencies_hz) * len(chunk.array) ** 2
+        if size > room or len(groups[-1]) >= most or chunk.array.key != key:
+            groups.append([])
+            room, key = _JOB_READ, chunk.array.key
+        groups[-1].append(unit)
+        room -= size
+    return groups
 
 
 class Series:
@@ -166,11 +191,22 @@ def _read_neighbours(chunks: Sequence[Chunk], reading: Reading) -> Iterator[Bloc
             yield reading.of(replace(chunk, caltable=None), averaged=False)
 
 
+def _read(unit: Chunk, reading: Reading, neighbours: Sequence[Chunk]) -> Block:
+    block = reading.of(unit, averaged=True)
+    return replace(block, nearby=tuple(_read_neighbours(neighbours, reading))) if neighbours else block
+
+
+def work_together(
+    reading: Reading, units: Sequence[tuple[Chunk, Sequence[Task], Sequence[Chunk]]]
+) -> list[tuple[tuple[str, ...], list[Made]]]:
+    """`work` for each of several units."""
+    blocks = [_read(unit, reading, neighbours) for unit, _, neighbours in units]
+    made = run_tasks(blocks, list(zip(*(tasks for _, tasks, _ in units), strict=True)))
+    return [(block.left_out, own) for block, own in zip(blocks, made, strict=True)]
+
+
 def work(
     unit: Chunk, reading: Reading, tasks: Sequence[Task], neighbours: Sequence[Chunk] = ()
-) -> tuple[tuple[str, ...], list[tuple[list, Any]]]:
-    """Read a unit and pass it through the tasks. Returns the inputs left out, and each task's products."""
-    block = reading.of(unit, averaged=True)
-    if neighbours:
-        block = replace(block, nearby=tuple(_read_neighbours(neighbours, reading)))
-    return block.left_out, run_tasks(block, tasks)
+) -> tuple[tuple[str, ...], list[Made]]:
+    """Read a unit and pass it through the tasks. Returns the inputs left out, and what each task made."""
+    return work_together(reading, [(unit, tasks, neighbours)])[0]

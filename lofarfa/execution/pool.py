@@ -4,6 +4,7 @@ Each has a pipe of its own. Those of the standard pool share one, so a worker th
 result leaves half a message there, for whose end that pool waits for ever.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -14,6 +15,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -38,6 +40,7 @@ def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=wait_and_exit, daemon=True).start()
+    gc.freeze()  # looking through what a fork has inherited would copy all its pages
     tune_process()
     while True:
         try:
@@ -52,6 +55,66 @@ def _serve(pipe: Any) -> None:
             return
 
 
+def _start_worker() -> tuple[Any, Any]:
+    """A process and its pipe. A forked one starts at once, with all that is imported by now."""
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    ours, theirs = context.Pipe()
+    with theirs:
+        process = context.Process(target=_serve, args=(theirs,))
+        process.start()
+    return process, ours
+
+
+def _unpacked(reply: bytes) -> Any:
+    result, error = pickle.loads(reply)
+    if error:
+        raise error
+    return result
+
+
+def _stop(processes: list[Any]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + _GRACE_S
+    try:
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+class Aside:
+    """One job in a process of its own. No thread waits for it, so that workers can be forked meanwhile."""
+
+    def __init__(self, job: Callable[[], Any]) -> None:
+        self._job = pickle.dumps(job, pickle.HIGHEST_PROTOCOL)
+        self._start()
+
+    def _start(self) -> None:
+        self._process, self._pipe = _start_worker()
+        with suppress(OSError):  # `result` will find it dead
+            self._pipe.send_bytes(self._job)
+
+    def result(self) -> Any:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                reply = self._pipe.recv_bytes()
+            except (EOFError, OSError):
+                self.close()
+                if tries_left:
+                    self._start()
+            else:
+                self._process.terminate()
+                return _unpacked(reply)
+        raise WorkersDied
+
+    def close(self) -> None:
+        _stop([self._process])
+        self._pipe.close()
+
+
 class Pool:
     """A thread for each worker carries bytes to and fro. All else, forking too, is in the caller's thread."""
 
@@ -63,14 +126,9 @@ class Pool:
         self._threads = ThreadPoolExecutor(size)
 
     def _start_worker(self) -> None:
-        # Forked workers start at once, with all that is imported by now.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        ours, theirs = context.Pipe()
-        with theirs:
-            process = context.Process(target=_serve, args=(theirs,))
-            process.start()
-            self._processes.append(process)
-        self._idle.put(ours)
+        process, pipe = _start_worker()
+        self._processes.append(process)
+        self._idle.put(pipe)
 
     def _exchange(self, job: bytes) -> bytes:
         for _ in range(_TRIES):
@@ -104,23 +162,17 @@ class Pool:
         return bool(wait([future], _POLL_S).done)
 
     def result(self, future: Future) -> Any:
-        result, error = pickle.loads(future.result())
-        if error:
-            raise error
-        return result
+        return _unpacked(future.result())
+
+    def release(self) -> None:
+        """Once all results are in: let the workers end, without waiting until they have."""
+        self._threads.shutdown()
+        for process in self._processes:
+            process.kill()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._idle.put(None)
-        for process in self._processes:
-            process.terminate()
-        deadline = time.monotonic() + _GRACE_S
-        try:
-            for process in self._processes:
-                process.join(max(0, deadline - time.monotonic()))
-        finally:
-            for process in self._processes:
-                process.kill()
-                process.join()
-            self._processes = []
+        processes, self._processes = self._processes, []
+        _stop(processes)
         self._threads.shutdown()

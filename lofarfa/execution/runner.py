@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Protocol
 
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import Journal
-from lofarfa.execution.pool import Pool, WorkersDied
+from lofarfa.execution.pool import Aside, Pool, WorkersDied
 from lofarfa.settings.common import RunSettings, usable_cores
 
 #: Errors of the machine rather than of one unit. They stop the run, which can then be resumed.
@@ -82,16 +82,20 @@ class _Here:
         return job()
 
 
-def _result(workers: Workers, ticket: Any) -> Any:
-    while not workers.is_done(ticket):
-        pass
+def _unless_died(result: Job) -> Any:
     try:
-        return workers.result(ticket)
+        return result()
     except WorkersDied:
         return Failure(
             "every worker that tried it died, from too little memory, a full disk or a damaged file: "
             "mend that, or use fewer --workers"
         )
+
+
+def _result(workers: Workers, ticket: Any) -> Any:
+    while not workers.is_done(ticket):
+        pass
+    return _unless_died(partial(workers.result, ticket))
 
 
 class Runner(ExitStack):
@@ -112,14 +116,19 @@ class Runner(ExitStack):
             yield self._cluster
         elif (count := min(self.workers, n_jobs)) > 1:
             # It also ends with the runner, since an error may leave its results half read.
-            with closing(self.enter_context(closing(Pool(count)))) as pool:
+            pool = self.enter_context(closing(Pool(count)))
+            try:
                 yield pool
+            except BaseException:
+                pool.close()
+                raise
+            pool.release()
         else:
             yield _Here()
 
     @contextmanager
     def _progress(self, label: str, total: int) -> Iterator[Callable[[], None]]:
-        if self.settings.quiet or not sys.stderr.isatty():
+        if self.settings.quiet or not label or not sys.stderr.isatty():
             yield lambda: None
             return
         from rich.console import Console
@@ -134,7 +143,7 @@ class Runner(ExitStack):
         self,
         jobs: Iterable[Job],
         total: int,
-        label: str,
+        label: str = "",
         *,
         journal: Journal | None = None,
         meanwhile: Sequence[str] = (),
@@ -188,6 +197,16 @@ class Runner(ExitStack):
                     yield _result(workers, pending.popleft())
             for ticket in pending:
                 yield _result(workers, ticket)
+
+    def start(self, job: Job) -> Job:
+        """Begin a job on this machine, beside whatever else is run. Returns what waits for its result.
+
+        With one worker, it is run only then. It may be run twice, and is stopped when the runner ends.
+        """
+        if self.workers == 1:
+            return cache(partial(_attempt_with, job))
+        aside = self.enter_context(closing(Aside(partial(_attempt_with, job))))
+        return cache(partial(_unless_died, aside.result))
 
     def call(self, job: Job) -> Any:
         """The result of one large job, whose BLAS has a thread for each of --workers. A failure is raised."""

@@ -30,7 +30,10 @@ class Done:
 
 #: The part of a step that runs on a worker: `task(block)`, with a keyword for each of `Step.takes`.
 #: It must be picklable, as must its result, and it may be run twice.
+#: One that is the same for all units may have `together(blocks)`, which does several small ones at once.
 Task = Callable[..., Done]
+#: The fits and the result of a `Done`.
+Made = tuple[list[dict[str, Any]], Any]
 #: The time, frequency and polarisation of a row of fits.ecsv.
 FitKey = tuple[str, float, str]
 
@@ -46,15 +49,22 @@ class Taking:
         return self.task(block, **{name: products.get(name) for name in self.names})
 
 
-def run_tasks(block: Block, tasks: Sequence[Task]) -> list[tuple[list[dict[str, Any]], Any]]:
-    """Pass a block through tasks. Returns each one's fits and result."""
-    products: dict[str, Any] = {}
-    made = []
-    for task in tasks:
-        done = task(block, products) if isinstance(task, Taking) else task(block)
-        block = done.block
-        products |= done.products
-        made.append((done.fits, done.result))
+def run_tasks(blocks: Sequence[Block], stages: Sequence[Sequence[Task]]) -> list[list[Made]]:
+    """Pass blocks through stages, which have a task for each. Returns what each stage made of each block."""
+    products: list[dict[str, Any]] = [{} for _ in blocks]
+    made: list[list[Made]] = [[] for _ in blocks]
+    for tasks in stages:
+        if len(blocks) > 1 and hasattr(tasks[0], "together"):
+            dones = tasks[0].together(blocks)
+        else:
+            dones = [
+                task(block, own) if isinstance(task, Taking) else task(block)
+                for task, block, own in zip(tasks, blocks, products, strict=True)
+            ]
+        blocks = [done.block for done in dones]
+        for done, own_products, own in zip(dones, products, made, strict=True):
+            own_products |= done.products
+            own.append((done.fits, done.result))
     return made
 
 

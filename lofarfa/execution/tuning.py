@@ -10,7 +10,7 @@ _HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
 
 def tune_process() -> None:
     """Without any one of these, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    gc.set_threshold(1_000_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
     if sys.platform == "linux":
         _tune_heap()

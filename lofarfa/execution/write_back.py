@@ -8,9 +8,9 @@ import os
 import pickle
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 
 from lofarfa.errors import InputError
@@ -41,12 +41,13 @@ def _changes(scratch: Path) -> Iterator[tuple[Chunk, ModelVisibilities]]:
                 yield pickle.load(file)
 
 
-@contextmanager
-def _new_copy(chunk: Chunk, target: Path, scratch: Path) -> Iterator[Subtract]:
-    """The copy is made at `scratch`, and moved to `target` when it is whole."""
+def _copy(chunk: Chunk, scratch: Path) -> None:
+    """A copy is made and changed at `scratch`, and moved to its place when it is whole."""
     remove(scratch)
-    with chunk.changed_copy(scratch) as subtract:
-        yield subtract
+    chunk.copy_to(scratch)
+
+
+def _move_copy(chunk: Chunk, target: Path, scratch: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     for sidecar in chunk.sidecars:
         shutil.copyfile(sidecar, target.with_name(sidecar.name))
@@ -54,10 +55,38 @@ def _new_copy(chunk: Chunk, target: Path, scratch: Path) -> Iterator[Subtract]:
 
 
 def _write_copy(chunk: Chunk, target: Path, scratch: Path) -> None:
-    if not target.exists():  # or an interrupted run has made it
-        with _new_copy(chunk, target, scratch) as subtract:
+    if target.exists():  # an interrupted run has made it
+        return
+    _copy(chunk, scratch)
+    if scratch.with_suffix(".changes").exists():
+        with chunk.changed_copy(scratch) as subtract:
             for unit, change in _changes(scratch):
                 subtract(unit, change)
+    _move_copy(chunk, target, scratch)
+
+
+class _EarlyCopy(ExitStack):
+    """One that is made while the workers begin, and is changed by the leader as their units come in."""
+
+    def __init__(self, chunk: Chunk, target: Path, scratch: Path, start: Callable[[Job], Job]) -> None:
+        super().__init__()
+        self.chunk, self.target, self.scratch = chunk, target, scratch
+        self._copied = start(partial(_copy, chunk, scratch))
+        self._subtract: Subtract | None = None
+
+    def _wait(self) -> None:
+        if failure := self._copied():
+            raise InputError(failure.message)
+
+    def subtract(self, unit: Chunk, change: ModelVisibilities) -> None:
+        self._wait()
+        self._subtract = self._subtract or self.enter_context(self.chunk.changed_copy(self.scratch))
+        self._subtract(unit, change)
+
+    def finish(self) -> None:
+        self._wait()
+        self.close()
+        _move_copy(self.chunk, self.target, self.scratch)
 
 
 def _write_column(chunk: Chunk, name: str, job: str, state: InputState | None, scratch: Path) -> None:
@@ -101,8 +130,12 @@ class WriteBack:
         # the whole of an array in memory.
         self._held = {p for p, c in self.inputs.items() if isinstance(c, ArrayChunk) and c.held is not None}
         is_few = len(self.inputs) < self.run.runner.workers and not column
-        self._written_here = set(self.inputs) if is_few else self._held
-        self._open: dict[Path, tuple[ExitStack, Subtract]] = {}
+        self._early: dict[Path, _EarlyCopy] = {}
+        for path in self.inputs if is_few else self._held:
+            if not (target := self._files(path)[0]).exists():  # or an interrupted run has made it
+                start = cache if path in self._held else self.run.runner.start
+                copy = _EarlyCopy(self.inputs[path], target, self._scratch[path], start)
+                self._early[path] = self.run.enter_context(copy)
 
     def _files(self, path: Path) -> list[Path]:
         """The input's copy, and those of its sidecars."""
@@ -111,27 +144,14 @@ class WriteBack:
 
     def add(self, unit: Chunk, change: ModelVisibilities | None) -> None:
         """Note what is to be taken out of a unit, as ingest gave it. None is nothing."""
-        if unit.path in self.run.spoiled:
+        if not change or unit.path in self.run.spoiled:
             return
-        if change and unit.conjugate:
-            change = change.conjugated()
-        if unit.path in self._written_here:
-            self._record(unit.path, attempt(partial(self._write_here, unit, change)))
-        elif change:
+        change = change.conjugated() if unit.conjugate else change
+        if copy := self._early.get(unit.path):
+            self._record(unit.path, attempt(partial(copy.subtract, unit, change)))
+        elif self.column or not self._files(unit.path)[0].exists():
             with self._scratch[unit.path].with_suffix(".changes").open("ab") as file:
                 pickle.dump((unit, change), file, pickle.HIGHEST_PROTOCOL)
-
-    def _write_here(self, unit: Chunk, change: ModelVisibilities | None) -> None:
-        if (target := self._files(unit.path)[0]).exists():
-            return
-        if unit.path not in self._open:
-            stack = self.run.enter_context(ExitStack())
-            self._open[unit.path] = (
-                stack,
-                stack.enter_context(_new_copy(self.inputs[unit.path], target, self._scratch[unit.path])),
-            )
-        if change:
-            self._open[unit.path][1](unit, change)
 
     def _record(self, path: Path, result: Failure | None) -> None:
         if result:
@@ -149,15 +169,14 @@ class WriteBack:
     def finish(self, also: Mapping[str, Job] | None = None) -> None:
         """Write the inputs. `also` are the jobs of other files, by name, to run side by side with that."""
         run, also = self.run, also or {}
-        for path, (stack, _) in self._open.items():
-            if path in run.spoiled:
-                with suppress(InputError), stack:
-                    raise InputError("closed without being moved into place")
-            else:
-                self._record(path, attempt(stack.close))
-        paths = [path for path in self.inputs if path not in run.spoiled and path not in self._open]
+        paths = [path for path in self.inputs if path not in run.spoiled and path not in self._early]
         jobs = [*also.values(), *map(self._writer, paths)]
         results = list(run.runner.map(jobs, len(jobs), "Writing"))
+        for path, copy in self._early.items():
+            if path in run.spoiled:
+                attempt(copy.close)
+            else:
+                self._record(path, attempt(copy.finish))
         for name, result in zip(also, results, strict=False):
             if isinstance(result, Failure):
                 run.failures.append(f"{name}: {result.message}")

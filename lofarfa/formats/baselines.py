@@ -69,7 +69,7 @@ class BaselineChunk(Chunk):
 
         The two arguments broadcast together. A tracking array's rows stay phased.
         """
-        if self.phase_centre is not None:
+        if self.tracks:
             return np.asarray(self.scale, np.complex64)
         factors = turns_to_phasors(w_m * (frequencies_hz / SPEED_OF_LIGHT))
         return factors if self.scale == 1 else factors * np.float32(self.scale)

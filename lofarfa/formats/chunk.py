@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.formats.copying import copy_tree
 from lofarfa.formats.metadata import Metadata
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
@@ -73,6 +74,10 @@ class Chunk(ABC):
         return self.frequencies_hz.reshape(-1, self.channels_per_subband).mean(axis=1)
 
     @property
+    def tracks(self) -> bool:
+        return self.phase_centre is not None
+
+    @property
     def band(self) -> stations.BandMode:
         """The one in which a LOFAR station would have observed this."""
         if self.mode:
@@ -101,8 +106,12 @@ class Chunk(ABC):
         """A context with the same chunk, of which reading many cuts is cheaper."""
         return nullcontext(self)
 
+    def copy_to(self, target: Path) -> None:
+        """Copy the whole input, in its own format."""
+        copy_tree(self.path, target)
+
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
-        """Copy the whole input, in its own format. The context gives the function that changes the copy."""
+        """A context with the function that changes such a copy."""
         raise NotImplementedError
 
     def check_new_column(self, name: str, job: str, *, overwrite: bool) -> None:

@@ -220,6 +220,18 @@ def _pick(dataset: Any, stored: Sequence[str], places: dict[str, NDArray]) -> ND
     return values[np.ix_(*((places[name] - first[name]).clip(0) for name in _AXES))]
 
 
+@lru_cache(maxsize=4)
+def _xy_phase_error_deg(path: Path, _modified: int) -> float | None:
+    with _opened(path) as file:
+        error_deg = _solution_set(path, file).attrs.get(_XY_PHASE_ERROR)
+    return None if error_deg is None else float(error_deg)
+
+
+def xy_phase_error_deg(path: Path) -> float | None:
+    """That of the X–Y phase in the gains; None unless they hold one."""
+    return _xy_phase_error_deg(path, path.stat().st_mtime_ns)
+
+
 def read_gains(
     path: Path, names: Sequence[str], times_s: NDArray, frequencies_hz: NDArray, *, conjugated: bool
 ) -> NDArray[np.complex128]:

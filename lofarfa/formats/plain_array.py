@@ -1,6 +1,5 @@
 """Plain arrays of covariance matrices, in memory or in a .npy file, in our sign convention."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -175,14 +174,17 @@ class ArrayChunk(Chunk):
             covariance = covariance.reshape(shape).sum(axis=2) / counts
         return covariance, counts, there.any(axis=(2, 3, 4)).reshape(shape[:3]).mean(axis=2)
 
-    @contextmanager
-    def changed_copy(self, target: Path) -> Iterator[Subtract]:
-        """A .npy file of the same shape and type. What is flagged becomes NaN."""
+    def copy_to(self, target: Path) -> None:
+        """A .npy file of the same shape and type."""
         if self.held is None:
-            shutil.copyfile(self.path, target)
+            super().copy_to(target)
         else:
             with target.open("wb") as file:
                 np.save(file, self.held)
+
+    @contextmanager
+    def changed_copy(self, target: Path) -> Iterator[Subtract]:
+        """What is flagged becomes NaN."""
         copy = np.load(target, mmap_mode="r+")
         stored = copy.reshape(self.layout.shape)  # a view, since only axes of length one are added
 

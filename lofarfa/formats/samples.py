@@ -137,7 +137,7 @@ class ChannelMeans:
             with np.errstate(invalid="ignore", divide="ignore"):
                 own *= 1 / (np.moveaxis(divisors, 0, 2) if divisors.ndim else divisors)
         elif bad is not None:
-            np.copyto(own, np.nan, where=~np.moveaxis(counts, 0, 2))
+            np.copyto(own, np.nan, where=np.moveaxis(counts, 0, 2) == 0)
         self.weights.put(rows, totals)
         self.shares.put(
             rows, np.float32(1) if bad is None else reduce(np.maximum, counts.T).T / np.float32(merged)

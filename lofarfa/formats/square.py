@@ -1,6 +1,5 @@
 """Formats that hold a correlator's matrix of all inputs, or a triangle of it, for each time and subband."""
 
-import shutil
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -77,7 +76,6 @@ class SquareChunk(Chunk):
     @contextmanager
     def changed_copy(self, target: Path) -> Iterator[Subtract]:
         """What is flagged becomes zero, and all that is not changed stays bit for bit."""
-        shutil.copyfile(self.path, target)
         with self._open_copy(target) as file:
             yield partial(_subtract, file)
 

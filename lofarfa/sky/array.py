@@ -88,3 +88,11 @@ class AntennaArray:
     def icrs_m(self, time_s: ArrayLike) -> NDArray[np.float64]:
         """(..., antenna, 3) offsets from the centre, along the axes of the sky."""
         return self.enu_m @ self.icrs_to_enu(time_s)
+
+
+def refuse_tracking(name: str, tracks: bool, cure: str) -> None:
+    """For the jobs that need an array over which the whole sky drifts."""
+    if tracks:
+        raise InputError(
+            f"{name} has dishes or beamformed stations, which track and do not see the whole sky: {cure}"
+        )

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from casacore import tables
 
+from lofarfa.formats.ms.columns import Columns
+
 SLOT = 96 * 96
 
 
@@ -101,8 +103,8 @@ def test_an_input_that_changes_gets_no_copy(xst, command, on_reading, tmp_path, 
 
 @pytest.mark.parametrize("trouble", ["unreadable", "changed"])
 def test_a_column_is_withheld_as_a_copy_is(ms, command, monkeypatch, tmp_path, trouble):
-    def getcol(table, column, *rows, read=tables.table.getcol):
-        values = read(table, column, *rows)
+    def get(main, column, *rows, read=Columns.get):
+        values, table = read(main, column, *rows), main.table
         if column == "FLAG" and table.name() == str(ms[0]) and len(values) == table.nrows():
             if trouble == "unreadable":
                 raise RuntimeError("read error")
@@ -111,7 +113,7 @@ def test_a_column_is_withheld_as_a_copy_is(ms, command, monkeypatch, tmp_path, t
 
     arguments = ["subtract", *ms, "--column", "CLEAN", "-o", tmp_path / "out"]
     with monkeypatch.context() as patch:
-        patch.setattr(tables.table, "getcol", getcol)
+        patch.setattr(Columns, "get", get)
         status = command(*arguments)
     assert (["CLEAN" in columns(path) for path in ms], status) == ([False, True], 3)
     assert command(*arguments) == 0

@@ -94,4 +94,4 @@ def test_a_stage_hands_its_products_to_those_that_take_them():
         lambda block: Done(block + 1, []),
         Taking(lambda block, images, absent: Done(block, [], (block, images, absent)), ("images", "absent")),
     ]
-    assert run_tasks(0, tasks)[-1] == ([], (2, 10, None))
+    assert run_tasks([0], [[task] for task in tasks])[0][-1] == ([], (2, 10, None))

@@ -73,10 +73,15 @@ class MSChunk(BaselineChunk):
         with open_table(self.path) as table, MainTable(table, plain) as opened:
             yield replace(self, opened=opened)
 
+    def copy_to(self, target: Path) -> None:
+        from lofarfa.formats.ms.update import copy_ms
+
+        copy_ms(self.path, target, self.data_column)
+
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
         from lofarfa.formats.ms.update import changed_copy
 
-        return changed_copy(self.path, target, self.data_column)
+        return changed_copy(target, self.data_column)
 
     def check_new_column(self, name: str, job: str, *, overwrite: bool) -> None:
         from lofarfa.formats.ms.update import check_new_column

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from lofarfa.errors import InputError
+from lofarfa.formats.copying import copy_tree
 from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
@@ -134,11 +135,8 @@ def _apply(
             main.put(column, place[0], data, stored)
 
 
-@contextmanager
-def changed_copy(
-    source: Path, target: Path, column: str
-) -> Iterator[Callable[[MSChunk, ModelVisibilities], None]]:
-    """Gives the function that changes a unit's `column`. A compressed column first becomes a tiled one."""
+def copy_ms(source: Path, target: Path, column: str) -> None:
+    """A copy in which FLAG and `column` can be changed: if they are compressed, they become tiled."""
     with open_table(source) as table:
         if selection := _is_selection(table):
             managers = {
@@ -147,16 +145,17 @@ def changed_copy(
             }
             table.copy(str(target), deep=True, valuecopy=True, dminfo=managers).close()
     if not selection:
-        for folder, _, names in os.walk(source, followlinks=True):  # without the input's permissions
-            inside = target / Path(folder).relative_to(source)
-            inside.mkdir()
-            for name in names:
-                shutil.copyfile(Path(folder, name), inside / name)
+        copy_tree(source, target)
     with open_table(target, write=True) as table:
         for name in (column, "FLAG"):
             if not table.getdminfo(name)["TYPE"].startswith(_EXACT_MANAGERS):
                 _start_column(table, name)
                 _finish_column(table, name)
+
+
+@contextmanager
+def changed_copy(target: Path, column: str) -> Iterator[Callable[[MSChunk, ModelVisibilities], None]]:
+    """Gives the function that changes a unit's `column`."""
     with open_table(target, write=True) as table:
         # Rows that lie apart are written by casacore, and the two ways must not meet in one column.
         plain = ("UVW", "FLAG", column) if scan(table)[0].are_in_order else ()
