@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.frames import steering
+from lofarfa.sky.spectra import Spectra
 
 _FEEDS = {"X": 0, "R": 0, "I": 0, "Y": 1, "L": 1}
 
@@ -43,6 +44,7 @@ class Block:
     outliers : (time, channel, polarisation) how many samples `sky.outliers` left out; None before it looks
     nearby : integrations of the same subbands just before and after, which the plan lends to a unit that
         is too short to be its own reference
+    spectra : for a stage that asks for them, the channels of which `covariance` holds each subband's mean
     left_out : the inputs that were dead or had no data
     """
 
@@ -61,6 +63,7 @@ class Block:
     gains: NDArray[np.complexfloating] | None = None
     outliers: NDArray[np.intp] | None = None
     nearby: tuple["Block", ...] = ()
+    spectra: Spectra | None = None
     left_out: tuple[str, ...] = ()
 
     @property
@@ -86,7 +89,8 @@ class Block:
     def at(self, times: slice | NDArray) -> "Block":
         """Some of the times."""
         names = [name for name in (*_PER_TIME, "gains") if getattr(self, name) is not None]
-        return replace(self, **{name: getattr(self, name)[times] for name in names})
+        spectra = self.spectra and self.spectra.at(times)
+        return replace(self, spectra=spectra, **{name: getattr(self, name)[times] for name in names})
 
     def offsets(self, directions: NDArray) -> NDArray[np.float64]:
         """(..., 3) what sets the phases of ICRS directions: themselves, less any phase centre."""
@@ -126,7 +130,7 @@ _PER_TIME = ("covariance", "weights", "n_samples", "times_s", "durations_s", "ou
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """Blocks of the same channels, one after another in time, without their gains."""
+    """Blocks of the same channels, one after another in time, without gains or spectra."""
     if len(blocks) == 1:
         return blocks[0]
     shape = np.broadcast_shapes(*(block.weights.shape[1:] for block in blocks))
@@ -135,4 +139,4 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     joined: dict[str, Any] = {
         name: None if any(one is None for one in own) else np.concatenate(own) for name, own in parts.items()
     }
-    return replace(blocks[0], gains=None, **joined)
+    return replace(blocks[0], gains=None, spectra=None, **joined)
