@@ -34,6 +34,7 @@ DEEPEST_NULL = 0.2  # of the usual response; below it, a map's errors would pass
 _LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gains under 1% of SNR
 _TOLERANCE = 1e-2  # of a map's peak, which is noise
 LARGEST = 1e4  # SNR that half precision holds, with room to spare
+MARGINS_PER_UNIT = 8  # with such margins, an event at the edge of a unit loses 5% of its SNR or so
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
 _TOO_SHORT = "fewer than two samples to compare: give a time series of the same subband"

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky.flux_scale import Scale
@@ -18,15 +17,8 @@ from lofarfa.transients.maps import MapResult, load_maps
 from lofarfa.transients.spans import Mapped, sample_s
 
 _REPEAT_S = 600.0
+NEEDS_DIPOLES = "search takes only arrays of dipoles"
 MOST_SHOWN = 40  # candidates with figures in the report
-
-
-def refuse_tracking(chunk: Chunk) -> None:
-    if chunk.phase_centre is not None:
-        raise InputError(
-            f"{chunk.path.name} has dishes or beamformed stations, which track a field: "
-            "search needs dipoles that see the whole sky"
-        )
 
 
 class SearchResults:

@@ -13,10 +13,11 @@ from lofarfa.execution.step import Step, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
+from lofarfa.sky.array import refuse_tracking
 from lofarfa.transients import tables
-from lofarfa.transients.maps import MapResult, ResidualTask, map_size, samples_per_unit
+from lofarfa.transients.maps import MARGINS_PER_UNIT, MapResult, ResidualTask, map_size, samples_per_unit
 from lofarfa.transients.report import write_report
-from lofarfa.transients.results import SearchResults, refuse_tracking
+from lofarfa.transients.results import NEEDS_DIPOLES, SearchResults
 from lofarfa.transients.spans import plan_spans, sample_s, span_job
 
 
@@ -39,7 +40,7 @@ class SearchStep(Step):
         super().__init__(run, folder, chunks, settings)
         self.top_hz: dict[tuple, float] = {}
         for chunk in chunks:
-            refuse_tracking(chunk)
+            refuse_tracking(chunk.path.name, chunk.tracks, NEEDS_DIPOLES)
             self.top_hz[chunk.array.key] = max(
                 self.top_hz.get(chunk.array.key, 0), chunk.frequencies_hz.max()
             )
@@ -48,6 +49,7 @@ class SearchStep(Step):
             samples_per_unit(chunk.array) * round(sample_s(chunk, settings) / chunk.integration_s)
             for chunk in chunks
         )
+        self.margin_times = self.least_times // MARGINS_PER_UNIT
         self.imports = ("jinja2",)  # not Matplotlib: most searches have no candidate to draw
         self.claim(["candidates.ecsv", "vetoed.ecsv", "sensitivity.ecsv", "report.html"])
         self.store = run.output.work / "maps"

@@ -16,7 +16,7 @@ from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, concatenate
-from lofarfa.transients.maps import DEEPEST_NULL, ChannelMaps, sampled, samples_per_unit
+from lofarfa.transients.maps import DEEPEST_NULL, MARGINS_PER_UNIT, ChannelMaps, sampled, samples_per_unit
 from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled
 from lofarfa.transients.spectra import Spectra
 from lofarfa.transients.triggers import Pulse, light_curve
@@ -141,7 +141,7 @@ def view_of(
     if not light_curve(np.arange(spectra.count), start, pulse.width) @ spectra.filled[channel]:
         return None
     around, maps = (
-        max(samples_per_unit(spectra.array) / 8, _AROUND, 2 * pulse.width),
+        max(samples_per_unit(spectra.array) / MARGINS_PER_UNIT, _AROUND, 2 * pulse.width),
         spectra.unit_at(channel, start + pulse.width / 2),
     )
     span_s = spectra.time_s(np.array([np.floor(start - around), np.ceil(start + pulse.width + around)]) - 0.5)

@@ -18,12 +18,13 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ecsv import append_ecsv
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
+from lofarfa.sky.array import refuse_tracking
 from lofarfa.sky.mirror import mirror_message
 from lofarfa.transients import tables
 from lofarfa.transients.events import Event
 from lofarfa.transients.maps import MapResult, ResidualTask, load_maps, map_size
 from lofarfa.transients.report import write_report
-from lofarfa.transients.results import SearchResults, refuse_tracking
+from lofarfa.transients.results import NEEDS_DIPOLES, SearchResults
 from lofarfa.transients.spans import Mapped, bank_for, scans, span_job
 from lofarfa.transients.vetoes import Veto
 
@@ -43,7 +44,9 @@ class _LiveSearchStep(LiveStep):
     def __init__(self, settings: SearchSettings, store: Path, output: Path) -> None:
         self.settings, self.store, self.results = settings, store, SearchResults(settings)
         self.unit_s = _UNIT_SAMPLES * (settings.average or 1.0)
-        self.reading = Reading(settings.average, False, settings.channels, _UNIT_SAMPLES)
+        self.reading = Reading(
+            settings.average, False, settings.channels, _UNIT_SAMPLES, margin_times=_UNIT_SAMPLES // 2
+        )
         self.current, self.imports = (
             ["report.html", "sensitivity.ecsv"],
             ("scipy.linalg", "finufft", "jinja2"),
@@ -76,7 +79,7 @@ class _LiveSearchStep(LiveStep):
         )
 
     def collect(self, unit: Chunk, fits: Rows, result: MapResult) -> Mapping[str, Rows]:
-        refuse_tracking(unit)
+        refuse_tracking(unit.path.name, unit.tracks, NEEDS_DIPOLES)
         time, hz = frames.iso_time(unit.times_s[-1]), unit.frequencies_hz
         for row in self.earlier:
             if row["start"] < time < row["end"] and hz.min() - 1 < row["frequency"] < hz.max() + 1:

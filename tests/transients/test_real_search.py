@@ -33,4 +33,4 @@ def test_flares_at_10_sigma_are_found_with_true_errors(real, tmp_path):
 
 
 def test_dishes_are_refused(real_ms, refusal):
-    assert "track a field" in refusal("search", real_ms("lofar_hba_7_stations"))
+    assert "do not see the whole sky" in refusal("search", real_ms("lofar_hba_7_stations"))

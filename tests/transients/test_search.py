@@ -70,6 +70,14 @@ def test_each_flare_is_one_candidate_with_its_true_values(flaring, tmp_path):
     assert limits["limit_60"] / facts["threshold"] == pytest.approx(900 / flaring[1][0], rel=0.25)
 
 
+def test_a_faint_long_flare_is_found_at_the_edge_of_a_unit(tmp_path):
+    """Without the next unit's samples, the steady sky would take up half of it."""
+    edge = flare(150, 60, 128, 32, 160)
+    (ideal,) = simulate(tmp_path / "in", Scene(array=ARRAY), [HZ], 320, [edge])
+    (row,) = each_once(searched(tmp_path / "in", tmp_path)[0], [edge])
+    assert ideal < 14 and row["duration"] == pytest.approx(32, rel=0.25)
+
+
 def test_watching_finds_the_same(flaring, tmp_path):
     table, _ = searched(flaring[0], tmp_path, watch=True, idle=0, longest=8, **STATION)
     short = [one for one in FLARES if one.duration_s < 8]
