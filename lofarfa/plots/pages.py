@@ -12,5 +12,10 @@ def _environment(package: str) -> Any:
     return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
 
 
-def render(template: str, package: str = "lofarfa.plots", **values: Any) -> str:
-    return _environment(package).get_template(template).render(**values)
+def template(name: str, package: str = "lofarfa.plots") -> Any:
+    """Compiled on the first call."""
+    return _environment(package).get_template(name)
+
+
+def render(name: str, package: str = "lofarfa.plots", /, **values: Any) -> str:
+    return template(name, package).render(**values)
