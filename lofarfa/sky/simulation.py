@@ -1,18 +1,21 @@
 """Covariances of a known sky: R = G (sources + diffuse emission + emitters + receiver noise) Gᴴ."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.stacks import diagonal
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.predict import (
     POLARISATIONS,
+    PointSources,
     matrix_to_products,
     predict_diffuse,
     predict_points,
@@ -21,6 +24,8 @@ from lofarfa.sky.predict import (
 )
 
 _DIFFUSE_REFRESH_S = 10.0  # the short baselines that see it turn by a thousandth of a fringe in that time
+_NODE_SPACING = 1e-3  # of the frequency; between nodes, that sky's longest baseline turns by 0.1 rad
+_NO_BEAM = np.eye(2, dtype=complex)[None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,7 +78,7 @@ class Scene:
         return np.random.default_rng([self.seed, 0]).uniform(-1, 1, (4, 2, len(self.array)))
 
     @cached_property
-    def _backgrounds(self) -> dict[float, dict[float, tuple[NDArray, float]]]:
+    def _backgrounds(self) -> dict[float, dict[float, NDArray]]:
         """The latest refresh's `_background` at each frequency, kept from one block to the next."""
         return {}
 
@@ -86,11 +91,25 @@ class Scene:
         """The mean of XX and YY."""
         return float(predict_sources(self.array, time_s, frequency_hz, (source,)).apparent_jy.mean())
 
-    def _background(self, time_s: float, frequency_hz: float) -> tuple[NDArray, float]:
-        """The diffuse sky's products, and its mean power in an input."""
-        wavelengths = np.inf if self.diffuse else 0.0
-        products = predict_diffuse(self.array, time_s, frequency_hz, self.sky_model, wavelengths=wavelengths)
-        return products, float(products[:2, 0, 0].real.mean())
+    def _background(self, time_s: float, frequency_hz: float) -> NDArray[np.complex64]:
+        """The diffuse sky's products."""
+        if (tick := time_s // _DIFFUSE_REFRESH_S) not in self._backgrounds:
+            self._backgrounds.clear()
+        if frequency_hz not in (latest := self._backgrounds.setdefault(tick, {})):
+            where = self.array, (tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz, self.sky_model
+            latest[frequency_hz] = predict_diffuse(*where, wavelengths=np.inf if self.diffuse else 0.0)
+        return latest[frequency_hz]
+
+    def _coherencies(self, times_s: NDArray, directions_enu: NDArray, frequency_hz: float) -> NDArray:
+        """(time, source, feed, feed) of the sources, toward (time, source, 3)."""
+        minutes, index = np.unique(times_s // 60, return_inverse=True)  # sources fade over years
+        fluxes = [
+            [source.flux_jy(frequency_hz, 60 * minute) for source in self.sources] for minute in minutes
+        ]
+        shares = np.reshape([(1, *source.polarisation) for source in self.sources], (-1, 4))
+        stokes = (np.array(fluxes)[index, :, None] * shares).reshape(-1, 4)
+        points = predict_points(self.array, frequency_hz, directions_enu, stokes)
+        return points.coherencies.reshape(*directions_enu.shape[:2], 2, 2)
 
     def _emission(self, emitter: Emitter, time_s: float, frequency_hz: float, noise_jy: float) -> NDArray:
         """The (input, input) covariance of an emitter."""
@@ -112,28 +131,16 @@ class Scene:
         coherence = np.eye(2) if emitter.jones is None else np.outer(emitter.jones, np.conj(emitter.jones))
         return np.kron(power * coherence, vector @ vector.conj().T)
 
-    def _matrices(self, times_s: NDArray, frequency_hz: float, n_samples: float) -> Iterator[NDArray]:
-        """(input, input) covariances, with all X inputs before all Y."""
-        gains = self.gains(frequency_hz).ravel()
+    def _matrix(self, sky: NDArray, sky_jy: float, time_s: float, frequency_hz: float) -> NDArray:
+        """The (input, input) covariance of the sky's products, the receivers and the emitters."""
         low, high = self.receiver_noise
-        for time_s in times_s:
-            tick = time_s // _DIFFUSE_REFRESH_S
-            if tick not in self._backgrounds:
-                self._backgrounds.clear()
-            if frequency_hz not in (latest := self._backgrounds.setdefault(tick, {})):
-                latest[frequency_hz] = self._background((tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz)
-            background, sky_jy = latest[frequency_hz]
-            receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
-            sources = predict_sources(self.array, time_s, frequency_hz, self.sources)
-            covariance = products_to_matrix(background + sources.products())
-            covariance[np.diag_indices_from(covariance)] += receivers
-            for emitter in self.emitters:
-                if emitter.is_on(time_s, frequency_hz):
-                    covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
-            if self.sample_noise:
-                generator = np.random.default_rng([self.seed, round(time_s * 1e3), round(frequency_hz)])
-                covariance = sample_covariance(covariance, n_samples, generator)
-            yield covariance * np.outer(gains, gains.conj())
+        receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
+        covariance = products_to_matrix(sky)
+        diagonal(covariance)[:] += receivers
+        for emitter in self.emitters:
+            if emitter.is_on(time_s, frequency_hz):
+                covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
+        return covariance
 
     def observe(
         self,
@@ -146,8 +153,25 @@ class Scene:
         times_s, frequencies_hz = (np.array(axis, float, ndmin=1) for axis in (times_s, frequencies_hz))
         count, n_samples = len(self.array), integration_s * channel_width_hz
         covariance = np.empty((len(times_s), len(frequencies_hz), 4, count, count), complex)
-        for channel, frequency_hz in enumerate(frequencies_hz):
-            for time, matrix in enumerate(self._matrices(times_s, frequency_hz, n_samples)):
+        directions = np.reshape([source.direction(times_s) for source in self.sources], (-1, len(times_s), 3))
+        directions = directions.swapaxes(0, 1) @ self.array.icrs_to_enu(times_s).mT
+        coherencies = cache(partial(self._coherencies, times_s, directions))
+
+        def at_time(time: int, frequency_hz: float) -> NDArray:
+            return coherencies(frequency_hz)[time]
+
+        gains = [self.gains(frequency_hz).ravel() for frequency_hz in frequencies_hz]
+        for time, time_s in enumerate(times_s.tolist()):
+            for channel, hz in enumerate(frequencies_hz.tolist()):
+                background = _in_channel(partial(self._background, time_s), hz, channel_width_hz)
+                apparent = _in_channel(partial(at_time, time), hz, channel_width_hz)
+                wavefronts = frames.steering(self.array.enu_m, hz, directions[time])
+                sky = PointSources(directions[time], wavefronts, _NO_BEAM, apparent).products() + background
+                matrix = self._matrix(sky, float(background[:2, 0, 0].real.mean()), time_s, hz)
+                if self.sample_noise:
+                    generator = np.random.default_rng([self.seed, round(time_s * 1e3), round(hz)])
+                    matrix = sample_covariance(matrix, n_samples, generator)
+                matrix *= np.outer(gains[channel], gains[channel].conj())
                 covariance[time, channel] = matrix_to_products(matrix)
         return Block(
             covariance=covariance,
@@ -162,15 +186,28 @@ class Scene:
         )
 
 
+def _in_channel(spectrum: Callable[[float], NDArray], frequency_hz: float, width_hz: float) -> NDArray:
+    """A smooth function of frequency. Narrow channels interpolate it between nodes that they share."""
+    if width_hz > frequency_hz * _NODE_SPACING / 4:
+        return spectrum(frequency_hz)
+    node, share = divmod(math.log(frequency_hz) / _NODE_SPACING, 1)
+    below, above = (spectrum(math.exp((node + step) * _NODE_SPACING)) for step in (0, 1))
+    return below * (1 - share) + above * share
+
+
 def sample_covariance(covariance: NDArray, n_samples: float, generator: "np.random.Generator") -> NDArray:
     """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett."""
-    from scipy.linalg import blas, cholesky
+    from scipy.linalg import blas, cholesky, lapack
 
     count, n_samples = len(covariance), max(1, int(n_samples))
     rank = min(count, n_samples)
     normals = generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64)
-    triangle = np.tril(normals, -1) / np.sqrt(2)
-    triangle[np.diag_indices(rank)] = np.sqrt(generator.gamma(n_samples - np.arange(rank)))
-    root = blas.ztrmm(1, cholesky(covariance, lower=True, check_finite=False), triangle, lower=1)
-    half = blas.zherk(1 / n_samples, root)
-    return half + np.triu(half, 1).conj().T
+    triangle = np.zeros((count, count), complex)
+    triangle[:, :rank] = normals
+    diagonal(triangle)[:rank] = np.sqrt(2 * generator.gamma(n_samples - np.arange(rank)))
+    # The draw is (L T)(L T)ᴴ. LAPACK sees the transposes, and reads only one triangle of each.
+    factor = cholesky(covariance.T, check_finite=False)
+    root = blas.ztrmm(math.sqrt(0.5 / n_samples), triangle.T, factor, overwrite_b=True)
+    half = lapack.zlauum(root[::-1, ::-1], lower=True, overwrite_c=True)[0].T[::-1, ::-1]
+    diagonal(sample := half + half.conj().T)[:] /= 2
+    return sample
