@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.execution.files import write_each
+from lofarfa.execution.output import remove
 from lofarfa.execution.run import Outcome, PathLike, Run, carry_out
+from lofarfa.execution.runner import Failure, Runner
 from lofarfa.formats.metadata import Metadata
 from lofarfa.formats.ms.writer import ms_bytes, write_ms
 from lofarfa.formats.sky_map import diffuse_sky
@@ -47,20 +49,45 @@ def _emitter(text: str) -> Emitter:
     return Emitter(power=10 ** (power_db / 10), point_enu_m=distance_m * frames.enu_direction(azimuth, 0))
 
 
+def _in_single_precision(observe: Callable[[], Block]) -> Block:
+    block = observe()
+    return replace(block, covariance=block.covariance.astype(np.complex64))
+
+
 def _blocks(
-    scene: Scene, times_s: NDArray, frequencies_hz: NDArray, integration_s: float, width_hz: float
+    scene: Scene,
+    times_s: NDArray,
+    frequencies_hz: NDArray,
+    integration_s: float,
+    width_hz: float,
+    runner: Runner | None = None,
 ) -> Iterator[Block]:
+    """The observation in pieces: made here, or by the runner's workers."""
     step = max(1, _BLOCK_ELEMENTS // (len(frequencies_hz) * len(scene.array) ** 2))
-    for start in range(0, len(times_s), step):
-        yield scene.observe(times_s[start : start + step], frequencies_hz, integration_s, width_hz)
+    starts = range(0, len(times_s), step)
+    jobs = (
+        partial(scene.observe, times_s[n : n + step], frequencies_hz, integration_s, width_hz) for n in starts
+    )
+    if runner is None:
+        yield from (job() for job in jobs)
+        return
+    for block in runner.map((partial(_in_single_precision, job) for job in jobs), len(starts), "Simulating"):
+        if isinstance(block, Failure):
+            raise InputError(block.message)
+        yield block
 
 
 def _write_ms(
-    scene: Scene, times_s: NDArray, centre_hz: float, settings: SimulateSettings, path: Path
+    scene: Scene,
+    times_s: NDArray,
+    centre_hz: float,
+    settings: SimulateSettings,
+    path: Path,
+    runner: Runner | None = None,
 ) -> None:
     width_hz = settings.bandwidth * 1e3 / settings.channels
     frequencies_hz = centre_hz + (np.arange(settings.channels) - (settings.channels - 1) / 2) * width_hz
-    blocks = _blocks(scene, times_s, frequencies_hz, settings.integration, width_hz)
+    blocks = _blocks(scene, times_s, frequencies_hz, settings.integration, width_hz, runner)
     # Above 170 MHz, subbands of 156.25 kHz are those of the 160 MHz clock, and a reader infers that.
     metadata = Metadata(clock_hz=200e6 if settings.low < 170 else None)
     write_ms(path, blocks, float(times_s.mean()), in_jansky=settings.gain_errors <= 0.1, metadata=metadata)
@@ -85,7 +112,7 @@ def _n_times(settings: SimulateSettings) -> int:
     return max(1, round(settings.duration / settings.integration))
 
 
-def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[str, Callable[[Path], None]]:
+def _writers(scene: Scene, start_s: float, settings: SimulateSettings) -> dict[str, Callable[..., None]]:
     array, integration_s = scene.array, settings.integration
     times_s = start_s + (np.arange(_n_times(settings)) + 0.5) * integration_s
     centres_hz = np.linspace(settings.low, settings.high, settings.subbands) * 1e6
@@ -165,11 +192,14 @@ def write_observation(run: Run, folder: Path, settings: SimulateSettings) -> Non
     )
     start_s = frames.parse_time(settings.start)
     folder.mkdir(exist_ok=True)
-    write_each(
-        run,
-        {folder / name: write for name, write in _writers(scene, start_s, settings).items()},
-        "Simulating",
-    )
+    writers = {folder / name: write for name, write in _writers(scene, start_s, settings).items()}
+    if settings.format == "ms" and len(writers) == 1:  # the workers share its times
+        ((path, write),) = writers.items()
+        run.output.claim([path.relative_to(run.folder).as_posix()])
+        remove(path)
+        write(path, runner=run.runner)
+    else:
+        write_each(run, writers, "Simulating")
     fluxes = {
         source.name: round(scene.apparent_jy(source, start_s, settings.low * 1e6)) for source in scene.sources
     }
