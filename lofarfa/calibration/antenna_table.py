@@ -1,6 +1,8 @@
 """antennas.ecsv, with one row for each input of a calibrated array; and sefd.ecsv, against frequency."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -100,12 +102,15 @@ def antenna_rows(
 ) -> list[dict[str, Any]]:
     """By antenna, then by the feeds that have data, which are given with their letters."""
     numbers, rows = input_numbers(calibration), []
-    table = np.round(list(numbers.values()), 4)
+    table, findings = np.round(list(numbers.values()), 4).T.tolist(), defaultdict(list)
+    for one in calibration.findings:
+        findings[one.feed, one.antenna].append(one)
     for feed, antenna, row in _inputs(calibration, feeds):
-        found = [one for one in calibration.findings if (one.feed, one.antenna) == (feed, antenna)]
-        faults = [one.fault for one in found] or [UNSOLVED] * bool(
-            np.isnan(numbers["amplitude"][feed, antenna])
-        )
+        values = {
+            key: value for key, value in zip(numbers, table[antenna][feed], strict=True) if isfinite(value)
+        }
+        found = findings[feed, antenna]
+        faults = [one.fault for one in found] or [UNSOLVED] * ("amplitude" not in values)
         actions = [ACTIONS[fault] for fault in faults] or [NONE]
         reason = "; ".join(one.reason for one in found) or "too few subbands gave it a gain" * bool(faults)
         row |= {
@@ -115,8 +120,7 @@ def antenna_rows(
         }
         if excluded[feed, antenna]:
             row |= {"status": EXCLUDED, "action": NONE, "reason": ""}
-        values = zip(numbers, table[:, feed, antenna].tolist(), strict=True)
-        rows.append(row | {key: value for key, value in values if np.isfinite(value)})
+        rows.append(row | values)
     return rows
 
 

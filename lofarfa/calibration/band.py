@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.gauge import common_phase, phases_of, relative_phases
 from lofarfa.factor.robust import median, robust_sigma
+from lofarfa.sky import frames
 
 LEAST_SUBBANDS = 4
 MOST_DELAY_ERROR_S = 1e-9  # 11° at 30 MHz from the middle of the data
@@ -42,11 +43,13 @@ class BandFit:
 
     def gains(self, frequencies_hz: NDArray) -> NDArray[np.complex128]:
         """(frequency, antenna)."""
-        return self.amplitudes * _line(frequencies_hz - self.centre_hz, self.delays_s, self.phases)
+        offsets_hz = (frequencies_hz - self.centre_hz)[:, None]
+        return self.amplitudes * np.exp(1j * (self.phases + 2 * np.pi * offsets_hz * self.delays_s))
 
 
-def _line(offsets_hz: NDArray, delays_s: NDArray, phases: NDArray) -> NDArray:
-    return np.exp(1j * (phases + 2 * np.pi * offsets_hz[:, None] * delays_s))
+def _line(offsets_hz: NDArray, delays_s: NDArray, phases: NDArray | float = 0.0) -> NDArray[np.complex64]:
+    """(offset, delay) phasors."""
+    return frames.turns_to_phasors(offsets_hz[:, None] * delays_s + phases / (2 * np.pi))
 
 
 def _trial_delays_s(offsets_hz: NDArray) -> NDArray:
@@ -72,8 +75,9 @@ def fit_lines(offsets_hz: NDArray, phasors: NDArray) -> tuple[NDArray, NDArray]:
     delays_s = np.zeros(phasors.shape[1])
     if np.ptp(offsets_hz) > 0:
         trials_s = _trial_delays_s(offsets_hz)
-        delays_s = trials_s[np.abs(_line(offsets_hz, -trials_s, np.zeros(1)).T @ phasors).argmax(axis=0)]
-    phases = np.angle((phasors * _line(offsets_hz, -delays_s, np.zeros(1))).sum(axis=0))
+        sums = phasors.T.astype(np.complex64) @ _line(offsets_hz, -trials_s)
+        delays_s = trials_s[np.abs(sums).argmax(axis=1)]
+    phases = np.angle((phasors * _line(offsets_hz, -delays_s)).sum(axis=0))
     angles = np.angle(phasors * _line(offsets_hz, delays_s, phases).conj())
     slopes, intercepts, _, _ = _regress(offsets_hz, angles, np.abs(phasors))
     return delays_s + slopes, phases + intercepts
@@ -100,8 +104,12 @@ def _problem(offsets_hz: NDArray, weights: NDArray, delay_error_s: float) -> str
     span = f"{len(offsets_hz)} subbands over {np.ptp(offsets_hz) / 1e6:.1f} MHz"
     if not delay_error_s < MOST_DELAY_ERROR_S:
         return f"{span} fix the delays to only {delay_error_s * 1e9:.1f} ns; observe a wider band"
-    trials_s = np.linspace(0, _trial_delays_s(offsets_hz)[-1], 2 * len(_trial_delays_s(offsets_hz)))
-    losses = 2 * (weights.sum() - np.abs(weights @ _line(offsets_hz, trials_s, np.zeros(1))))
+    # Each trial is a coarse step plus a fine one, so that their sums are one product of two small matrices.
+    coarse_s = _trial_delays_s(offsets_hz)
+    most_s, side = coarse_s[-1], int(np.ceil(np.sqrt(2 * len(coarse_s))))
+    fine_s = np.arange(side) * most_s / (side**2 - 1)
+    fine, coarse = (np.exp(2j * np.pi * offsets_hz[:, None] * steps_s) for steps_s in (fine_s, side * fine_s))
+    losses = 2 * (weights.sum() - np.abs((weights * coarse.T) @ fine).ravel())
     rivals = losses[1:-1][(losses[1:-1] < losses[:-2]) & (losses[1:-1] <= losses[2:])]
     if (rivals < _LEAST_ODDS).any():
         return f"{span} leave gaps that hide whole turns of phase; fill them in"
@@ -118,7 +126,10 @@ def fit_band(
     If all frequencies are `centre_hz`, the delays are zero.
     """
     valid = np.isfinite(errors)
-    phasors, errors = phases_of(np.where(valid, gains, 0)), np.where(valid, errors, np.nan)
+    phasors, errors = (
+        phases_of(np.where(valid, gains, 0).astype(np.complex64)),
+        np.where(valid, errors, np.nan),
+    )
     floor = median(errors, axis=1)[:, None]  # an input's own estimate is noisy, and may be too small
     errors = np.maximum(errors, floor)
     weights = np.nan_to_num(np.maximum(errors, median(floor)) ** -2.0)

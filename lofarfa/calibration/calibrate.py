@@ -179,7 +179,7 @@ class CalibrateStep(Step):
         self.run.table(self.folder / "sefd.ecsv", SEFDS)(sefd_rows(calibration, judged))
         if table:
             write_table(self.folder, table, self.array, first, summaries["time_s"].min(), results.sources)
-        write_report(self.folder / "report.html", results, plot=self.settings.plot)
+        write_report(self.folder / "report.html", results, self.run.runner, plot=self.settings.plot)
         self._reject_fits(summaries, intervals, hands)
         self._record(results)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lofarfa.calibration.faults import ABSORBED, ACTIONS, UNSOLVED, rcu_names
+from lofarfa.calibration.faults import ABSORBED, ACTIONS, NONE, UNSOLVED, rcu_names
 from lofarfa.calibration.held_out import Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
@@ -127,7 +127,7 @@ def shared_lines(calibration: Calibration) -> list[str]:
 
 def fault_lines(rows: Sequence[dict[str, Any]], action: str | None = None) -> list[str]:
     """One for each kind of fault that calls for this action, or any, such as "dead: RCU 92, RCU 93"."""
-    lines = []
+    lines, rows = [], [row for row in rows if row["action"] != NONE]
     for fault in (fault for fault, due in ACTIONS.items() if action in (None, due)):
         if hit := [row for row in rows if fault in row["status"].split(", ")]:
             names = [f"{row['antenna']} {row['polarisation']}" for row in hit]

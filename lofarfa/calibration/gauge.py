@@ -3,10 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.stacks import power
+
 
 def phases_of(values: NDArray) -> NDArray[np.complex128]:
     """Unit phasors, and zero for what is NaN or zero."""
-    return np.nan_to_num(np.sign(values))
+    sizes = np.abs(values)
+    known = sizes > 0
+    return np.where(known, values, 0) * (1 / np.where(known, sizes, 1))
 
 
 def wrapped(angles: NDArray) -> NDArray[np.float64]:
@@ -19,7 +23,7 @@ def common_phase(values: NDArray) -> NDArray[np.complex128]:
     phases = phases_of(values)
     centre = phases_of(phases.sum(axis=-1, keepdims=True))
     for _ in range(3):
-        centre = phases_of((phases / (0.1 + np.abs(phases - centre) ** 2)).sum(axis=-1, keepdims=True))
+        centre = phases_of((phases * (1 / (0.1 + power(phases - centre)))).sum(axis=-1, keepdims=True))
     return np.where(centre == 0, 1, centre)
 
 

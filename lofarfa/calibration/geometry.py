@@ -20,7 +20,7 @@ from lofarfa.sky.array import AntennaArray
 #: The sky turns by a quarter of a degree in this time: more than the ionosphere moves it.
 MOST_CLOCK_ERROR_S = 60.0
 _INDEPENDENT = 4  # solutions, at most: the others share their confusion
-_SEARCH_S, _SEARCH_SOLUTIONS = 1800.0, 8
+_SEARCH_S, _SEARCH_SOLUTIONS, _SEARCH_ANTENNAS = 1800.0, 8, 64
 _STEPS = 4
 
 
@@ -55,7 +55,7 @@ class Responses:
     values: NDArray[np.complex64]
     weights: NDArray[np.float32]
     wave_vectors: NDArray[np.float64]
-    rates: NDArray[np.float64]
+    rates: NDArray[np.float32]
     feeds: NDArray[np.intp]
     galaxy_matches: NDArray[np.float32]
     errors: NDArray[np.float32]
@@ -68,17 +68,17 @@ class Responses:
 
     @cached_property
     def totals(self) -> NDArray[np.float32]:
-        return self.weights.sum(axis=-1, keepdims=True)
+        return np.einsum("sac->sa", self.weights)[..., None]
 
     @cached_property
     def means(self) -> NDArray[np.complex64]:
         """(solution, antenna, 1) the one gain that fits best."""
-        return (self.weights * self.values).sum(axis=-1, keepdims=True) / self.totals
+        return np.einsum("sac->sa", self.weights * self.values)[..., None] * (1 / self.totals)
 
     @cached_property
     def scatter(self) -> NDArray[np.float32]:
         """(solution, antenna) the χ² about that gain."""
-        return (self.weights * power(self.values - self.means)).sum(axis=-1)
+        return np.einsum("sac,sac->sa", self.weights, power(self.values - self.means))
 
     @property
     def turns(self) -> NDArray[np.float32]:
@@ -101,7 +101,7 @@ def gather_responses(array: AntennaArray, records: NDArray, wanted: NDArray) -> 
         records["responses"][rows, feeds].mT,
         weights,
         now,
-        records["arms_m"][rows, feeds].mT @ (later - now).mT,
+        records["arms_m"][rows, feeds].mT @ (later - now).mT.astype(np.float32),
         feeds,
         records["galaxy_matches"][rows, feeds],
         records["errors"][rows, feeds],
@@ -114,8 +114,11 @@ def _rough_lag_s(responses: Responses) -> float:
     trials_s = np.linspace(
         -_SEARCH_S, _SEARCH_S, 2 * round(_SEARCH_S / MOST_CLOCK_ERROR_S) + 1, dtype=np.float32
     )
-    turns = frames.phasors(-few.rates.astype(np.float32)[..., None] * trials_s)
-    explained = power((few.weights * few.values)[..., None, :] @ turns).sum(axis=(1, 2)) / few.totals[:, 0]
+    some = slice(None, None, 1 + few.values.shape[1] // _SEARCH_ANTENNAS)
+    turns = frames.phasors(-few.rates[:, some, :, None] * trials_s)
+    explained = (
+        power((few.weights * few.values[:, some])[..., None, :] @ turns).sum(axis=(1, 2)) / few.totals[:, 0]
+    )
     return float(trials_s[np.argmax(explained.sum(axis=0) - np.abs(trials_s) / _SEARCH_S)])
 
 
@@ -127,7 +130,7 @@ def clock_error(responses: Responses) -> ClockError:
     centred = rates - np.vecdot(responses.weights, rates)[..., None] / responses.totals
     behind_s = np.full(len(rates), _rough_lag_s(responses))
     for _ in range(_STEPS):
-        rest = responses.less(rates * behind_s[:, None, None])
+        rest = responses.less(rates * behind_s[:, None, None].astype(np.float32))
         scatter, used = rest.scatter, rest.values.any(axis=-1)
         usual = np.maximum(median(np.where(used, scatter, np.nan), axis=1, keepdims=True), 1)
         trust = used / (1 + scatter / (SIGMAS * usual))  # a misplaced antenna must not pass for a clock

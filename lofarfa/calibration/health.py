@@ -67,44 +67,41 @@ def _db(power: float) -> str:
     return f"{10 * np.log10(max(power, 1e-9)):+.1f} dB"
 
 
-def _level_fault(levels: InputLevels, swapped: bool, place: tuple[int, int]) -> tuple[str, str] | None:
-    power, amplitude, error = levels.power[place], levels.amplitude[place], levels.amplitude_error[place]
-    if levels.present[place] <= 0.5:
-        return DEAD, f"no signal in {1 - levels.present[place]:.0%} of the data"
-    if swapped:
-        return SWAPPED, (
-            f"X and Y are swapped: its gain is {levels.crossed[place]:.2f} toward the other polarisation "
-            f"and {amplitude:.2f} toward its own"
-        )
+def level_faults(means: SubbandMeans, levels: InputLevels) -> Iterator[Finding]:
+    power, amplitude, error = levels.power, levels.amplitude, levels.amplitude_error
+    absent, unsound = levels.present <= 0.5, levels.sound <= 0.5
+    swapped = np.broadcast_to(look_swapped(amplitude, levels.crossed), power.shape)
     # The sky's noise fills a sound input, whose squared gain thus equals its power.
     most, implied = (amplitude + 2 * error) ** 2, np.nan_to_num(power, nan=1)
-    no_sky = levels.sound[place] <= 0.5 and (
-        amplitude**2 < implied * LEAST_AMPLITUDE**2 or (amplitude < 3 * error and amplitude**2 < implied / 4)
+    no_sky = unsound & (
+        (amplitude**2 < implied * LEAST_AMPLITUDE**2)
+        | ((amplitude < 3 * error) & (amplitude**2 < implied / 4))
     )
-    if power > _NOISY * (1 if no_sky else max(most, 0.5)):
-        sky = "the sky is lost in it" if no_sky else f"its gain only {_db(amplitude**2)}"
-        return NOISY, f"its power is {_db(power)} against the typical input's, and {sky}"
-    if no_sky:
-        return DEAD, "it delivers noise, but does not see the sky"
-    if power < _WEAK or most < _WEAK:
-        measured = f", its power {_db(power)}" if np.isfinite(power) else ""
-        return WEAK, f"its gain is {_db(amplitude**2)} against the typical input's{measured}"
-    if levels.sound[place] <= 0.5 and amplitude > SIGMAS * error:
-        return MISFIT, f"its baselines do not fit the sky in {1 - levels.sound[place]:.0%} of the solutions"
-    return None
-
-
-def level_faults(means: SubbandMeans, levels: InputLevels) -> Iterator[Finding]:
-    swapped = look_swapped(levels.amplitude, levels.crossed)
-    for feed, antenna in np.ndindex(levels.power.shape):
-        if means.offered[:, feed].any() and (
-            fault := _level_fault(levels, bool(swapped[antenna]), (feed, antenna))
-        ):
-            # Once may be the model's fault or a burst. The input has no gain either way.
-            once = fault[0] == MISFIT and means.offered[:, feed].sum() == 1
-            yield Finding(
-                feed, antenna, *((UNSOLVED, "it does not fit the only solution") if once else fault)
-            )
+    noisy = power > _NOISY * np.where(no_sky, 1, np.maximum(most, 0.5))
+    weak, misfit = (power < _WEAK) | (most < _WEAK), unsound & (amplitude > SIGMAS * error)
+    solutions = means.offered.sum(axis=0)
+    faulty = (absent | swapped | noisy | no_sky | weak | misfit) & (solutions[:, None] > 0)
+    for place in map(tuple, np.argwhere(faulty).tolist()):
+        gain = _db(amplitude[place] ** 2)
+        if absent[place]:
+            fault, reason = DEAD, f"no signal in {1 - levels.present[place]:.0%} of the data"
+        elif swapped[place]:
+            toward = f"{levels.crossed[place]:.2f} toward the other polarisation and {amplitude[place]:.2f}"
+            fault, reason = SWAPPED, f"X and Y are swapped: its gain is {toward} toward its own"
+        elif noisy[place]:
+            sky = "the sky is lost in it" if no_sky[place] else f"its gain only {gain}"
+            fault, reason = NOISY, f"its power is {_db(power[place])} against the typical input's, and {sky}"
+        elif no_sky[place]:
+            fault, reason = DEAD, "it delivers noise, but does not see the sky"
+        elif weak[place]:
+            measured = f", its power {_db(power[place])}" if np.isfinite(power[place]) else ""
+            fault, reason = WEAK, f"its gain is {gain} against the typical input's{measured}"
+        elif solutions[place[0]] == 1:  # once may be the model's fault, or a burst
+            fault, reason = UNSOLVED, "it does not fit the only solution"
+        else:
+            share = 1 - levels.sound[place]
+            fault, reason = MISFIT, f"its baselines do not fit the sky in {share:.0%} of the solutions"
+        yield Finding(place[0], place[1], fault, reason)
 
 
 def oscillations(means: SubbandMeans, levels: InputLevels, feed: int, fit: BandFit) -> Iterator[Finding]:
@@ -115,18 +112,19 @@ def oscillations(means: SubbandMeans, levels: InputLevels, feed: int, fit: BandF
     errors = np.fmax(median(means.errors[fit.used | ~fit.used.any(), feed]), median(fit.scatter))
     most_flicker = max(np.log(_VARIES), SIGMAS * median(flicker))
     most_wander = max(HARMFUL_PHASE, SIGMAS * median(wander))
-    for antenna, peak in enumerate(peaks.T):
-        if peak.max() > _VARIES**2:
+    rises, flickers, wanders = peaks.max(axis=0) > _VARIES**2, flicker > most_flicker, wander > most_wander
+    scatters = fit.scatter > np.fmax(HARMFUL_PHASE, SIGMAS * errors)
+    for antenna in np.flatnonzero(rises | flickers | wanders | scatters).tolist():
+        if rises[antenna]:
+            peak = peaks[:, antenna]
             where = f"by {_db(peak.max())} at {means.frequencies_hz[peak.argmax()] / 1e6:.1f} MHz"
             reason = f"its power rises in {(peak > _VARIES**2).sum()} subband(s), {where}"
-        elif flicker[antenna] > most_flicker:
+        elif flickers[antenna]:
             reason = f"its power varies by {_db(np.exp(flicker[antenna]))[1:]} from one interval to the next"
-        elif wander[antenna] > most_wander:
+        elif wanders[antenna]:
             reason = f"its gain varies by {min(wander[antenna], 1):.0%} from one interval to the next"
-        elif fit.scatter[antenna] > max(HARMFUL_PHASE, SIGMAS * errors[antenna]):
-            reason = f"its phase scatters by {np.degrees(fit.scatter[antenna]):.0f}° about a delay"
         else:
-            continue
+            reason = f"its phase scatters by {np.degrees(fit.scatter[antenna]):.0f}° about a delay"
         yield Finding(feed, antenna, OSCILLATING, reason)
 
 

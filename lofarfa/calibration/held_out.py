@@ -112,15 +112,18 @@ def compare(sample: Sample, old: NDArray | None, new: NDArray, *, independent: b
     """Image a sample through two sets of (feed, antenna) gains. Both images use the same inputs."""
     array, frequency_hz = sample.array, sample.frequency_hz
     gains = np.stack([np.where(np.isnan(new), np.nan, 1 if old is None else np.nan_to_num(old, nan=1)), new])
-    with np.errstate(invalid="ignore"):
-        corrections = 1 / gains[:, sample.feeds]
-    hands = sample.covariance * corrections[..., None] * corrections[..., None, :].conj()
-    counts = np.isfinite(hands).sum(axis=1) * ~np.eye(len(array), dtype=bool)
-    matrices = np.where(counts > 0, np.nansum(hands, axis=1) / counts.clip(1), np.nan)
-    images = sky_image(matrices, array.enu_m, frequency_hz, _SIZE)
+    known = np.isfinite(gains[1, sample.feeds])
+    present = (
+        np.isfinite(sample.covariance) & known[:, :, None] & known[:, None] & ~np.eye(len(array), dtype=bool)
+    )
+    counts = present.sum(axis=0, dtype=np.float32)
+    shares = np.where(present, sample.covariance, 0) * (1 / counts.clip(1))
+    corrections = (1 / np.where(known, gains[:, sample.feeds], 1)).astype(np.complex64)
+    matrices = np.einsum("hij,thi,thj->tij", shares, corrections, corrections.conj())
     enu = catalogue.directions_enu(array, sample.time_s, catalogue.CALIBRATORS)
-    peaks = direct_sum(np.nan_to_num(matrices), array.enu_m, frequency_hz, enu)
-    peaks /= (counts > 0).sum(axis=(1, 2))[:, None]
+    peaks = direct_sum(matrices, array.enu_m, frequency_hz, enu) / np.count_nonzero(counts)
+    matrices[:, counts == 0] = np.nan
+    images = sky_image(matrices, array.enu_m, frequency_hz, _SIZE)
     contrasts = peaks / np.nanstd(images.astype(float), axis=(1, 2))[:, None]
     shown = {source.name: n for n, source in enumerate(catalogue.CALIBRATORS) if enu[n, 2] > _LOWEST_SOURCE}
     return Comparison(

@@ -59,7 +59,7 @@ def _gains_and_means(calibration: Calibration, records: NDArray) -> tuple[NDArra
     usual = calibration.gains[_subbands(calibration, records)]
     if (unknown := np.isnan(usual).all(axis=-1, keepdims=True)).any():
         usual = np.where(unknown, calibration.model(records["frequency_hz"]), usual)
-    return np.where(calibration.usable, usable_gains(records), np.nan), usual
+    return np.where(calibration.usable, usable_gains(records), np.nan), usual.astype(np.complex64)
 
 
 def _station_xy(calibration: Calibration, summaries: NDArray, found: XYPhase) -> StationXY | None:
@@ -90,13 +90,15 @@ def review_intervals(
     )
     columns = np.arange(count) * min(count, _MOST_COLUMNS) // count
     history = np.zeros((columns[-1] + 1, *calibration.usable.shape), complex)
+    model = calibration.model(calibration.frequencies_hz).conj().astype(np.complex64)
     for span, records in pieces:
         gains, usual = _gains_and_means(calibration, records)
         products = phases_of(gains * usual.conj())
         agrees[span], turns = agree(products), common_phase(products)
         phases[span] += np.angle(turns[:, 0, 0] * turns[:, 1, 0].conj())
-        from_fits = phases_of(gains * turns.conj() * calibration.model(records["frequency_hz"]).conj())
-        np.add.at(history, columns[span], from_fits)
+        from_fits = phases_of(gains * turns.conj() * model[_subbands(calibration, records)])
+        own, starts = np.unique(columns[span], return_index=True)
+        history[own] += np.add.reduceat(from_fits, starts)
 
     statuses = summaries["status"].copy()
     statuses[succeeded(summaries) & ~(agrees & calibration.used[_subbands(calibration, summaries)])] = (

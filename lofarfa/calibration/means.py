@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.gauge import phases_of
 from lofarfa.calibration.records import succeeded
+from lofarfa.factor.stacks import power
 
 _AGREEMENT = np.cos(np.pi / 4)  # the mean cosine of the phase differences between solutions of the same gains
 _LOUD, _LOUDER_THAN_USUAL = 2.5, 4.0
@@ -24,18 +25,27 @@ def agree(products: NDArray) -> NDArray[np.bool_]:
     return np.abs(products.sum(axis=-1)) > _AGREEMENT * np.count_nonzero(products, axis=-1)
 
 
+def _add(sums: NDArray, places: NDArray, values: NDArray) -> None:
+    """To (subband, feed, ...) sums, add (solution, ...) values whose 2 × subband + feed do not fall."""
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    if len(starts) < len(places):
+        values = np.add.reduceat(values, starts, dtype=sums.dtype)
+    sums[np.divmod(places[starts], 2)] += values.astype(sums.dtype, copy=False)
+
+
 class SubbandMeans:
     """Running sums of shape (subband, feed, antenna).
 
-    Solutions of a subband vote: one that disagrees with the mean is dropped and costs the mean a vote, and a
-    mean without votes is started afresh. A majority survives that, in whatever order it comes.
+    Solutions of a subband vote (Boyer and Moore): one that disagrees with the mean is dropped and costs the
+    mean a vote, and a mean without votes is started afresh. A majority survives that, in any order.
     """
 
     def __init__(self, frequencies_hz: NDArray, n_antennas: int) -> None:
         self.frequencies_hz = frequencies_hz
         shape = (len(frequencies_hz), 2, n_antennas)
         self._sums = np.zeros(shape, complex)
-        self._weights, self._squares, self._variances = np.zeros((3, *shape))
+        self._moments = np.zeros((3, *shape))
+        self._weights, self._squares, self._variances = self._moments
         self._votes = np.zeros(shape[:2], int)
         #: (subband, feed) how many solutions are in the mean, and how many were offered
         self.kept, self.offered = np.zeros(shape[:2], int), np.zeros(shape[:2], int)
@@ -44,8 +54,10 @@ class SubbandMeans:
 
     def add(self, records: NDArray, wanted: NDArray) -> None:
         """Take in the (record, feed) solutions that are `wanted`."""
+        subbands = np.searchsorted(self.frequencies_hz, records["frequency_hz"])
         rows, feeds = np.nonzero(wanted)
-        subbands = np.searchsorted(self.frequencies_hz, records["frequency_hz"][rows])
+        order = np.argsort(places := 2 * subbands[rows] + feeds, kind="stable")
+        rows, feeds, places = rows[order], feeds[order], places[order]
         gains, errors, levels, crossed, sound, sefd_jy = (
             records[name][rows, feeds]
             for name in ("gains", "errors", "levels", "crossed", "sound", "sefd_jy")
@@ -54,40 +66,49 @@ class SubbandMeans:
             "present": np.isfinite(gains),
             "sound": np.where(np.isfinite(gains), sound, np.nan),
             "power": levels,
-            "log_power": np.log(levels),
-            "log_power_squared": np.log(levels) ** 2,
+            "log_power": (logarithms := np.log(levels)),
+            "log_power_squared": logarithms**2,
             "crossed": crossed,
             "log_sefd": np.log(np.where(sound, sefd_jy, np.nan)),
         }
         for name, value in values.items():
-            np.add.at(self._means[name][0], (subbands, feeds), np.nan_to_num(value.astype(float)))
-            np.add.at(self._means[name][1], (subbands, feeds), np.isfinite(value).astype(float))
+            known = np.isfinite(value)
+            _add(self._means[name][0], places, np.where(known, value, 0))
+            _add(self._means[name][1], places, known)
+        _add(self.offered, places, np.ones(len(places)))
         # All inputs of a solution weigh the same: weights from their own amplitudes would bias the mean.
         weights = np.isfinite(gains) / records["error"][rows, feeds, None].astype(float) ** 2
-        variances = np.nan_to_num((np.abs(gains) * errors).astype(float) ** 2)
-        clear = phases_of(np.where(sound, gains, 0))
-        places = zip(subbands, feeds, strict=True)
-        for place, *solution in zip(places, np.nan_to_num(gains), clear, weights, variances, strict=True):
-            self._vote(place, *solution)
+        clear, gains = phases_of(np.where(sound, gains, 0)), np.where(weights > 0, gains, 0)
+        squares = weights * power(gains)
+        moments = np.stack([weights, squares, np.where(errors > 0, weights * squares * errors**2, 0)], axis=1)
+        pending = places, weights * gains, clear, moments
+        while len(pending[0]):
+            left = self._vote(*pending)
+            pending = tuple(part[left] for part in pending)  # type: ignore[assignment]
 
     def _vote(
-        self, place: tuple, gains: NDArray, clear: NDArray, weights: NDArray, variances: NDArray
-    ) -> None:
-        self.offered[place] += 1
-        if self._votes[place]:
-            if not agree(products := np.sign(self._sums[place]) * clear.conj()):
-                self._votes[place] -= 1
-                return
-            gains = gains * np.sign(products.sum())
-        elif self.kept[place]:
-            for sums in (self._sums, self._weights, self._variances, self._squares, self.kept):
-                sums[place] = 0
-        self._votes[place] += 1
-        self.kept[place] += 1
-        self._sums[place] += weights * gains
-        self._weights[place] += weights
-        self._squares[place] += weights * np.abs(gains) ** 2
-        self._variances[place] += weights**2 * variances
+        self, places: NDArray, weighted: NDArray, clear: NDArray, moments: NDArray
+    ) -> NDArray[np.bool_]:
+        """One round, for solutions in the order of their places. Returns those that outlast its votes."""
+        first = np.diff(places, prepend=-1) > 0
+        own = np.divmod(places, 2)
+        fresh = np.divmod(places[founders := first & (self._votes[own] == 0)], 2)
+        self._sums[fresh] = self._moments[:, *fresh] = self.kept[fresh] = 0
+        self._sums[fresh] = weighted[founders]
+        products = phases_of(self._sums[own].astype(np.complex64)) * clear.conj()
+        agrees = agree(products) | founders
+        _add(
+            self._sums, places, weighted * (phases_of(products.sum(axis=-1)) * (agrees & ~founders))[:, None]
+        )
+        for sums, values in zip(self._moments, moments.swapaxes(0, 1), strict=True):
+            _add(sums, places, values * agrees[:, None])
+        _add(self.kept, places, agrees)
+        _add(self._votes, places, agrees)
+        against = np.cumsum(~agrees)
+        against -= np.maximum.accumulate(np.where(first, against - ~agrees, 0))
+        left = ~agrees & (against > self._votes[own])
+        _add(self._votes, places, -1 * (~agrees & ~left))
+        return left
 
     @property
     def gains(self) -> NDArray[np.complex128]:

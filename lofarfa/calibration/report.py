@@ -1,8 +1,9 @@
 """report.html: the decision on a calibration, and the measurements behind it, in one file."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from lofarfa.calibration import decision, faults, figures
 from lofarfa.calibration.held_out import Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
-from lofarfa.calibration.status import NO_DATA, OK, STATUSES
+from lofarfa.calibration.status import NO_DATA, OK, STATUSES, code
 from lofarfa.calibration.table import NewTable
+from lofarfa.errors import InputError
+from lofarfa.execution.runner import Failure, Runner
 from lofarfa.factor.robust import median
 from lofarfa.plots.captions import utc_text
 from lofarfa.plots.figures import png_base64
@@ -55,9 +58,12 @@ def _unused_bands(results: CalibrationResults) -> list[tuple[str, str]]:
     frequencies_hz, order = results.calibration.frequencies_hz, np.argsort(results.summaries["frequency_hz"])
     starts = np.searchsorted(results.summaries["frequency_hz"][order], frequencies_hz)
     reasons = []
-    for own in np.split(np.array(STATUSES, object)[results.intervals.statuses[order]], starts[1:]):
-        lacking = Counter(status for feed in own.T if OK not in feed for status in feed if status != NO_DATA)
-        reasons.append(lacking.most_common(1)[0][0] if lacking else "")
+    statuses = results.intervals.statuses[order]
+    lacks = ~np.logical_or.reduceat(statuses == code(OK), starts)
+    for own, feeds in zip(np.split(statuses, starts[1:]), lacks.tolist(), strict=True):
+        lacking = np.bincount(own[:, feeds].ravel(), minlength=len(STATUSES))
+        lacking[code(NO_DATA)] = 0
+        reasons.append(STATUSES[lacking.argmax()] if lacking.any() else "")
     bands = []
     for reason, members in groupby(zip(reasons, frequencies_hz / 1e6, strict=True), key=lambda pair: pair[0]):
         mhz = [frequency for _, frequency in members]
@@ -66,30 +72,38 @@ def _unused_bands(results: CalibrationResults) -> list[tuple[str, str]]:
     return bands
 
 
-def _figures(results: CalibrationResults) -> dict[str, str]:
-    """As PNGs in base 64. Under a wrong clock there is nothing true to show."""
+def _png(draw: Callable[..., Any], *arguments: Any) -> str:
+    return png_base64(draw(*arguments), _DPI)
+
+
+def _figures(results: CalibrationResults, runner: Runner) -> dict[str, str]:
+    """As PNGs in base 64, drawn by the workers. Under a wrong clock there is nothing true to show."""
     if not results.rows:
         return {}
     calibration, feeds = results.calibration, list(results.feeds)
     statuses = np.reshape([row["status"].split(",")[0] for row in results.rows], (-1, len(feeds)))
-    drawn = {
-        "map": figures.field_map(calibration.array, statuses),
-        "inputs": figures.by_input(calibration, results.feeds),
-        "gains": figures.gain_grid(calibration, (statuses != OK).any(axis=1)),
-        "residuals": figures.residuals(calibration, results.intervals, feeds),
+    jobs = {
+        "residuals": partial(_png, figures.residuals, calibration, results.intervals, feeds),
+        "gains": partial(_png, figures.gain_grid, calibration, (statuses != OK).any(axis=1)),
+        "inputs": partial(_png, figures.by_input, calibration, results.feeds),
+        "map": partial(_png, figures.field_map, calibration.array, statuses),
     }
     if results.comparison:
         titles = (
             "Previous table" if results.previous else "Uncalibrated",
             "New table" if results.table else "New gains",
         )
-        drawn["sky"] = figures.before_and_after(results.comparison, titles)
-    return {name: png_base64(figure, _DPI) for name, figure in drawn.items()}
+        jobs["sky"] = partial(_png, figures.before_and_after, results.comparison, titles)
+    drawn = dict(zip(jobs, runner.map(jobs.values(), len(jobs), "Drawing"), strict=True))
+    for png in drawn.values():
+        if isinstance(png, Failure):
+            raise InputError(f"the report's figures cannot be drawn ({png.message}): add --no-plot")
+    return drawn
 
 
-def write_report(path: Path, results: CalibrationResults, *, plot: bool) -> None:
+def write_report(path: Path, results: CalibrationResults, runner: Runner, *, plot: bool) -> None:
     calibration, summaries, rows = results.calibration, results.summaries, results.rows
-    counts = Counter(STATUSES[code] for code in results.intervals.statuses.ravel())
+    counts = Counter(STATUSES[number] for number in results.intervals.statuses.ravel().tolist())
     del counts[NO_DATA]
     typical = {
         key: float(median(np.array([np.nan, *(row.get(key, np.nan) for row in rows)])))
@@ -115,6 +129,6 @@ def write_report(path: Path, results: CalibrationResults, *, plot: bool) -> None
         unused=_unused_bands(results),
         feeds=list(results.feeds.values()),
         band_mhz=[edge / 1e6 for edge in figures.band_hz(calibration)],
-        figures=_figures(results) if plot else {},
+        figures=_figures(results, runner) if plot else {},
     )
     path.write_text(page, encoding="utf-8")
