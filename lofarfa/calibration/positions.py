@@ -126,7 +126,11 @@ def _offset_text(offset_m: NDArray) -> str:
 
 
 def position_faults(
-    array: AntennaArray, responses: Responses, working: NDArray, turned: NDArray, sample: Sample | None
+    array: AntennaArray,
+    responses: Responses,
+    working: NDArray,
+    turned: NDArray | bool = False,
+    sample: Sample | None = None,
 ) -> list[Finding]:
     """Of the (feed, antenna) `working` inputs, those that see the sky from another place than is listed.
 
@@ -149,7 +153,7 @@ def position_faults(
     responses = replace(responses, values=responses.values * live[responses.feeds, :, None])
     steady = without_refraction(responses, places_m)
     odds = PlaceOdds.of(steady, left)
-    least = np.log(np.where(turned, turned.sum(), count) / _FALSE_ALARM)
+    least = np.log(np.where(turned, np.sum(turned), count) / _FALSE_ALARM)
     offsets_m, surprise, scale = np.zeros(places_m.shape), np.zeros(len(array)), 1.0
     if searched := (odds.most > least).any() or scattered.any():
         offsets_m, surprise, scale = odds.best_places(responses.wavelength_m, left)

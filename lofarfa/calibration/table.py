@@ -44,11 +44,6 @@ class NewTable:
         return self.gains[np.abs(self.frequencies_hz - frequency_hz).argmin()]
 
 
-def table_name(array: AntennaArray, chunk: Chunk) -> str:
-    """As a station wants it. `chunk` is any of the data."""
-    return f"CalTable-{array.name[-3:]}-{array.antenna_set}-{chunk.band.name}.dat"
-
-
 def previous_caltable(chunk: Chunk) -> CalTable | None:
     return read_caltable(chunk.caltable) if chunk.caltable and is_caltable(chunk.caltable) else None
 
@@ -84,7 +79,7 @@ def _table_reference(calibration: Calibration, gains: NDArray) -> int:
     return calibration.reference if changed or np.isnan(gains[:, :, 0]).any() else 0
 
 
-def make_table(calibration: Calibration, chunk: Chunk, excluded: NDArray) -> NewTable:
+def make_table(name: str, calibration: Calibration, chunk: Chunk, excluded: NDArray) -> NewTable:
     """For a calibration that fixes the delays or has a previous CalTable. `excluded` is (feed, antenna)."""
     array, changes, (low_hz, high_hz) = calibration.array, calibration.changes, calibration.band_hz
     assert array.rcus is not None
@@ -110,7 +105,7 @@ def make_table(calibration: Calibration, chunk: Chunk, excluded: NDArray) -> New
     reference = [_table_reference(calibration, gains)]
     turns = np.sign(np.nan_to_num(previous[..., reference], nan=1)) * phases_of(gains[..., reference]).conj()
     gains = np.where(excluded, previous, gains * np.where(turns == 0, 1, turns))
-    return NewTable(table_name(array, chunk), frequencies_hz, gains, (low_hz, high_hz), outside)
+    return NewTable(name, frequencies_hz, gains, (low_hz, high_hz), outside)
 
 
 def write_table(

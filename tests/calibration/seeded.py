@@ -111,7 +111,8 @@ class Station:
         """(RCU,) those that were put in."""
         return self.gains * np.exp(2j * np.pi * self.delays_s * subband * 195312.5)
 
-    def calibrate(self, sweep, folder, previous):
+    def write(self, sweep, folder):
+        """Files in folder/in. Returns the options that they need."""
         (folder / "in").mkdir(parents=True)
         for start, subband, matrix in sweep:
             gains, power = self.true_gains(subband), matrix.diagonal().real
@@ -122,12 +123,16 @@ class Station:
             spoilt = matrix[self.order][:, self.order] * np.outer(gains, gains.conj()) + np.diag(added)
             name = f"{start + timedelta(seconds=self.late_s):%Y%m%d_%H%M%S}_mode_1_xst_sb{subband}.dat"
             (spoilt + scatter + scatter.conj().T).tofile(folder / "in" / name)
-        options = {"station": "CS501", "integration": 10, "caltable": previous, "plot": False, "workers": 1}
+        options = {"station": "CS501", "integration": 10, "plot": False, "workers": 1}
         if self.moved_m.any():
             listed_m = CS501.itrf_m - self.moved_m @ CS501.itrf_to_enu
             Table(listed_m, names=["x", "y", "z"]).write(folder / "positions.csv")
-            options["positions"] = folder / "positions.csv"
-        return lofarfa.calibrate(folder / "in", folder / "out", quiet=True, **options)
+            options["positions"] = str(folder / "positions.csv")
+        return options
+
+    def calibrate(self, sweep, folder, previous):
+        options = self.write(sweep, folder)
+        return lofarfa.calibrate(folder / "in", folder / "out", caltable=previous, quiet=True, **options)
 
 
 def score(station, outcome, subbands, clean_gains):

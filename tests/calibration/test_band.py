@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lofarfa.calibration.band import fit_band
+from lofarfa.calibration.gains_file import time_slots
 from lofarfa.calibration.means import SubbandMeans
 from lofarfa.calibration.records import SUMMARY, empty_records
-from lofarfa.calibration.store import time_slots
 from tests.calibration.results import phase_errors_deg
 
 

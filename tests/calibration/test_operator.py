@@ -11,6 +11,7 @@ import yaml
 from astropy.table import Table
 
 import lofarfa
+from lofarfa.errors import InputError
 from lofarfa.formats.caltable import read_caltable
 from tests.calibration.results import faults_by_rcu, h5parm_gains, phase_errors_deg, table_gains
 from tests.calibration.seeded import CS501, KINDS, SWAPPED, Station, hardest_runs, read_sweep, seeded_runs
@@ -111,6 +112,33 @@ def test_a_wrong_clock_gives_no_table_and_accuses_no_input(old, first, tmp_path)
     assert not list(outcome.output.glob("CalTable*"))
     assert not faults_by_rcu(outcome.output)
     assert np.isnan(h5parm_gains(outcome.output)).all()
+
+
+def run_recipe(station, paths, folder):
+    settings = station.write(read_sweep(paths), folder)
+    recipe = {"stages": ["calibrate", {"image": {"size": 32}}], "settings": settings}
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    return lofarfa.run([folder / "recipe.yaml", folder / "in"], folder / "out")
+
+
+def test_a_recipe_makes_no_image_under_a_wrong_clock(old, tmp_path):
+    with pytest.raises(InputError, match="the clock is about 5 minutes off"):
+        run_recipe(
+            Station(np.random.default_rng(0), late_s=300), sorted(old.parent.glob("*xst*"))[::6], tmp_path
+        )
+    assert not list(tmp_path.glob("out/image/*"))
+
+
+@pytest.mark.parametrize(("move_m", "shows_at_once"), [([0, 1.5, 0], True), ([1.5, 0.05, 0], False)])
+def test_a_recipe_drops_a_misplaced_antenna_or_fails(old, tmp_path, move_m, shows_at_once):
+    station = Station(np.random.default_rng(0))
+    station.moved_m[30] = move_m
+    outcome = run_recipe(station, sorted(old.parent.glob("*xst*"))[:14:2], tmp_path)
+    assert faults_by_rcu(outcome.output / "calibrate") == SWAPPED | {60: "misplaced", 61: "misplaced"}
+    fits = Table.read(outcome.output / "fits.ecsv")
+    assert (max(fits["n_antennas"][fits["stage"] == "image"]) == 46) == shows_at_once
+    cures = [line.split("run again with ")[1] for line in outcome.failures]
+    assert cures == ([] if shows_at_once else [f"--exclude {CS501.antenna_names[30]}"])
 
 
 def test_shuffled_positions_are_not_put_down_to_interference(real, refusal, tmp_path):
