@@ -23,9 +23,10 @@ from lofarfa.execution.runner import Failure, Runner
 from lofarfa.factor.robust import median
 from lofarfa.plots.captions import utc_text
 from lofarfa.plots.figures import png_base64
-from lofarfa.plots.pages import render
+from lofarfa.plots.pages import template
 
 _DPI = 160
+_PAGE = template("calibration.html", "lofarfa.calibration")  # compiled while the workers are busy
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +110,7 @@ def write_report(path: Path, results: CalibrationResults, runner: Runner, *, plo
         key: float(median(np.array([np.nan, *(row.get(key, np.nan) for row in rows)])))
         for key in ("phase_error", "delay_error", "scatter", "sefd", "frequency")
     }
-    page = render(
-        "calibration.html",
-        package="lofarfa.calibration",
+    page = _PAGE.render(
         results=results,
         array=calibration.array,
         version=__version__,
