@@ -34,11 +34,6 @@ class Solved:
     handed_on: NDArray[np.bool_]
 
 
-def _with_gains(records: NDArray) -> NDArray[np.bool_]:
-    """(feed, antenna) the inputs that have a gain in any of the (record,) solutions."""
-    return np.asarray(np.isfinite(usable_gains(records)).any(axis=0))
-
-
 def _in_place(array: AntennaArray, records: NDArray) -> NDArray[np.void]:
     """The records, with no sound gain for the inputs that they alone show to be out of place."""
     from lofarfa.calibration.geometry import gather_responses
@@ -46,7 +41,7 @@ def _in_place(array: AntennaArray, records: NDArray) -> NDArray[np.void]:
 
     flat, records = records.ravel(), records.copy()
     responses = gather_responses(array, flat, succeeded(flat) & flat["response_weights"].any(axis=-1))
-    for found in position_faults(array, responses, _with_gains(flat)):
+    for found in position_faults(array, responses, np.ones((2, len(array)), bool)):
         records["sound"][..., found.feed, found.antenna] = False
     return records
 
@@ -77,7 +72,7 @@ class CalibrateTask:
         handed_on = np.zeros((2, len(block.array)), bool)
         if self.hands_on:
             records = _in_place(block.array, solutions.records) if self.examines else solutions.records
-            handed_on = _with_gains(records.ravel())
+            handed_on |= np.isfinite(usable_gains(records)).any(axis=(0, 1))
             previous = incoming.gains
             if previous is not None:
                 previous = previous[
