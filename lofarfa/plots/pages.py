@@ -17,5 +17,5 @@ def template(name: str, package: str = "lofarfa.plots") -> Any:
     return _environment(package).get_template(name)
 
 
-def render(name: str, package: str = "lofarfa.plots", /, **values: Any) -> str:
+def render(name: str, /, package: str = "lofarfa.plots", **values: Any) -> str:
     return template(name, package).render(**values)
