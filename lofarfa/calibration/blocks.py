@@ -1,6 +1,6 @@
-"""Solving each matrix of a block for its gains, and putting those beside the data."""
+"""Solving each matrix of some blocks for its gains, and putting those beside the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration import status
-from lofarfa.calibration.calibrators import SkyModel, sky_model
+from lofarfa.calibration.calibrators import SkyModel, calibrators_up, sky_model
 from lofarfa.calibration.cross_hands import crossed_amplitudes, look_swapped
 from lofarfa.calibration.gains import Gains, unsolved
 from lofarfa.calibration.gauge import referenced
@@ -20,6 +20,7 @@ from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
 from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import members
+from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.block_fit import masked_matrices, place_row
@@ -29,7 +30,7 @@ from lofarfa.sky.predict import POLARISATIONS
 
 _LEAST_MASK_WAVELENGTHS = 1.5  # with less, the Galaxy bends phases by tens of degrees
 _COUPLED_WAVELENGTHS = 1.0
-_BATCH_ELEMENTS = 2**16  # of all matrices that are solved together, so that they stay in the cache
+_BATCH_ELEMENTS = 2**17  # of all matrices that are solved together, so that they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +42,33 @@ class Solutions:
 
 
 @dataclass(frozen=True, eq=False)
-class _Hands(Stack):
-    """The parallel-hand matrices that hold data: their times, channels, hands and feeds, masks and skies.
+class _Snapshots:
+    """The intervals and subbands of some blocks, in one row.
 
-    Those that are `examined` also give the X–Y phase and the gains toward each calibrator.
+    Attributes
+    ----------
+    covariance : (snapshot, polarisation, antenna, antenna)
+    records : (snapshot,) which the solution fills in
+    series : (snapshot,) one number for each subband of each block
+    examined : (snapshot,) those that also give the X–Y phase and the gains toward each calibrator
     """
 
-    places: NDArray[np.intp]
+    array: AntennaArray
+    covariance: NDArray[np.complexfloating]
+    n_samples: NDArray[np.float64]
+    records: NDArray[np.void]
+    series: NDArray[np.intp]
+    examined: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class _Hands(Stack):
+    """Parallel-hand matrices that hold data: their snapshots, polarisations, feeds and masks."""
+
+    snapshots: NDArray[np.intp]
+    products: NDArray[np.intp]
     feeds: NDArray[np.intp]
     masks: NDArray[np.bool_]
-    mask_wavelengths: NDArray[np.float64]
-    sky: SkyModel
-    examined: NDArray[np.bool_]
 
 
 def refuse_tracking(phase_centre: NDArray | None, name: str) -> None:
@@ -63,46 +79,73 @@ def refuse_tracking(phase_centre: NDArray | None, name: str) -> None:
         )
 
 
-def _refuse_too_many(n_factors: int, block: Block, hands: _Hands) -> None:
-    for place, mask, fluxes_jy in zip(hands.places, hands.masks, hands.sky.fluxes_jy, strict=True):
-        partners = (np.isfinite(block.covariance[*place]) & ~mask).sum(axis=1)
-        most = max(0, max_factors(partners[partners > partners.max() / 8]) - int(np.count_nonzero(fluxes_jy)))
-        if n_factors > most:
+def _snapshots(blocks: Sequence[Block], examine: Sequence[bool]) -> _Snapshots:
+    array, shapes = blocks[0].array, [block.n_samples.shape for block in blocks]
+    records = empty_records((sum(times * channels for times, channels in shapes),), len(array))
+    owners = np.repeat(np.arange(len(blocks)), np.prod(shapes, axis=1))
+    times, channels = np.concatenate([np.indices(shape).reshape(2, -1) for shape in shapes], axis=1)
+    times_before, channels_before = (np.cumsum(shapes, axis=0) - shapes)[owners].T
+    series = channels_before + channels
+    records["time_s"] = np.concatenate([block.times_s for block in blocks])[times_before + times]
+    records["duration_s"] = np.concatenate([block.durations_s for block in blocks])[times_before + times]
+    records["frequency_hz"] = np.concatenate([block.frequencies_hz for block in blocks])[series]
+    steps = -(-np.array(shapes)[owners, 0] // MOST_SNAPSHOTS)
+    matrices = [block.covariance.reshape(-1, *block.covariance.shape[2:]) for block in blocks]
+    return _Snapshots(
+        array,
+        np.concatenate(matrices) if len(blocks) > 1 else matrices[0],
+        np.concatenate([block.n_samples.ravel() for block in blocks]),
+        records,
+        series,
+        np.array(examine)[owners] & (times % steps == 0),
+    )
+
+
+def _refuse_too_many(n_factors: int, snapshots: _Snapshots, hands: _Hands, sky: SkyModel) -> None:
+    for number, snapshot in enumerate(hands.snapshots):
+        present = np.isfinite(snapshots.covariance[snapshot, hands.products[number]])
+        partners = (present & ~hands.masks[number]).sum(axis=1)
+        most = max_factors(partners[partners > partners.max() / 8]) - np.count_nonzero(sky.fluxes_jy[number])
+        if n_factors > max(0, most):
             raise InputError(
-                f"the unmasked baselines at {block.frequencies_hz[place[1]] / 1e6:.1f} MHz leave room for "
-                f"{most} factors beside the calibrators, not {n_factors}: lower --factors or --mask"
+                f"the unmasked baselines at {snapshots.records['frequency_hz'][snapshot] / 1e6:.1f} MHz "
+                f"leave room for {max(0, most)} factors beside the calibrators, not {n_factors}: "
+                "lower --factors or --mask"
             )
 
 
 def _batches(chosen: NDArray[np.bool_], n_antennas: int) -> Iterator[NDArray[np.bool_]]:
-    numbers = (np.cumsum(chosen) - 1) // max(1, _BATCH_ELEMENTS // n_antennas**2)
-    return (chosen & (numbers == number) for number in range(numbers[-1] + 1))
+    """Of about equal size."""
+    count = np.count_nonzero(chosen)
+    n_batches = min(count, -(-count * n_antennas**2 // _BATCH_ELEMENTS))
+    numbers = (np.cumsum(chosen) - 1) * n_batches // max(count, 1)
+    return (chosen & (numbers == number) for number in range(n_batches))
 
 
-def _solve_hands(block: Block, hands: _Hands, wanted: NDArray[np.bool_], n_factors: int | None) -> Gains:
+def _solve_hands(snapshots: _Snapshots, hands: _Hands, sky: SkyModel, n_factors: int | None) -> Gains:
     """The first time of each subband and feed starts cold, and later times from the latest good gains."""
-    found = unsolved(np.full(len(hands), status.code(status.TOO_COMPACT)), hands.sky)
-    series = 2 * hands.places[:, 1] + hands.feeds
+    found = unsolved(np.full(len(hands), status.code(status.NO_DATA)), sky)
+    series, n_antennas = 2 * snapshots.series[hands.snapshots] + hands.feeds, len(snapshots.array)
     latest = np.full(series.max() + 1, -1)
 
     def solve_batch(batch: NDArray[np.bool_], earlier: Gains | None) -> Gains:
-        part, (times, channels, products) = hands[batch], hands.places[batch].T
-        covariance, n_samples = block.covariance[times, channels, products], block.n_samples[times, channels]
+        part = hands[batch]
         gains = solve_gains(
-            covariance,
+            snapshots.covariance[part.snapshots, part.products],
             part.masks,
-            n_samples,
-            part.sky,
-            block.array.enu_m,
+            snapshots.n_samples[part.snapshots],
+            sky[batch],
+            snapshots.array.enu_m,
             n_factors=n_factors,
             earlier=earlier,
-            with_responses=part.examined,
+            with_responses=snapshots.examined[part.snapshots],
         )
         latest[series[batch][gains.good]] = np.flatnonzero(batch)[gains.good]
         return found.updated(batch, gains)
 
-    first = np.isin(np.arange(len(hands)), np.unique(series, return_index=True)[1])
-    for batch in (*_batches(wanted & first, len(block.array)), *_batches(wanted & ~first, len(block.array))):
+    first = np.zeros(len(hands), bool)
+    first[np.unique(series, return_index=True)[1]] = True
+    for batch in (*_batches(first, n_antennas), *_batches(~first, n_antennas)):
         known = latest[series] >= 0
         if (warm := batch & known).any():
             found = solve_batch(warm, members(found, latest[series[warm]]))
@@ -111,91 +154,7 @@ def _solve_hands(block: Block, hands: _Hands, wanted: NDArray[np.bool_], n_facto
     return found
 
 
-def _find_swapped(block: Block, hands: _Hands, found: Gains, records: NDArray) -> None:
-    """Fill in "crossed" where both feeds were solved, and mark swapped antennas as not sound."""
-    both = np.zeros(records.shape, int)
-    np.add.at(both, tuple(hands.places[:, :2].T), found.good)
-    for batch in _batches(both[*hands.places[:, :2].T] == 2, len(block.array)):
-        part, (times, channels, _) = hands[batch], hands.places[batch].T
-        cross = block.covariance[times, channels, block.n_parallel + 1 - part.feeds]
-        crossed = crossed_amplitudes(cross, part.masks, part.sky, found[batch])
-        records["crossed"][times, channels, 1 - part.feeds] = crossed
-    swapped = look_swapped(np.abs(records["gains"]), records["crossed"])
-    records["sound"] &= ~swapped[..., None, :]
-
-
-def _find_xy_phase(block: Block, hands: _Hands, records: NDArray) -> None:
-    """In those of the examined times at which both feeds were solved."""
-    times, channels = hands.places[:, :2].T
-    chosen = hands.examined & (hands.feeds == 0) & succeeded(records[times, channels]).all(axis=-1)
-    for batch in _batches(chosen, len(block.array)):
-        part, place = hands[batch], (times[batch], channels[batch])
-        with np.errstate(invalid="ignore"):
-            corrections = 1 / usable_gains(records[place])
-        xy = block.covariance[*place, 2] * corrections[:, 0, :, None] * corrections[:, 1, None].conj()
-        found = measure_xy_phase(xy, part.masks, part.sky, block.array.enu_m, block.frequencies_hz[place[1]])
-        records["xy_phase"][place], records["xy_error"][place] = found.phase, found.error
-
-
-def _rows(block: Block, hands: _Hands, found: Gains) -> list[dict[str, Any]]:
-    """Of fits.ecsv."""
-    return [
-        place_row(block, tuple(place))
-        | {
-            "mask": round(float(hands.mask_wavelengths[number]), 3),
-            "n_factors": int(found.n_factors[number]),
-            "iterations": int(found.rounds[number]),
-            "status": status.STATUSES[found.statuses[number]],
-            "method": "least-squares",
-            "n_antennas": int(np.isfinite(found.gains[number]).sum()),
-            "outliers": int(
-                found.outliers[number] + (0 if block.outliers is None else block.outliers[*place])
-            ),
-        }
-        for number, place in enumerate(hands.places.tolist())
-    ]
-
-
-def solve(
-    block: Block,
-    wavelengths: float | None = None,
-    n_factors: int | None = None,
-    diffuse: DiffuseSky = GALAXY,
-    *,
-    examine: bool = False,
-) -> Solutions:
-    """Solve an averaged block. Any cross hands show swapped cables.
-
-    To `examine` it is to fill in the X–Y phase and the responses too, for a few of its times.
-    """
-    refuse_tracking(block.phase_centre, block.array.name)
-    records = empty_records(block.covariance.shape[:2], len(block.array))
-    records["time_s"], records["duration_s"] = block.times_s[:, None], block.durations_s[:, None]
-    records["frequency_hz"] = block.frequencies_hz
-    xy_phase = examine and block.polarisations == POLARISATIONS
-    if not (matrices := list(masked_matrices(block, wavelengths))):
-        return Solutions(records, [])
-    places, masks, lengths = (np.array(column) for column in zip(*matrices, strict=True))
-    if on_map := wavelengths is None and diffuse is not GALAXY:
-        # A map holds the short baselines too, but for those that coupling between antennas spoils.
-        lengths = np.minimum(lengths / 2, _COUPLED_WAVELENGTHS)
-        short = baseline_wavelengths(block.array.enu_m, block.frequencies_hz[places[:, 1]])
-        masks &= short <= lengths[:, None, None]
-    times, channels, own = places[:, 0], places[:, 1], feeds(block.polarisations)[places[:, 2], 0]
-    sky = sky_model(
-        block.array, block.times_s[times], block.frequencies_hz[channels], own, diffuse, cross_hands=xy_phase
-    )
-    examined = examine & np.isin(times, np.unique(times)[:: -(-len(block.times_s) // MOST_SNAPSHOTS)])
-    hands = _Hands(places, own, masks, lengths, sky, examined)
-    if n_factors:
-        _refuse_too_many(n_factors, block, hands)
-    compact = (
-        (lengths < _LEAST_MASK_WAVELENGTHS)
-        & (wavelengths is None and not on_map)
-        & hands.sky.fluxes_jy.any(axis=1)
-    )
-    found = _solve_hands(block, hands, ~compact, n_factors)
-
+def _record(records: NDArray, hands: _Hands, found: Gains) -> None:
     columns = {
         "status": found.statuses,
         "interference": found.interference,
@@ -211,12 +170,129 @@ def solve(
         "levels": found.noise / median(found.noise, axis=1, keepdims=True),
     }
     for name, values in columns.items():
-        records[name][times, channels, own] = values
-    if len(block.polarisations) == 4:
-        _find_swapped(block, hands, found, records)
+        records[name][hands.snapshots, hands.feeds] = values
+
+
+def _find_swapped(snapshots: _Snapshots, hands: _Hands, sky: SkyModel, found: Gains) -> None:
+    """Fill in "crossed" where both feeds were solved, and mark swapped antennas as not sound."""
+    records = snapshots.records
+    for batch in _batches(succeeded(records).all(axis=-1)[hands.snapshots], len(snapshots.array)):
+        part = hands[batch]
+        cross = snapshots.covariance[part.snapshots, 3 - part.feeds]
+        crossed = crossed_amplitudes(cross, part.masks, sky.wavefronts[batch], found[batch])
+        records["crossed"][part.snapshots, 1 - part.feeds] = crossed
+    swapped = look_swapped(np.abs(records["gains"]), records["crossed"])
+    records["sound"] &= ~swapped[..., None, :]
+
+
+def _find_xy_phase(snapshots: _Snapshots, hands: _Hands, sky: SkyModel) -> None:
+    """In those of the examined times at which both feeds were solved."""
+    records, positions_m = snapshots.records, snapshots.array.enu_m
+    chosen = (snapshots.examined & succeeded(records).all(axis=-1))[hands.snapshots] & (hands.feeds == 0)
+    for batch in _batches(chosen, len(positions_m)):
+        own = hands.snapshots[batch]
+        with np.errstate(invalid="ignore"):
+            corrections = 1 / usable_gains(records[own])
+        xy = snapshots.covariance[own, 2] * corrections[:, 0, :, None] * corrections[:, 1, None].conj()
+        found = measure_xy_phase(
+            xy, hands.masks[batch], sky[batch], positions_m, records["frequency_hz"][own]
+        )
+        records["xy_phase"][own], records["xy_error"][own] = found.phase, found.error
+
+
+def _solve(
+    snapshots: _Snapshots,
+    hands: _Hands,
+    polarisations: Sequence[str],
+    n_factors: int | None,
+    diffuse: DiffuseSky,
+) -> Gains:
+    """Fill in the records."""
+    records, own = snapshots.records, hands.snapshots
+    xy_phase = bool(snapshots.examined.any()) and polarisations == POLARISATIONS
+    times_s, frequencies_hz = records["time_s"][own], records["frequency_hz"][own]
+    sky = sky_model(snapshots.array, times_s, frequencies_hz, hands.feeds, diffuse, cross_hands=xy_phase)
+    if n_factors:
+        _refuse_too_many(n_factors, snapshots, hands, sky)
+    _record(records, hands, found := _solve_hands(snapshots, hands, sky, n_factors))
+    if len(polarisations) == 4:
+        _find_swapped(snapshots, hands, sky, found)
     if xy_phase:
-        _find_xy_phase(block, hands, records)
-    return Solutions(records, _rows(block, hands, found))
+        _find_xy_phase(snapshots, hands, sky)
+    return found
+
+
+def solve_together(
+    blocks: Sequence[Block],
+    wavelengths: float | None = None,
+    n_factors: int | None = None,
+    diffuse: DiffuseSky = GALAXY,
+    *,
+    examine: Sequence[bool] = (),
+) -> list[Solutions]:
+    """Solve averaged blocks of one array and one set of polarisations. Any cross hands show swapped cables.
+
+    To `examine` a block is to fill in the X–Y phase and the responses too, for a few of its times.
+    """
+    array, polarisations = blocks[0].array, blocks[0].polarisations
+    for block in blocks:
+        refuse_tracking(block.phase_centre, array.name)
+    snapshots = _snapshots(blocks, examine or [False] * len(blocks))
+    records, starts = snapshots.records, np.cumsum([0, *(block.n_samples.size for block in blocks)])
+    solutions = [
+        Solutions(records[start : start + block.n_samples.size].reshape(block.n_samples.shape), [])
+        for start, block in zip(starts, blocks, strict=False)
+    ]
+    matrices = [(n, *one) for n, block in enumerate(blocks) for one in masked_matrices(block, wavelengths)]
+    if not matrices:
+        return solutions
+    owners, places, masks, lengths = (np.array(column) for column in zip(*matrices, strict=True))
+    times, channels, products = places.T
+    own = (
+        starts[owners] + times * np.array([len(block.frequencies_hz) for block in blocks])[owners] + channels
+    )
+    hands, wide = _Hands(own, products, feeds(polarisations)[products, 0], masks), np.ones(len(own), bool)
+    if wavelengths is None and diffuse is not GALAXY:
+        # A map holds the short baselines too, but for those that coupling between antennas spoils.
+        lengths = np.minimum(lengths / 2, _COUPLED_WAVELENGTHS)
+        masks &= baseline_wavelengths(array.enu_m, records["frequency_hz"][own]) <= lengths[:, None, None]
+    elif wavelengths is None and not (wide := lengths >= _LEAST_MASK_WAVELENGTHS).all():
+        problem = status.TOO_COMPACT if calibrators_up(array, records["time_s"]) else status.NO_CALIBRATOR
+        records["status"][own, hands.feeds] = status.code(problem)
+    counts = np.zeros((len(own), 3), int)
+    if wide.any():
+        found = _solve(snapshots, hands[wide], polarisations, n_factors, diffuse)
+        counts[wide] = np.transpose([found.n_factors, found.rounds, found.outliers])
+
+    codes, solved = (
+        records["status"][own, hands.feeds],
+        np.isfinite(records["gains"][own, hands.feeds]).sum(1),
+    )
+    for number, (owner, place, _, _) in enumerate(matrices):
+        block, (rank, rounds, outliers) = blocks[owner], counts[number].tolist()
+        row = {
+            "mask": round(float(lengths[number]), 3),
+            "n_factors": rank,
+            "iterations": rounds,
+            "status": status.STATUSES[codes[number]],
+            "method": "least-squares",
+            "n_antennas": int(solved[number]),
+            "outliers": outliers + (0 if block.outliers is None else int(block.outliers[place])),
+        }
+        solutions[owner].rows.append(place_row(block, place) | row)
+    return solutions
+
+
+def solve(
+    block: Block,
+    wavelengths: float | None = None,
+    n_factors: int | None = None,
+    diffuse: DiffuseSky = GALAXY,
+    *,
+    examine: bool = False,
+) -> Solutions:
+    """`solve_together`, for one block."""
+    return solve_together([block], wavelengths, n_factors, diffuse, examine=[examine])[0]
 
 
 def apply(block: Block, records: NDArray, average_s: float | None, previous: NDArray | None = None) -> Block:
@@ -231,10 +307,21 @@ def apply(block: Block, records: NDArray, average_s: float | None, previous: NDA
     return block.with_gains(gains.repeat(lengths, axis=0).repeat(block.channels_per_subband, axis=1))
 
 
+def self_calibrate_together(
+    blocks: Sequence[Block], wavelengths: float | None = None, diffuse: DiffuseSky = GALAXY
+) -> list[tuple[Block, list[dict[str, Any]]]]:
+    """Each averaged block with its own gains taken out, and the rows of its fits that failed."""
+    return [
+        (
+            apply(block, own.records, None).apply_gains(),
+            [row for row in own.rows if row["status"] != status.OK],
+        )
+        for block, own in zip(blocks, solve_together(blocks, wavelengths, None, diffuse), strict=True)
+    ]
+
+
 def self_calibrate(
     block: Block, wavelengths: float | None = None, diffuse: DiffuseSky = GALAXY
 ) -> tuple[Block, list[dict[str, Any]]]:
-    """An averaged block with its own gains taken out, and the rows of the fits that failed."""
-    solutions = solve(block, wavelengths, None, diffuse)
-    failed = [row for row in solutions.rows if row["status"] != status.OK]
-    return apply(block, solutions.records, None).apply_gains(), failed
+    """`self_calibrate_together`, for one block."""
+    return self_calibrate_together([block], wavelengths, diffuse)[0]

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.stack import Stack
-from lofarfa.factor.stacks import diagonal
+from lofarfa.factor.stacks import adjoint, diagonal
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.beam import element_beam
 from lofarfa.sky.catalogue import CALIBRATORS
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.mask import baseline_wavelengths
-from lofarfa.sky.predict import POLARISATIONS, predict_diffuse, predict_sources
+from lofarfa.sky.predict import POLARISATIONS, predict_diffuse
 
 #: The Galaxy is modelled on baselines up to the first length, and outshines all else up to the second.
 DIFFUSE_WAVELENGTHS, _SHORT_WAVELENGTHS = 6.0, 4.0
@@ -22,6 +23,8 @@ VARIABLE = np.array([source.variable for source in CALIBRATORS])
 _LOWEST = np.sin(np.radians(3))
 #: The steps in time and frequency of the Galaxy's model. In half of one, 4 wavelengths turn by 7°.
 _REFRESH_S, _REFRESH_SHARE = 120.0, 0.01
+_STEPS_PER_BEAM = 8  # neighbouring steps in frequency share the Galaxy's brightness and the beam
+_TOLERANCE = 3e-3  # of the Galaxy's visibilities: far below the errors of any model of it
 _BRIGHT = 0.3  # of the brightest steady calibrator: those that set the flux scale
 #: Apparent fluxes stray from the model by a quarter above 28° elevation, and by a factor of 2 below.
 _HIGH, _HIGH_ERROR, _LOW_ERROR = np.sin(np.radians(28)), 0.25, np.log(2)
@@ -52,7 +55,7 @@ class SkyModel(Stack):
         less; empty unless it was asked for
     short : (matrix, antenna, antenna) the baselines on which the Galaxy dominates
     total_jy : (matrix,) what the Galaxy would add to that diagonal
-    blank : (matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with
+    positions : (matrix, antenna, 3) in wavelengths
     is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
     """
 
@@ -64,8 +67,12 @@ class SkyModel(Stack):
     diffuse_cross_jy: NDArray[np.complex64]
     short: NDArray[np.bool_]
     total_jy: NDArray[np.float32]
-    blank: NDArray[np.complex64]
+    positions: NDArray[np.float64]
     is_map: NDArray[np.bool_]
+
+    def blank(self) -> NDArray[np.complex64]:
+        """(matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with."""
+        return frames.turns_to_phasors(self.positions @ _BLANK.T)
 
     def bounded(self, powers: NDArray) -> NDArray[np.float32]:
         """(..., matrix, calibrator) powers within zero and what the bright calibrators' flux scale allows.
@@ -88,19 +95,32 @@ class _Place:
 
 
 @lru_cache(maxsize=2)
-def _slow_parts(place: _Place, span: float, step: float, diffuse: DiffuseSky) -> tuple[NDArray, ...]:
-    """What changes slowly, in the middle of one step of time and frequency, which neighbouring units share.
+def _slow_parts(
+    place: _Place, span: float, steps: tuple[float, ...], diffuse: DiffuseSky, n_hands: int
+) -> tuple[NDArray, ...]:
+    """What changes slowly, in the middle of a step in time and of steps in frequency. Units share it.
 
-    The calibrators' coherencies, the baselines' lengths, the Galaxy's XX, YY and XY, and their diagonals.
+    For each frequency: the calibrators' coherencies, the short baselines, the Galaxy's XX and YY, and their
+    diagonals. A third hand is its XY.
     """
-    array, time_s, hz = place.array, (span + 0.5) * _REFRESH_S, float(np.exp(step * _REFRESH_SHARE))
-    sources, lengths = predict_sources(array, time_s, hz, CALIBRATORS), baseline_wavelengths(array.enu_m, hz)
+    array, time_s, hz = place.array, (span + 0.5) * _REFRESH_S, np.exp(np.array(steps) * _REFRESH_SHARE)
+    enu = catalogue.directions_enu(array, time_s, CALIBRATORS)
+    jones = np.array([element_beam(array, enu, own_hz) for own_hz in hz.tolist()])
+    fluxes_jy = np.array([[source.flux_jy(own_hz, time_s) for source in CALIBRATORS] for own_hz in hz])
     hands = predict_diffuse(
-        array, time_s, hz, diffuse, polarisations=POLARISATIONS[:3], wavelengths=DIFFUSE_WAVELENGTHS
+        array,
+        time_s,
+        hz,
+        diffuse,
+        polarisations=POLARISATIONS[:n_hands],
+        wavelengths=DIFFUSE_WAVELENGTHS,
+        tolerance=_TOLERANCE,
     )
-    totals_jy = hands[:, 0, 0].real.copy()
+    totals_jy, lengths = hands[..., 0, 0].real.copy(), baseline_wavelengths(array.enu_m, hz)
     diagonal(hands)[...] = 0
-    return sources.coherencies, lengths, hands, totals_jy
+    short = lengths <= _SHORT_WAVELENGTHS
+    hands[:, 2:] *= (short & (lengths > _SHORT_WAVELENGTHS / 2))[:, None]
+    return fluxes_jy[..., None, None] * (jones @ adjoint(jones)), short, hands, totals_jy
 
 
 def sky_model(
@@ -115,11 +135,7 @@ def sky_model(
     """For matrices at these (matrix,) times, frequencies and feeds."""
     moments_s, moments = np.unique(times_s, return_inverse=True)
     enu = (catalogue.directions(moments_s, CALIBRATORS) @ array.icrs_to_enu(moments_s).mT)[moments]
-    directions = np.concatenate([enu, np.broadcast_to(_BLANK, (len(enu), *_BLANK.shape))], axis=1)
-    per_metre = (frequencies_hz / frames.SPEED_OF_LIGHT)[:, None, None]
-    wavefronts, blank = np.split(
-        frames.turns_to_phasors(array.enu_m @ (per_metre * directions).mT), [len(CALIBRATORS)], axis=-1
-    )
+    positions = array.enu_m * (frequencies_hz / frames.SPEED_OF_LIGHT)[:, None, None]
     fluxes_jy, total_jy = np.empty(enu.shape[:2], np.float32), np.empty(len(enu), np.float32)
     cross_jy = np.empty(enu.shape[:2], complex)
     diffuse_jy = np.empty((len(enu), len(array), len(array)), np.complex64)
@@ -127,18 +143,27 @@ def sky_model(
     short = np.empty(diffuse_jy.shape, bool)
     spans, steps = times_s // _REFRESH_S, np.rint(np.log(frequencies_hz) / _REFRESH_SHARE)
     place = _Place(array.key, array.feed_azimuths_deg, array)
-    for span, step in sorted(set(zip(spans.tolist(), steps.tolist(), strict=True))):
-        own = (spans == span) & (steps == step)
-        coherencies, lengths, galaxy, totals_jy = _slow_parts(place, span, step, diffuse)  # type: ignore[arg-type]
-        fluxes_jy[own], cross_jy[own] = diagonal(coherencies).real.T[feeds[own]], coherencies[:, 0, 1]
-        short[own] = lengths <= _SHORT_WAVELENGTHS
-        diffuse_jy[own], total_jy[own] = galaxy[feeds[own]], totals_jy[feeds[own]]
-        if cross_hands:
-            diffuse_cross_jy[own] = galaxy[2] * (short[own] & (lengths > _SHORT_WAVELENGTHS / 2))
+    bands = steps // _STEPS_PER_BEAM
+    for span, band in sorted(set(zip(spans.tolist(), bands.tolist(), strict=True))):
+        own = np.flatnonzero((spans == span) & (bands == band))
+        distinct, channels = np.unique(steps[own], return_inverse=True)
+        coherencies, shorts, galaxy, totals_jy = _slow_parts(
+            place,
+            span,
+            tuple(distinct.tolist()),
+            diffuse,
+            3 if cross_hands else 2,  # type: ignore[arg-type]
+        )
+        fluxes_jy[own] = coherencies[channels, :, feeds[own], feeds[own]].real
+        cross_jy[own], total_jy[own] = coherencies[channels, :, 0, 1], totals_jy[channels, feeds[own]]
+        for number, channel in zip(own.tolist(), channels.tolist(), strict=True):
+            short[number], diffuse_jy[number] = shorts[channel], galaxy[channel, feeds[number]]
+            if cross_hands:
+                diffuse_cross_jy[number] = galaxy[channel, 2]
     up = enu[..., 2] > _LOWEST
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
     return SkyModel(
-        wavefronts * up[:, None],
+        frames.turns_to_phasors(positions @ enu.mT) * up[:, None],
         fluxes_jy * up,
         errors,
         cross_jy * up,
@@ -146,7 +171,7 @@ def sky_model(
         diffuse_cross_jy,
         short,
         total_jy,
-        blank,
+        positions,
         np.full(len(enu), diffuse is not GALAXY),
     )
 

@@ -3,24 +3,27 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.calibrators import SkyModel
 from lofarfa.calibration.gains import Gains
 from lofarfa.factor.stacks import adjoint
 
 
-def crossed_amplitudes(cross: NDArray, masks: NDArray, sky: SkyModel, other: Gains) -> NDArray[np.float64]:
+@np.errstate(invalid="ignore", divide="ignore", over="ignore")
+def crossed_amplitudes(
+    cross: NDArray, masks: NDArray, wavefronts: NDArray, other: Gains
+) -> NDArray[np.float64]:
     """(matrix, antenna) the gain with which each input of one feed sees the sky of the `other`.
 
     `cross` is their covariance with the other's inputs. It is a tenth or so, and 1 where cables are swapped.
     """
-    weights = np.isfinite(cross) & ~masks & other.sound[:, None]
-    signatures = sky.wavefronts * np.nan_to_num(other.gains).astype(np.complex64)[..., None]
+    weights = ~masks & other.sound[:, None]
+    if not np.isfinite(cross.sum()):
+        weights &= (present := np.isfinite(cross))
+        cross = np.where(present, cross, 0)
+    signatures = wavefronts * np.where(other.sound, other.gains, 0).astype(np.complex64)[..., None]
     size = other.powers.max(axis=1, keepdims=True)
-    model = (
-        (sky.wavefronts * (other.powers / size).astype(np.float32)[:, None]) @ adjoint(signatures) * weights
-    )
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.abs(np.vecdot(model, np.where(weights, cross, 0))) / (size * np.vecdot(model, model).real)
+    model = (wavefronts * (other.powers / size).astype(np.float32)[:, None]) @ adjoint(signatures)
+    model *= weights
+    return np.abs(np.vecdot(model, cross)) / (size * np.vecdot(model, model).real)
 
 
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:

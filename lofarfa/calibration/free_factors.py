@@ -33,7 +33,7 @@ def stepped(factors: NDArray, weighted: NDArray, weights: NDArray, thresholds: N
     """The Gauss–Newton step of orthogonal factors, from the weighted residual and (matrix,) thresholds."""
     threshold = thresholds[:, None, None]
     taken = np.maximum(_eigenvalues(factors, weights), _NEGLIGIBLE * threshold + np.finfo(np.float32).tiny)
-    left = threshold * (threshold / (threshold + taken / 2))
+    left = (threshold - taken / 2).clip(0)
     return factor_step(factors, weighted @ factors - left * factors, weights, _RIDGE + left / taken)
 
 

@@ -74,7 +74,7 @@ def galaxy_products(
 
 def _image_noise(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray, normal: NDArray) -> NDArray:
     """(matrix,) the r.m.s. of the residual's image. Baselines share confusion, so it averages slowly."""
-    blank = matrices.sky.blank * fit.gains[..., None]
+    blank = matrices.sky.blank() * fit.gains[..., None]
     image = beam_sums(fit.weights * residual, blank) / normal[:, None]
     return np.sqrt(np.maximum((image.astype(float) ** 2).mean(axis=1), 1 / normal))
 

@@ -4,7 +4,7 @@ Gains that are solved for each feed alone leave that phase φ open: XY = exp(iφ
 zenith the beam hardly polarises, and the error says so.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +90,8 @@ def measure_xy_phase(
     sums = np.vecdot(wavefronts.mT, ((weights * xy) @ wavefronts).mT)
     seen = np.matvec(damped_inverse(normal_matrix(wavefronts, weights)), sums)
     residual = xy - (wavefronts * seen[:, None]) @ adjoint(wavefronts)
-    blank = np.vecdot(sky.blank.mT, ((weights * residual) @ sky.blank).mT) / weights.sum(axis=(1, 2))[:, None]
+    blank = sky.blank()
+    blank = np.vecdot(blank.mT, ((weights * residual) @ blank).mT) / weights.sum(axis=(1, 2))[:, None]
 
     model = sky.cross_jy * ~VARIABLE  # the Sun's bursts have a polarisation of their own
     total = np.vecdot(model, seen)
@@ -124,12 +125,3 @@ def solve_xy_phase(block: Block) -> XYPhase:
         xy[np.isnan(matrix[:, :count, count:])] = np.nan
         found.append(measure_xy_phase(xy, mask, sky, block.array.enu_m, np.full(size, hz)).mean())
     return XYPhase(np.array([one.phase for one in found]), np.array([one.error for one in found]))
-
-
-def without_xy_phase(block: Block, found: XYPhase) -> Block:
-    """The block with a (subband,) phase taken out wherever it is known: into its gains, if it has any."""
-    turns = np.exp(-1j * np.where(found.known, found.phase, 0)).repeat(block.channels_per_subband)
-    gains = np.stack([np.ones_like(turns), turns], axis=-1)[..., None]
-    if block.gains is not None:
-        return block.with_gains(block.gains * gains)
-    return replace(block.with_gains(gains).apply_gains(), calibrated=block.calibrated)

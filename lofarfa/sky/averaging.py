@@ -34,18 +34,26 @@ def block_intervals(block: Block, average_s: float | None) -> NDArray[np.intp]:
 
 def _weighted_mean(covariance: NDArray, weights: NDArray, axis: int) -> tuple[NDArray, NDArray]:
     """The mean of what is not missing, and its total weight."""
-    if np.ptp(weights, axis=axis).max() == 0:
-        mean = covariance.sum(axis=axis)
-        mean *= 1 / covariance.shape[axis]
-        missing = np.isnan(mean)
-        # Data that are missing throughout, such as a flagged antenna's, need no weighting either.
-        if not missing.any() or np.isnan(np.moveaxis(covariance, axis, 0)[:, missing]).all():
-            return mean, weights.sum(axis=axis, dtype=float)
-    present = np.isfinite(covariance)
-    weights = np.where(present, weights, 0).astype(float)
-    total = weights.sum(axis=axis)
+    samples, weights = np.moveaxis(covariance, axis, 0), np.moveaxis(weights, axis, 0)
+    real, total = covariance.real.dtype, weights.sum(axis=0, dtype=float)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return (np.where(present, covariance, 0) * weights).sum(axis=axis) / total, total
+        if (weights == weights[0]).all() and total.all():
+            mean = samples.sum(axis=0)
+            mean *= 1 / len(samples)
+        else:
+            mean = (samples * (weights * (1 / total)).astype(real)).sum(axis=0)
+        if np.isfinite(mean.sum()):
+            return mean, total
+        missing = ~np.isfinite(mean)
+        present = np.isfinite(samples := samples[:, missing])
+        # Data that are missing throughout, such as a flagged antenna's, need no weights of their own.
+        if not present.any():
+            return mean, total
+        weights = np.broadcast_to(weights, (len(samples), *mean.shape))[:, missing] * present
+        total, samples[~present] = np.broadcast_to(total, mean.shape).copy(), 0
+        total[missing] = sums = weights.sum(axis=0, dtype=float)
+        mean[missing] = (samples * (weights * (1 / sums)).astype(real)).sum(axis=0)
+    return mean, total
 
 
 def average_times(block: Block, bounds: NDArray) -> Block:
@@ -65,7 +73,7 @@ def average_times(block: Block, bounds: NDArray) -> Block:
     centroids = np.add.reduceat(samples * offsets, starts) / np.add.reduceat(samples, starts)
     return replace(
         block,
-        covariance=np.stack([mean for mean, _ in means]),
+        covariance=np.stack([mean for mean, _ in means]) if len(means) > 1 else means[0][0][None],
         weights=np.stack(np.broadcast_arrays(*(total for _, total in means))),
         n_samples=np.add.reduceat(block.n_samples, starts),
         times_s=block.times_s[0] + centroids,

@@ -76,6 +76,7 @@ def _band(frequency_hz: float) -> str:
     return "LBA" if frequency_hz < _HIGH_BAND_HZ else "HBA"
 
 
+@lru_cache(maxsize=8)
 def _enu_to_pqr(array: AntennaArray, band: str) -> NDArray[np.float64] | None:
     field = stations.antenna_field(array, band)
     return None if field is None else (array.itrf_to_enu @ stations.pqr_to_itrf(field)).T

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -36,7 +37,11 @@ class Source:
         """(..., 3) ICRS unit vectors."""
         if self.ra_dec_deg is None:
             return _EPHEMERIDES[self.name](time_s)
-        return np.broadcast_to(frames.direction(*self.ra_dec_deg), (*np.shape(time_s), 3))
+        return np.full((*np.shape(time_s), 3), self._fixed_direction)
+
+    @cached_property
+    def _fixed_direction(self) -> NDArray[np.float64]:
+        return frames.direction(*self.ra_dec_deg or (np.nan, np.nan))
 
     def flux_jy(self, frequency_hz: float, time_s: float | None = None) -> float:
         """Stokes I, or 0 if it is not known. The time matters to a source that fades."""

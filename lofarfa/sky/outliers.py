@@ -5,18 +5,23 @@ is corrupt if it stands alone: it jumps for a moment while its neighbours do not
 correlation can be. What is steady and possible is left to the jobs' own fits.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.robust import median
+from lofarfa.factor.stacks import diagonal
 from lofarfa.sky.block import Block, feeds
-from lofarfa.sky.noise import outlier_level
+from lofarfa.sky.noise import only, outlier_level
 
 _MOST_TIMES = 16  # that are searched together: among them, a jump of 15 σ still shows
 _LEAST_TIMES = 3  # to tell which sample jumped
 _MOST_PARTNERS = 48  # whose median gives an input's level
+_SAMPLE = 255  # entries whose median gives a matrix's level
+_TILE = 2**16  # elements that stay in the cache
 _MOST_SHARE = 0.05  # of a matrix: if more jumps at once, it is a signal
 _AUTOCORRELATION_ERROR = 2.0  # the factor by which lossy compression may leave them wrong
 
@@ -28,41 +33,57 @@ def without_outliers(block: Block) -> Block:
     covariance, counts = block.covariance, np.zeros(block.covariance.shape[:3], np.intp)
     n_times = len(covariance)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        for times in np.array_split(np.arange(n_times), -(-n_times // _MOST_TIMES)):
-            span = slice(times[0], times[-1] + 1)
+        count = -(-n_times // _MOST_TIMES)
+        for span in starmap(slice, pairwise(n_times * number // count for number in range(count + 1))):
+            own = block if count == 1 else block.at(span)
             # Dishes resolve the Sun, so that its bursts do reach only some of their baselines.
             for search in (
-                (_impossible,) if block.tracks or len(times) < _LEAST_TIMES else (_jumps, _impossible)
+                (_impossible,) if block.tracks or len(own.times_s) < _LEAST_TIMES else (_jumps, _impossible)
             ):
-                if (wild := search(covariance[span], block.at(span))) is not None and wild.any():
+                if (wild := search(covariance[span], own)) is not None and wild.any():
                     covariance = covariance.copy() if covariance is block.covariance else covariance
                     covariance[span][wild] = np.nan
                     counts[span] += (wild.sum(axis=(-1, -2)) + np.trace(wild, axis1=-2, axis2=-1)) // 2
     return replace(block, covariance=covariance, outliers=counts)
 
 
-def row_levels(sizes: NDArray) -> NDArray:
+def row_levels(sizes: NDArray, present: NDArray | None = None) -> NDArray:
     """(..., antenna, antenna) what each entry would be, going by the medians of its row and its column.
 
     An input that hardly sees the sky still has its noise, so none counts as weaker than the typical one.
+    With `present`, only those entries count, and the matrices are symmetric.
     """
     step = -(-sizes.shape[-1] // _MOST_PARTNERS)
-    rows, columns = (median(side[..., ::step], -1, keepdims=True) for side in (sizes, sizes.mT))
+    if present is None:
+        rows, columns = (median(side[..., ::step], -1, keepdims=True) for side in (sizes, sizes.mT))
+    else:
+        rows = columns = median(only(sizes[..., ::step], present[..., ::step]), -1, keepdims=True)
     typical = median(rows, -2, keepdims=True)
     typical[typical == 0] = np.nan
     return np.maximum(rows / typical, 1) * np.maximum(columns.mT, typical)
 
 
-def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
-    """The samples that leave their own course in time by more than noise would."""
-    steps = np.ascontiguousarray(np.diff(covariance, axis=0))
+def _tiles(covariance: NDArray) -> Iterator[NDArray]:
+    """(time, element) pieces, in the order of the elements."""
+    flat, length = covariance.reshape(len(covariance), -1), _TILE // len(covariance)
+    return (flat[:, start : start + length] for start in range(0, flat.shape[1], length))
+
+
+def _flicker(samples: NDArray) -> NDArray:
+    """(element,) the variance that the steps of (time, element) samples show."""
+    steps = np.ascontiguousarray(samples[1:] - samples[:-1])
     parts, count = steps.view(steps.real.dtype), np.array(len(steps))
-    squares = np.einsum("t...,t...->...", parts, parts)
+    squares = np.einsum("te,te->e", parts, parts)
     if np.isnan(squares).any():
         missing = np.isnan(steps)
         steps[missing], count = 0, count - missing.sum(axis=0)
-        squares = np.einsum("t...,t...->...", parts, parts)
-    variance = (squares[..., ::2] + squares[..., 1::2]) / (2 * count).astype(squares.dtype)
+        squares = np.einsum("te,te->e", parts, parts)
+    return (squares[::2] + squares[1::2]) / (2 * count).astype(squares.dtype)
+
+
+def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
+    """The samples that leave their own course in time by more than noise would."""
+    variance = np.concatenate([_flicker(tile) for tile in _tiles(covariance)]).reshape(covariance.shape[1:])
     usual = row_levels(variance)
     if not (suspect := variance > outlier_level() * usual).any():
         return None
@@ -70,7 +91,11 @@ def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
     courses = median(samples.real) + 1j * median(samples.imag)
     offsets = np.abs(samples - courses) ** 2
     # A burst in one integration raises all its baselines, and so each time has a level of its own too.
-    levels = np.pad(row_levels(np.abs(steps))[:, suspect].astype(float), ((1, 1), (0, 0)), "edge")
+    levels = np.pad(
+        row_levels(np.nan_to_num(np.abs(np.diff(covariance, axis=0)), copy=False))[:, suspect].astype(float),
+        ((1, 1), (0, 0)),
+        "edge",
+    )
     noise = np.fmax(np.fmax(usual[suspect], median(offsets)), np.fmin(levels[:-1], levels[1:]) ** 2 / 2)
     # An autocorrelation follows every drift of its gain, and counts only if it doubles.
     is_auto = np.equal(*suspect.nonzero()[-2:])
@@ -82,32 +107,38 @@ def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
 
 
 def _impossible(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
-    """The samples that no covariance matrix can hold. One integration's limits screen all."""
-    sizes = np.abs(covariance)
-    fullest = int(block.n_samples.sum(axis=1).argmax())
-    if not (sizes > _largest_possible(sizes[fullest], block)).any():
+    """The samples that no covariance matrix can hold.
+
+    One integration's limits screen all: first those of its typical entry, which are the lowest.
+    """
+    peaks = np.concatenate([np.fmax.reduce(np.abs(tile)) for tile in _tiles(covariance)])
+    peaks = peaks.reshape(covariance.shape[1:])
+    fullest = covariance[block.n_samples.sum(axis=1).argmax()]
+    rows, columns = np.divmod(np.arange(_SAMPLE) * 7919 % len(block.array) ** 2, len(block.array))
+    typical = median(np.abs(fullest[..., rows, columns]), -1)[..., None, None]
+    if (typical > 0).all() and not (peaks > _largest_possible(fullest, typical, block)).any():
         return None
-    return sizes > _largest_possible(sizes, block)
+    if not (peaks > _largest_possible(fullest, row_levels(np.abs(fullest)), block)).any():
+        return None
+    sizes = np.abs(covariance)
+    return sizes > _largest_possible(covariance, row_levels(sizes), block)
 
 
-def _largest_possible(sizes: NDArray, block: Block) -> NDArray:
-    """For (..., channel, polarisation, antenna, antenna) moduli: the geometric mean of the autocorrelations.
+def _largest_possible(covariance: NDArray, levels: NDArray, block: Block) -> NDArray:
+    """The moduli of (..., channel, polarisation, antenna, antenna): the autocorrelations' geometric mean.
 
     Noise alone makes a cross-correlation 1/√N of that mean, which gives a limit where they are absent, and
-    one on the autocorrelations themselves. What is ordinary for its row and column is always possible.
+    one on the autocorrelations themselves. What is ordinary by the median `levels` is always possible.
     """
-    usual = row_levels(sizes) / np.float32(np.sqrt(np.log(2)))
-    largest = (
-        _AUTOCORRELATION_ERROR
-        * np.sqrt(block.n_samples.max(axis=0), dtype=sizes.dtype)[:, None, None, None]
-        * usual
-    )
-    row, column = feeds(block.polarisations).T
-    hands, inputs = slice(block.n_parallel), np.arange(len(block.array))
-    autos = sizes[..., hands, inputs, inputs]
-    roots = np.full((*autos.shape[:-2], 2, len(inputs)), np.nan, sizes.dtype)
+    usual = levels / np.float32(np.sqrt(np.log(2)))
+    roots_of_n = np.sqrt(block.n_samples.max(axis=0), dtype=usual.dtype)[:, None, None, None]
+    of_noise = _AUTOCORRELATION_ERROR * roots_of_n * usual
+    (row, column), hands = feeds(block.polarisations).T, slice(block.n_parallel)
+    autos = np.abs(diagonal(covariance)[..., hands, :])
+    roots = np.full((*autos.shape[:-2], 2, autos.shape[-1]), np.nan, usual.dtype)
     roots[..., row[hands], :] = np.sqrt(_AUTOCORRELATION_ERROR * autos)
-    own = largest[..., hands, inputs, inputs]
-    largest = np.fmin(largest, roots[..., row, :, None] * roots[..., column, None, :])
-    largest[..., hands, inputs, inputs] = own * np.maximum(own / median(autos, -1, keepdims=True), 1)
-    return np.maximum(largest, np.float32(np.sqrt(outlier_level())) * usual)
+    largest = roots[..., row, :, None] * roots[..., column, None, :]
+    np.fmin(largest, of_noise, out=largest)
+    own = diagonal(of_noise)[..., hands, :]
+    diagonal(largest)[..., hands, :] = own * np.maximum(own / median(autos, -1, keepdims=True), 1)
+    return np.maximum(largest, np.float32(np.sqrt(outlier_level())) * usual, out=largest)

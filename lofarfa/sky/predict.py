@@ -7,18 +7,20 @@ at the zenith gives XX = YY = 1. The 2p × 2p matrix has all X inputs before all
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from threading import get_ident
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lofarfa.factor.stacks import diagonal
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.beam import element_beam
 from lofarfa.sky.block import feeds
 from lofarfa.sky.fourier import BaselineTransform
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
-from lofarfa.sky.imager import baseline_uvw, pairs
+from lofarfa.sky.mask import distances_m
 
 POLARISATIONS = ("XX", "YY", "XY", "YX")
 #: I, Q, U and V as matrices on north and east, by the IAU's convention.
@@ -119,42 +121,60 @@ def predict_sources(
     )
 
 
+@lru_cache(maxsize=2)
+def _short_baselines(
+    positions: bytes, per_metre: tuple[float, ...], wavelengths: float, n_sums: int, tolerance: float, _: int
+) -> tuple[NDArray, NDArray, NDArray, BaselineTransform | None]:
+    """Each one's frequency and antennas, and the transform to them all, which serves one thread."""
+    positions_m, scales = np.frombuffer(positions).reshape(-1, 3), np.array(per_metre)
+    lengths_m = distances_m(positions_m)
+    first, second = np.nonzero(lengths_m * scales.min() <= wavelengths)
+    first, second = first[first < second], second[first < second]
+    channel, pair = np.nonzero(lengths_m[first, second] * scales[:, None] <= wavelengths)
+    first, second = first[pair], second[pair]
+    uvw = (positions_m[first] - positions_m[second]).T * scales[channel]
+    return channel, first, second, BaselineTransform(uvw, n_sums, tolerance) if len(pair) else None
+
+
 def predict_diffuse(
     array: AntennaArray,
     time_s: float,
-    frequency_hz: float,
+    frequency_hz: ArrayLike,
     sky: DiffuseSky = GALAXY,
     *,
     polarisations: Sequence[str] = POLARISATIONS,
     wavelengths: float = np.inf,
+    tolerance: float = 1e-4,
 ) -> NDArray[np.complex64]:
-    """(polarisation, antenna, antenna) of diffuse emission, with zero on baselines over `wavelengths`.
+    """(..., polarisation, antenna, antenna) of diffuse emission, with zero on baselines over `wavelengths`.
 
-    The cost grows with the square of that length, up to the sky's own `longest_wavelengths`.
+    The cost grows with the square of that length, up to the sky's own `longest_wavelengths`. Several
+    (...) frequencies share the emission and the beam of their mean, and cost little more than one.
     """
-    uvw = baseline_uvw(array.enu_m, frequency_hz)
-    lengths = np.linalg.norm(uvw, axis=0)
-    wavelengths = min(wavelengths, sky.longest_wavelengths, lengths.max())
-    directions, fluxes_jy = sky.pixels(frequency_hz, wavelengths)
+    per_metre, hz = np.ravel(frequency_hz) / frames.SPEED_OF_LIGHT, float(np.mean(frequency_hz))  # type: ignore[arg-type]
+    wavelengths = min(wavelengths, sky.longest_wavelengths, distances_m(array.enu_m).max() * per_metre.max())
+    directions, fluxes_jy = sky.pixels(hz, wavelengths)
     directions = directions @ array.icrs_to_enu(time_s).T
     up = directions[:, 2] > 0
-    jones = element_beam(array, directions[up], frequency_hz)
+    jones = element_beam(array, directions[up], hz)
 
     # Below its diagonal, XY is the conjugate of YX above it. So either hand takes both.
     wanted = [(row, column) for row, column in feeds(polarisations).tolist()]
     hands = sorted({*wanted, *(pair[::-1] for pair in wanted)})
     rows, columns = np.transpose(hands)
-    coherencies = np.einsum("s,shk,shk->hs", fluxes_jy[up], jones[:, rows], jones[:, columns].conj())
-    matrices = np.zeros((2, 2, len(array), len(array)), np.complex64)
-    matrices[rows, columns] = coherencies.sum(axis=1)[:, None, None] * np.eye(len(array))
-    if (short := lengths <= wavelengths).any():
-        transform = BaselineTransform(uvw[:, short], len(hands))
+    coherencies = fluxes_jy[up] * np.vecdot(jones[:, columns], jones[:, rows]).T
+    own, mirrored = ([hands.index(pair[::way]) for pair in wanted] for way in (1, -1))
+    matrices = np.zeros((len(per_metre), len(wanted), len(array), len(array)), np.complex64)
+    diagonal(matrices)[...] = coherencies.sum(axis=1)[own, None]
+    channel, first, second, transform = _short_baselines(
+        array.enu_m.tobytes(), tuple(per_metre), wavelengths, len(hands), tolerance, get_ident()
+    )
+    if transform:
         transform.look_at(directions[up].T)
         visibilities = transform.forward(coherencies)
-        first, second = (antenna[short] for antenna in pairs(len(array))[:2])
-        matrices[rows[:, None], columns[:, None], first, second] = visibilities
-        matrices[columns[:, None], rows[:, None], second, first] = visibilities.conj()
-    return matrices[*np.transpose(wanted)]
+        matrices[channel, :, first, second] = visibilities[own].T
+        matrices[channel, :, second, first] = visibilities[mirrored].conj().T
+    return matrices.reshape(*np.shape(frequency_hz), *matrices.shape[1:])
 
 
 def predict(

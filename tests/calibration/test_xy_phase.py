@@ -7,9 +7,10 @@ import pytest
 from astropy.table import Table
 
 import lofarfa
-from lofarfa.calibration.xy_phase import solve_xy_phase, without_xy_phase
+from lofarfa.calibration.xy_phase import solve_xy_phase
 from lofarfa.sky import frames
 from tests.calibration.results import OUTER, START_S, h5parm_gains
+from tests.calibrators import without_xy_phase
 from tests.independent_sky import IndependentSky, random_gains
 
 NOON_S = START_S - 6 * 3600  # Cas A and Cyg A are low enough to be polarised
