@@ -154,6 +154,7 @@ def _solve_hands(snapshots: _Snapshots, hands: _Hands, sky: SkyModel, n_factors:
     return found
 
 
+@np.errstate(over="ignore")  # a failed fit may have gains of next to nothing
 def _record(records: NDArray, hands: _Hands, found: Gains) -> None:
     columns = {
         "status": found.statuses,

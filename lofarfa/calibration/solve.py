@@ -29,6 +29,7 @@ from lofarfa.sky.mirror import vote
 
 _DEPTHS, _TRIES = 3, 2  # of a cold search: factors taken out beforehand, and starts for each
 _FALSE_ALARM = 1e-4  # that noise is taken for a signal
+_MOST_GALAXY_FITTED = 0.1  # the share of its baselines; with more, a fit would keep what that start gave it
 _HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference hides it
 
 
@@ -96,9 +97,10 @@ class _Solver:
         """From a cold start.
 
         An interferer a few times as strong as the calibrators spoils the starts. So where a matrix
-        stays in doubt, its leading factor is taken out exactly, and the rest is searched again.
+        stays in doubt, its leading factor is taken out exactly, and the rest is searched again. The last
+        start is from the Galaxy, for calibrators that it outshines. The fit must then be free to leave it.
         """
-        best, pending = self.best_start(matrices), np.ones(len(matrices), bool)
+        best, pending, given = self.best_start(matrices), np.ones(len(matrices), bool), matrices
         for depth in range(1, _DEPTHS + 1):
             if not (pending := pending & ~best.odds.settled).any():
                 break
@@ -107,6 +109,10 @@ class _Solver:
             pending[pending] = grew
             if pending.any():
                 best = _better(best, pending, self.best_start(matrices[pending], depth * _TRIES))
+        if (again := ~best.odds.recognised & (given.galaxy_fitted < _MOST_GALAXY_FITTED)).any():
+            part = given[again]
+            rival = self.attempt(part, self.rough_weights(part), galaxy_phases(part), (_DEPTHS + 1) * _TRIES)
+            best = _better(best, again, rival)
         return best
 
 
