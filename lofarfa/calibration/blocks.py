@@ -19,7 +19,7 @@ from lofarfa.calibration.xy_phase import MOST_SNAPSHOTS, measure_xy_phase
 from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import members
+from lofarfa.factor.stacks import batches, members
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
@@ -30,7 +30,6 @@ from lofarfa.sky.predict import POLARISATIONS
 
 _LEAST_MASK_WAVELENGTHS = 1.5  # with less, the Galaxy bends phases by tens of degrees
 _COUPLED_WAVELENGTHS = 1.0
-_BATCH_ELEMENTS = 2**17  # of all matrices that are solved together, so that they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +114,9 @@ def _refuse_too_many(n_factors: int, snapshots: _Snapshots, hands: _Hands, sky: 
 
 
 def _batches(chosen: NDArray[np.bool_], n_antennas: int) -> Iterator[NDArray[np.bool_]]:
-    """Of about equal size."""
-    count = np.count_nonzero(chosen)
-    n_batches = min(count, -(-count * n_antennas**2 // _BATCH_ELEMENTS))
-    numbers = (np.cumsum(chosen) - 1) * n_batches // max(count, 1)
-    return (chosen & (numbers == number) for number in range(n_batches))
+    numbers = np.cumsum(chosen) - 1
+    parts = batches(int(numbers[-1]) + 1, n_antennas)
+    return (chosen & (part.start <= numbers) & (numbers < part.stop) for part in parts)
 
 
 def _solve_hands(snapshots: _Snapshots, hands: _Hands, sky: SkyModel, n_factors: int | None) -> Gains:

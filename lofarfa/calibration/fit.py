@@ -5,18 +5,18 @@ are free factors. R is whitened, so sound inputs have gains of about unit amplit
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration import free_factors
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.matrices import WhitenedMatrices, ranks, with_column, without
+from lofarfa.calibration.free_factors import Shrinkage, shrinkage
+from lofarfa.calibration.matrices import WhitenedMatrices, ranks, row_sums, with_column, without
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, products, stefcal, unit
-from lofarfa.factor.robust import median
 from lofarfa.factor.rotation import rotate_out, subspace_match
-from lofarfa.factor.stacks import adjoint, orthogonal, power, real_view
+from lofarfa.factor.stacks import applied, inner, members, orthogonal, outer, power
 from lofarfa.sky.noise import fit_noise, outlier_level
 
 TINY = np.finfo(np.float32).tiny
@@ -30,6 +30,7 @@ _ROUGH, _FINE = np.radians([1.5, 0.4])  # the r.m.s. of the gains' last step
 _QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
 _MOST_ROUNDS = 20
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
+_FEW_OUTLIERS = 1e-3  # of the samples: leaving them out wrongly moves the gains by 3% of their errors
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
 
 
@@ -42,8 +43,8 @@ class GainModel(Stack):
     gains : (matrix, antenna)
     powers, diffuse : (matrix, calibrator) P, and (matrix,) d per jansky
     factors : (matrix, antenna, factor), with zero columns to fill up
-    weights : (matrix, antenna, antenna) inverse variances from the noise model
-    shrinkage : (matrix,) as in `free_factors`, for those weights; zero if the number of factors is given
+    residual : (matrix, antenna, antenna) what the model leaves of the data
+    weights, counts : inverse variances from the noise model, and (matrix, antenna) how many are not zero
     misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
     outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent so far
     """
@@ -52,8 +53,10 @@ class GainModel(Stack):
     powers: NDArray[np.float32]
     diffuse: NDArray[np.float32]
     factors: NDArray[np.complex64]
+    residual: NDArray[np.complex64]
     weights: NDArray[np.float32]
-    shrinkage: NDArray[np.float32]
+    counts: NDArray[np.float32]
+    shrinkage: Shrinkage
     misfits: NDArray[np.float32]
     outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
@@ -64,8 +67,7 @@ class GainModel(Stack):
 
     def sky(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         """A P Aᴴ + d D."""
-        wavefronts = matrices.sky.wavefronts
-        model = (wavefronts * self.powers[:, None]) @ adjoint(wavefronts)
+        model = outer((matrices.sky.wavefronts * np.sqrt(self.powers)[:, None]).mT)
         if self.diffuse.any():
             model += self.diffuse[:, None, None] * matrices.sky.diffuse_jy
         return model
@@ -75,26 +77,29 @@ class GainModel(Stack):
         points = self.signatures(matrices) * np.sqrt(self.powers)[:, None]
         return without(matrices.data, np.concatenate([points, self.factors], axis=-1))
 
-    def residual(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
-        residual = self.without_points(matrices)
-        if self.diffuse.any():
-            residual -= through(self.gains * np.sqrt(self.diffuse)[:, None], matrices.sky.diffuse_jy)
-        return residual
+    def refreshed(self, matrices: WhitenedMatrices) -> "GainModel":
+        """With the residual of its other fields."""
+        rest = without(matrices.data, self.factors)
+        if self.powers.any() or self.diffuse.any():
+            rest = _less_sky(rest, self.gains, self.sky(matrices))
+        return replace(self, residual=rest)
+
+    def cost(self) -> NDArray[np.float32]:
+        """(matrix,) the weighted sum of squares."""
+        return inner(self.residual, self.weights * self.residual)
 
 
-def through(gains: NDArray, model: NDArray) -> NDArray:
-    """G M Gᴴ."""
-    return gains[..., :, None] * model * gains.conj()[..., None, :]
-
-
-def inner(first: NDArray, second: NDArray) -> NDArray[np.float32]:
-    """(matrix,) Re Σ first* second."""
-    return np.vecdot(real_view(first), real_view(second))
+def _less_sky(data: NDArray, gains: NDArray, sky: NDArray) -> NDArray[np.complex64]:
+    """R − G M Gᴴ."""
+    model = outer(gains[:, None])
+    model *= sky
+    return np.subtract(data, model, out=model)
 
 
 def beam_sums(matrices: NDArray, signatures: NDArray) -> NDArray[np.float32]:
     """(matrix, source) sᴴ R s, for (matrix, antenna, source) signatures."""
-    return np.vecdot(signatures.mT, (matrices @ signatures).mT).real
+    rows = np.ascontiguousarray(signatures.mT)
+    return np.vecdot(rows, applied(matrices, rows)).real
 
 
 def noise_weights(matrices: WhitenedMatrices, residual: NDArray, positions_m: NDArray) -> NDArray[np.float32]:
@@ -105,17 +110,17 @@ def noise_weights(matrices: WhitenedMatrices, residual: NDArray, positions_m: ND
     )
 
 
-def _reweighted(
-    matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray, residual: NDArray | None = None
-) -> GainModel:
+def _reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray) -> GainModel:
     """With the noise model of its residual. Outliers get no weight, and inputs that fit badly get less.
 
     All the baselines of such an input may be far off, so they count as outliers only against its own level.
     """
-    residual = fit.residual(matrices) if residual is None else residual
-    weights = noise_weights(matrices, residual, positions_m)
-    squares = weights * power(residual)
-    misfits = np.nan_to_num(median(np.where(weights > 0, squares, np.nan), axis=-1)) / np.float32(np.log(2))
+    weights, sizes = noise_weights(matrices, fit.residual, positions_m), np.abs(fit.residual)
+    squares, counts = weights * np.square(sizes), row_sums(weights > 0)
+    middle = (
+        squares.shape[-1] - 1 - (counts.astype(np.intp)[..., None] - [1, 0]).clip(0) // 2
+    )  # zeros are first
+    misfits = np.take_along_axis(np.sort(squares), middle, -1).sum(axis=-1) / np.float32(2 * np.log(2))
     if (misfits > MOST_MISFIT).any():
         shares = MOST_MISFIT / np.maximum(misfits, MOST_MISFIT)
         pairs = shares[:, :, None] * shares[:, None]
@@ -123,23 +128,31 @@ def _reweighted(
         squares *= np.where(matrices.suspect, 1, pairs)
     if (outliers := squares > outlier_level()).any():
         # Confusion has a long tail where the Galactic plane lies across a baseline, but stays below this.
-        outliers &= np.abs(residual) > fit.powers.sum(axis=1)[:, None, None] / 2
-    weights[outliers] = 0
+        outliers &= sizes > fit.powers.sum(axis=1)[:, None, None] / 2
+        weights[outliers] = 0
+    left = row_sums(weights > 0) if outliers.any() else counts
     return replace(
         fit,
         weights=weights,
-        shrinkage=free_factors.shrinkage(weights) * (fit.shrinkage > 0),
+        counts=left,
+        shrinkage=shrinkage(weights, left.sum(axis=1), fit.shrinkage.slopes > 0),
         misfits=misfits,
-        outliers=np.count_nonzero(outliers, axis=(1, 2)) // 2,
+        outliers=(counts - left).sum(axis=1).astype(np.intp) // 2,
     )
+
+
+_pairs = cache(np.triu_indices)
 
 
 def normal_matrix(signatures: NDArray, weights: NDArray) -> NDArray[np.float32]:
     """(matrix, source, source) of the powers: Re Σ W_ij s_ik s_jk* s_il* s_jl."""
     count = signatures.shape[-1]
-    pairs = (signatures[..., None] * signatures.conj()[..., None, :]).reshape(*signatures.shape[:-1], -1)
-    sums = (weights @ pairs.view(np.float32)).view(np.complex64)
-    return np.vecdot(sums.mT, pairs.mT).real.reshape(-1, count, count)
+    first, second = _pairs(count)
+    pairs = np.multiply(signatures[..., first], signatures[..., second].conj(), order="C").view(np.float32)
+    sums = np.einsum("mak,mak->mk", weights @ pairs, pairs)
+    normal = np.empty((len(sums), count, count), np.float32)
+    normal[:, first, second] = normal[:, second, first] = sums[:, ::2] + sums[:, 1::2]
+    return normal
 
 
 def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
@@ -168,43 +181,76 @@ def _stepped_gains(
     return stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
 
 
+@dataclass(frozen=True, eq=False)
+class _Descent(Stack):
+    """The `fit` to try next, and what the steps from it need.
+
+    Attributes
+    ----------
+    inverse, curvature : for the steps of the calibrators' powers, and of the Galaxy's
+    tolerance : (matrix,) the mean square of a last step of the gains
+    pace : (matrix, 1, 1) the share of the factors' step that is taken
+    """
+
+    matrices: WhitenedMatrices
+    fit: GainModel
+    inverse: NDArray[np.float32]
+    curvature: NDArray[np.float32]
+    tolerance: NDArray[np.float64]
+    pace: NDArray[np.float32]
+
+
+def _stepped(
+    descent: _Descent, fit: GainModel, weighted: NDArray, cost: NDArray, free_amplitudes: bool
+) -> GainModel:
+    """Take Newton steps of the fluxes and the factors from the weighted residual, then solve the gains."""
+    matrices, gains, factors = descent.matrices, fit.gains, fit.factors
+    powers = fit.powers + np.matvec(descent.inverse, beam_sums(weighted, fit.signatures(matrices)))
+    along = np.vecdot(gains, np.matvec(weighted * matrices.sky.diffuse_jy.conj(), gains)).real
+    diffuse = np.maximum(fit.diffuse + along / descent.curvature, 0)
+    if factors.size:
+        factors = factors + descent.pace * fit.shrinkage.step(factors, weighted, fit.weights, cost)
+    fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
+    rest, sky = without(matrices.data, factors), fit.sky(matrices)
+    gains = _stepped_gains(matrices, rest, sky, fit, free_amplitudes)
+    return replace(fit, gains=gains, residual=_less_sky(rest, gains, sky), rounds=fit.rounds + 1)
+
+
+def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, free: bool) -> GainModel:
+    """Step on from `best`, whose cost is `least`. Once half have settled, the rest go on alone."""
+    fit = descent.fit
+    for left in reversed(range(rounds)):
+        weighted = fit.weights * fit.residual
+        if (worse := ~((cost := inner(fit.residual, weighted)) <= _OVERSHOOT * least)).any():
+            fit, cost = fit.updated(worse, best[worse]), np.where(worse, least, cost)
+            weighted = fit.weights * fit.residual
+            descent.pace[worse] /= 3
+        best, least, fit = fit, cost, _stepped(descent, fit, weighted, cost, free)
+        moving = ~(power(fit.gains - best.gains).mean(axis=1) < descent.tolerance)
+        if not moving.any():
+            break
+        if not left:
+            fit = fit.updated(moving, best[moving])
+        elif 2 * np.count_nonzero(moving) <= len(moving):
+            part = members((replace(descent, fit=fit), best, least), moving)
+            fit = fit.updated(moving, _settled(*part, left, free))
+            break
+    return replace(fit, factors=fit.shrinkage.without_faded(fit.factors, least)) if fit.factors.size else fit
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def _descend(
     matrices: WhitenedMatrices, fit: GainModel, tolerance: float, *, free_amplitudes: bool = False
 ) -> GainModel:
-    """Take Newton steps of the fluxes and the factors, then solve the gains, until those settle."""
+    """To the nearest best fit with these weights and this many factors."""
+    fit = replace(fit, factors=orthogonal(fit.factors))
     inverse = damped_inverse(normal_matrix(fit.signatures(matrices), fit.weights))
-    galaxy = matrices.sky.diffuse_jy
-    curvature = np.vecdot(power(fit.gains), information(fit.weights * power(galaxy), fit.gains)) + TINY**0.5
-    if not (fit.factors.size or (matrices.sky.short * fit.weights).any()):
-        tolerance *= _QUICKER
-    best = fit = replace(fit, factors=orthogonal(fit.factors))
-    least, pace = np.full(len(fit), np.inf), np.ones((len(fit), 1, 1), np.float32)
-    rest, sky = without(matrices.data, fit.factors), fit.sky(matrices)
-    for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
-        outer = fit.gains[:, :, None] * fit.gains.conj()[:, None]
-        residual = rest - outer * sky
-        weighted = fit.weights * residual
-        if (worse := ~((cost := inner(residual, weighted)) <= _OVERSHOOT * least)).any():
-            fit = fit.updated(worse, best[worse])
-            pace[worse] /= 3
-            rest, sky = without(matrices.data, fit.factors), fit.sky(matrices)
-            continue
-        best, least, factors = fit, cost, fit.factors
-        powers = fit.powers + np.matvec(inverse, beam_sums(weighted, fit.signatures(matrices)))
-        diffuse = np.maximum(fit.diffuse + inner(outer * galaxy, weighted) / curvature, 0)
-        if factors.size:
-            thresholds = fit.shrinkage * np.sqrt(cost)
-            factors = factors + pace * free_factors.stepped(factors, weighted, fit.weights, thresholds)
-            rest = without(matrices.data, factors)
-        fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
-        sky = fit.sky(matrices)
-        fit = replace(fit, gains=_stepped_gains(matrices, rest, sky, fit, free_amplitudes))
-        if (power(fit.gains - best.gains).mean(axis=1) < tolerance**2).all():
-            best = fit
-            break
-    factors = free_factors.without_faded(best.factors, fit.weights, fit.shrinkage * np.sqrt(least))
-    return replace(best, factors=factors, rounds=best.rounds + rounds)
+    squares = fit.weights * np.square(np.abs(matrices.sky.diffuse_jy))
+    curvature = np.vecdot(power(fit.gains), information(squares, fit.gains)) + TINY**0.5
+    slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
+    tolerances, pace = (tolerance * np.where(slow, 1, _QUICKER)) ** 2, np.ones((len(fit), 1, 1), np.float32)
+    descent = _Descent(matrices, fit, inverse, curvature, tolerances, pace)
+    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), _MOST_ROUNDS, free_amplitudes)
 
 
 def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:
@@ -219,57 +265,77 @@ def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> G
         part, source = fit[taken], matches[taken].argmax(axis=1)
         rotation = rotate_out(part.factors, signatures[taken, :, source, None])
         powers = part.powers + rotation.powers * np.eye(len(VARIABLE), dtype=np.float32)[source]
-        fit = fit.updated(taken, replace(part, powers=powers, factors=rotation.rest))
+        fit = fit.updated(
+            taken, replace(part, powers=powers, factors=rotation.rest).refreshed(matrices[taken])
+        )
     return fit
 
 
-def _another_factor(fit: GainModel, residual: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
-    """The best factor to add, whether it has any power, and the present cost."""
-    weighted = fit.weights * residual
-    cost = inner(residual, weighted)
-    return *free_factors.another(weighted, fit.weights, fit.shrinkage * np.sqrt(cost)), cost
-
-
 def _with_more_factors(
-    matrices: WhitenedMatrices, fit: GainModel, n_factors: int | None, most_added: int
+    matrices: WhitenedMatrices, fit: GainModel, most: NDArray | int, *, free_amplitudes: bool = False
 ) -> GainModel:
-    """Add factors up to that number or, without one, for as long as they are wanted."""
-    most = ranks(fit.factors) + np.minimum(most_added, matrices.most_factors)
-    growing = (count := ranks(fit.factors)) < (most := most if n_factors is None else n_factors)
+    """Add factors for as long as they have any power, up to (matrix,) so many."""
+    growing = (count := ranks(fit.factors)) < most
     while growing.any():
         part = fit[growing]
-        column, wanted, _ = _another_factor(part, part.residual(matrices[growing]))
-        growing[growing] = wanted = wanted | (n_factors is not None)
+        weighted = part.weights * part.residual
+        column, wanted = part.shrinkage.another(weighted, part.weights, inner(part.residual, weighted))
+        growing[growing] = wanted
         if growing.any():
-            part = replace(part, factors=with_column(part.factors, column))[wanted]
-            fit = fit.updated(growing, _descend(matrices[growing], part, _ROUGH))
+            part, column = members((part, column), wanted)
+            part = replace(
+                part, factors=with_column(part.factors, column), residual=without(part.residual, column)
+            )
+            fit = fit.updated(
+                growing, _descend(matrices[growing], part, _ROUGH, free_amplitudes=free_amplitudes)
+            )
             growing &= (count < (count := ranks(fit.factors))) & (count < most)
     return fit
 
 
-def starting_fit(
-    gains: NDArray, powers: NDArray, diffuse: NDArray, factors: NDArray, weights: NDArray
-) -> GainModel:
-    none = np.zeros(len(gains), int)
-    gains, factors = gains.astype(np.complex64), factors.astype(np.complex64)
-    powers, diffuse = powers.astype(np.float32), diffuse.astype(np.float32)
-    ones = np.ones(gains.shape, np.float32)
-    return GainModel(gains, powers, diffuse, factors, weights, ones[:, 0], ones, none, none)
+@dataclass(frozen=True, eq=False)
+class Start(Stack):
+    """The first four fields of a `GainModel`."""
+
+    gains: NDArray
+    powers: NDArray
+    diffuse: NDArray
+    factors: NDArray
+
+    def model(self, matrices: WhitenedMatrices, weights: NDArray, n_factors: int | None) -> GainModel:
+        """With rough weights."""
+        counts, none = row_sums(weights > 0), np.zeros(len(self), int)
+        return GainModel(
+            self.gains.astype(np.complex64),
+            self.powers.astype(np.float32),
+            self.diffuse.astype(np.float32),
+            self.factors.astype(np.complex64),
+            matrices.data,
+            weights,
+            counts,
+            shrinkage(weights, counts.sum(axis=1), n_factors is None),
+            np.ones(counts.shape, np.float32),
+            none,
+            none,
+        ).refreshed(matrices)
 
 
 def follow(
-    matrices: WhitenedMatrices, start: GainModel, positions_m: NDArray, n_factors: int | None
-) -> tuple[GainModel, NDArray, NDArray[np.bool_]]:
-    """From the fit of a moment ago: the new fit, its residual, and where nothing has changed much."""
-    residual = start.residual(matrices)
-    start = replace(start, shrinkage=start.shrinkage * (n_factors is None))
-    start = _reweighted(matrices, start, positions_m, residual)
-    before = inner(residual, start.weights * residual)
-    fit = _descend(matrices, start, _QUICKER * _FINE, free_amplitudes=True)
-    _, wanted, cost = _another_factor(fit, residual := fit.residual(matrices))
-    wanted &= (n_factors is None) & (ranks(fit.factors) < np.minimum(_MOST_FACTORS, matrices.most_factors))
-    steady = (cost > _STEADY * before) & (start.misfits <= MOST_MISFIT).all(axis=1)
-    return fit, residual, steady & ~wanted
+    matrices: WhitenedMatrices, start: Start, positions_m: NDArray, n_factors: int | None
+) -> tuple[GainModel, NDArray[np.bool_]]:
+    """From the fit of a moment ago: the new fit, and where nothing but the interferers has changed much."""
+    fit = start.model(matrices, matrices.fitted, n_factors)
+    if matrices.strong.size:  # their own noise alone may change them by more than the sky
+        factors = orthogonal(fit.factors)
+        step = fit.shrinkage.step(factors, fit.weights * fit.residual, fit.weights, 0 * fit.diffuse)
+        strong = np.arange(factors.shape[-1]) < ranks(matrices.strong)[:, None, None]
+        fit = replace(fit, factors=factors + strong * step).refreshed(matrices)
+    before = _reweighted(matrices, fit, positions_m)
+    fit = _descend(matrices, before, _QUICKER * _FINE, free_amplitudes=True)
+    if n_factors is None:
+        most = np.minimum(ranks(matrices.strong) + _MOST_FACTORS, matrices.most_factors)
+        fit = _with_more_factors(matrices, fit, most, free_amplitudes=True)
+    return fit, (fit.cost() > _STEADY * before.cost()) & (before.misfits <= MOST_MISFIT).all(axis=1)
 
 
 def fit_gains(
@@ -281,19 +347,22 @@ def fit_gains(
     most_added: int = _MOST_FACTORS,
 ) -> GainModel:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
-    fit = starting_fit(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong, weights)
-    fit = replace(fit, shrinkage=free_factors.shrinkage(weights) * (n_factors is None))
-    fit = _calibrators_out_of_factors(matrices, fit)
-    fit = _descend(matrices, replace(fit, factors=fit.factors[..., :n_factors]), _ROUGH)
-    rough = _reweighted(matrices, fit, positions_m)
-    fit = _with_more_factors(matrices, rough, n_factors, most_added)
+    start = Start(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong)
+    fit = _calibrators_out_of_factors(matrices, start.model(matrices, weights, n_factors))
+    if n_factors is not None:
+        fit = replace(fit, factors=fit.factors[..., :n_factors]).refreshed(matrices)
+    rough = _reweighted(matrices, _descend(matrices, fit, _ROUGH), positions_m)
     if n_factors is None:
-        fit = _calibrators_out_of_factors(matrices, fit)
+        most = ranks(rough.factors) + np.minimum(most_added, matrices.most_factors)
+        fit = _calibrators_out_of_factors(matrices, _with_more_factors(matrices, rough, most))
+    else:
+        fit = _with_more_factors(matrices, rough, n_factors)
     if (grown := ranks(fit.factors) > ranks(rough.factors)).any():
         fit = fit.updated(grown, _reweighted(matrices[grown], fit[grown], positions_m))
     fit = _descend(matrices, fit, _FINE, free_amplitudes=True)
     # What stood out of a rough model need not stand out of this one.
-    if (again := (fit.outliers > 0) | (fit.misfits > MOST_MISFIT).any(axis=1)).any():
-        part = _reweighted(matrices[again], fit[again], positions_m)
-        fit = fit.updated(again, _descend(matrices[again], part, _FINE, free_amplitudes=True))
+    many = 2 * fit.outliers > _FEW_OUTLIERS * fit.counts.sum(axis=1)
+    if (again := many | (fit.misfits > MOST_MISFIT).any(axis=1)).any():
+        part = _reweighted(own := matrices[again], fit[again], positions_m)
+        fit = fit.updated(again, _descend(own, part, _FINE, free_amplitudes=True))
     return fit

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel
-from lofarfa.calibration.fit import TINY, GainModel, starting_fit
+from lofarfa.calibration.fit import TINY, GainModel, Start
 from lofarfa.calibration.matrices import WhitenedMatrices, ranks
 from lofarfa.calibration.quality import Quality, galaxy_matches, mean_baselines_m, responses
 from lofarfa.calibration.stack import Stack
@@ -61,7 +61,7 @@ class Gains(Stack):
     def n_factors(self) -> NDArray[np.intp]:
         return ranks(self.factors)
 
-    def as_start(self, matrices: WhitenedMatrices) -> GainModel:
+    def as_start(self, matrices: WhitenedMatrices) -> Start:
         """For later matrices of the same inputs."""
         gains = self.gains / matrices.scale
         sizes = median(np.abs(gains), axis=1, keepdims=True)
@@ -70,7 +70,7 @@ class Gains(Stack):
             self.diffuse * sizes[:, 0] ** 2,
         )
         factors = self.factors[..., : self.n_factors.max()] / matrices.scale[..., None]
-        return starting_fit(np.nan_to_num(gains / sizes, nan=1), powers, diffuse, factors, matrices.fitted)
+        return Start(np.where(np.isnan(gains), 1, gains / sizes), powers, diffuse, factors)
 
 
 def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
@@ -122,7 +122,8 @@ def in_data_units(
     used = np.where(matrices.used, 1, np.nan)
     gains, errors = fit.gains * matrices.scale * used, quality.errors * used
     sizes = np.array([typical(np.abs(row)) or np.nan for row in gains])[:, None]
-    from_map = matrices.sky.is_map * fit.diffuse * np.abs(matrices.sky.diffuse_jy).mean(axis=(1, 2))
+    is_map = matrices.sky.is_map
+    from_map = is_map * fit.diffuse * np.abs(matrices.sky.diffuse_jy).mean(axis=(1, 2)) if is_map.any() else 0
     too_noisy = (statuses == status.code(status.OK)) & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
     return Gains(
         np.where(too_noisy, status.code(status.TOO_FAINT), statuses),

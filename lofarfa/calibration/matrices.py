@@ -1,17 +1,18 @@
 """Covariance matrices made ready for the solver: whitened, with any factors that dwarf the sky found."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import SkyModel
 from lofarfa.calibration.stack import Stack
-from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
+from lofarfa.factor.low_rank import fit_low_rank, next_factor
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import adjoint, diagonal, orthogonal
-from lofarfa.factor.whitening import SKY_CORRELATION, Whitened, rescaled, rewhiten, whiten
-from lofarfa.sky.noise import outlier_level
+from lofarfa.factor.stacks import diagonal, energy, inner, members, orthogonal, outer
+from lofarfa.factor.whitening import SKY_CORRELATION, Whitened, rescaled, rewhiten, whiten_measured
+from lofarfa.sky.noise import only, outlier_level
 from lofarfa.sky.outliers import row_levels
 
 #: The correlation between antennas that no steady source in the sky brings about.
@@ -46,17 +47,22 @@ class WhitenedMatrices(Stack):
     n_samples: NDArray[np.float64]
     sky: SkyModel
 
-    @property
+    @cached_property
     def used(self) -> NDArray[np.bool_]:
         """(matrix, antenna) those with baselines to fit."""
-        return np.asarray(self.fitted.any(axis=-1))
+        return row_sums(self.fitted) > 0
 
-    @property
+    @cached_property
+    def present(self) -> NDArray[np.bool_]:
+        """The shape of `data`: the baselines that were measured."""
+        return np.abs(self.data) > 0
+
+    @cached_property
     def guessed(self) -> NDArray[np.bool_]:
         """(matrix, antenna) those whose scale is estimated, among others that have their own."""
         return np.isnan(self.autos) & self.trusted[:, None]
 
-    @property
+    @cached_property
     def partners(self) -> NDArray[np.float32]:
         """(matrix,) the mean number of baselines of a used antenna."""
         return self.fitted.sum(axis=(1, 2)) / self.used.sum(axis=1).clip(1)
@@ -64,8 +70,8 @@ class WhitenedMatrices(Stack):
     @property
     def galaxy_fitted(self) -> NDArray[np.floating]:
         """(matrix,) the share of the short baselines that the gains are fitted to."""
-        modelled = self.sky.short & (self.data != 0)
-        return (self.fitted * modelled).sum(axis=(1, 2)) / modelled.sum(axis=(1, 2)).clip(1)
+        modelled = (self.sky.short & self.present).astype(np.float32)
+        return inner(self.fitted, modelled) / modelled.sum(axis=(1, 2)).clip(1)
 
     @property
     def most_factors(self) -> NDArray[np.float32]:
@@ -85,6 +91,11 @@ class WhitenedMatrices(Stack):
         return replace(self, data=self.data.conj(), strong=self.strong.conj())
 
 
+def row_sums(matrices: NDArray) -> NDArray[np.float32]:
+    """(matrix, antenna) of real matrices or of flags. BLAS is far quicker than a sum along short rows."""
+    return np.matvec(matrices.astype(np.float32, copy=False), np.ones(matrices.shape[-1], np.float32))
+
+
 def ranks(factors: NDArray) -> NDArray[np.intp]:
     """(matrix,) the columns that are not zero."""
     return factors.any(axis=-2).sum(axis=-1)
@@ -100,14 +111,18 @@ def with_column(factors: NDArray, column: NDArray) -> NDArray[np.complex64]:
 
 def without(data: NDArray, factors: NDArray) -> NDArray[np.complex64]:
     """R − F Fᴴ."""
-    return data - factors @ adjoint(factors) if factors.size else data
+    if not factors.size:
+        return data
+    model = outer(factors.mT)
+    return np.subtract(data, model, out=model)
 
 
 def baselines_to_fit(covariance: NDArray, masks: NDArray) -> NDArray[np.bool_]:
     """The measured baselines outside the masks, between antennas that have enough of those."""
-    fitted = np.isfinite(covariance) & (covariance != 0) & ~masks
+    sizes = np.abs(covariance)
+    fitted = (sizes > 0) & (sizes < np.inf) & ~masks
     for _ in range(2):
-        if (used := fitted.sum(axis=-1) >= _LEAST_PARTNERS).all():
+        if (used := row_sums(fitted) >= _LEAST_PARTNERS).all():
             break
         fitted &= used[:, :, None] & used[:, None]
     return fitted
@@ -117,15 +132,15 @@ def with_another_factor(
     matrices: WhitenedMatrices, least_power: float = 0.0
 ) -> tuple[WhitenedMatrices, NDArray[np.bool_]]:
     """Add the leading factor to the strong ones wherever it has that power and room. Also says where."""
-    residual = weighted_residual(matrices.data, matrices.fitted, matrices.strong)
+    residual = matrices.fitted * without(matrices.data, matrices.strong)
     least = least_power**2 * matrices.fitted.sum(axis=(1, 2))
-    grows = np.vecdot(residual, residual).real.sum(axis=1) > least
+    grows = energy(residual) > least
     grows &= ranks(matrices.strong) < np.minimum(
         matrices.used.sum(axis=1) // _BASELINES_PER_FACTOR, _MOST_STRONG
     )
     if not grows.any():
         return matrices, grows
-    candidate = next_factor(residual[grows], matrices.fitted[grows])
+    candidate = next_factor(*members((residual, matrices.fitted), grows))
     grows[grows] = passed = candidate.explained > least[grows] / 2
     if not grows.any():
         return matrices, grows
@@ -139,36 +154,39 @@ def with_another_factor(
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-def _screened(covariance: NDArray, fitted: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
-    """Covariances in which a few corrupt samples cannot spoil the whitening, and the suspect samples.
+def _screened(covariance: NDArray, fitted: NDArray) -> tuple[NDArray, NDArray[np.bool_], NDArray[np.bool_]]:
+    """Finite covariances that a few corrupt samples cannot spoil, the samples to fit, and the suspect ones.
 
     A few autocorrelations that are lost are estimated from their rows.
     """
     sizes = np.abs(covariance)
-    levels = row_levels(np.where(fitted, sizes, np.nan))
-    suspect = fitted & (sizes > np.sqrt(outlier_level() / np.log(2)) * levels)
-    suspect |= suspect.mT
-    used, autos = (fitted & ~suspect).any(axis=-1), diagonal(covariance).real
+    levels = row_levels(sizes, fitted)
+    suspect = fitted & (sizes > float(np.sqrt(outlier_level() / np.log(2))) * levels)
+    if suspect.any():
+        suspect |= suspect.mT
+    used, autos = row_sums(fitted & ~suspect) > 0, diagonal(covariance).real
     usual = median(np.where(used & (autos > 0), autos, np.nan), axis=1, keepdims=True)
-    if (wild := sizes > _WILD * np.fmax(levels, usual[..., None])).any():
-        covariance = np.where(wild, np.where(suspect, _WILD * levels, np.nan), covariance)
+    if not (sizes.max(axis=(1, 2)) <= _WILD * usual[:, 0]).all():
+        covariance = np.where(np.isfinite(sizes), covariance, 0)
+        if (wild := sizes > _WILD * np.fmax(levels, usual[..., None])).any():
+            covariance = np.where(wild, np.where(suspect, _WILD * levels, 0), covariance)
     if not used.all():
         pairs = used[:, :, None] & used[:, None]
-        covariance, suspect = np.where(pairs, covariance, np.nan), suspect & pairs
+        covariance, fitted, suspect = covariance * pairs, fitted & pairs, suspect & pairs
     lost = used & ~(diagonal(covariance).real > 0)
     if (lost := lost & (4 * lost.sum(axis=1) < used.sum(axis=1))[:, None]).any():
-        rows = median(np.where(fitted, sizes, np.nan), axis=-1)
+        rows = median(only(sizes, fitted), axis=-1)
         covariance = covariance.copy()
         diagonal(covariance)[lost] = (usual * (rows / median(rows, axis=1, keepdims=True)) ** 2)[lost]
-    return covariance, suspect
+    return covariance, fitted & ~suspect, suspect
 
 
 def whitened(covariance: NDArray, fitted: NDArray, n_samples: NDArray, sky: SkyModel) -> WhitenedMatrices:
     """From (matrix, antenna, antenna) covariances, NaN where missing, and their `baselines_to_fit`."""
     measured = diagonal(covariance).real > 0
-    covariance, suspect = _screened(covariance, fitted)
+    covariance, fitted, suspect = _screened(covariance, fitted)
     # Where autocorrelations do not give the scale, it is such that a factor is strong if it dominates.
-    white = whiten(covariance, fitted & ~suspect, level=STRONG, dtype=np.complex64)
+    white = whiten_measured(covariance, fitted.astype(np.float32), level=STRONG, dtype=np.complex64)
     white.autos[~measured] = np.nan
     matrices = WhitenedMatrices(*white, white.data[..., :0], suspect, n_samples, sky)
     growing = np.ones(len(matrices), bool)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel
-from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks
+from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks, row_sums
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, unit
@@ -39,7 +39,7 @@ class Quality(Stack):
     sound: NDArray[np.bool_]
 
 
-def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray, counts: NDArray) -> NDArray:
+def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray) -> NDArray:
     """(matrix, antenna) how much less its noise averages down than that of independent baselines would.
 
     Confusion comes from where the Galaxy is bright, so it is alike on two baselines of an antenna as far
@@ -53,21 +53,21 @@ def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray, coun
     redundancy = 1 + (shared / (own * (sky.total_jy[:, None] + TINY**0.5))).clip(0)
     galaxy = np.vecdot(fit.weights[..., some], power(fit.diffuse[:, None, None] * sky.diffuse_jy[..., some]))
     redundancy *= 1 + (galaxy.sum(axis=1) / own.sum(axis=1)).clip(0, 1)[:, None]
-    thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (counts.sum(axis=1) * matrices.n_samples)
+    thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (fit.counts.sum(axis=1) * matrices.n_samples)
     return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
 
-def input_quality(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -> Quality:
+def input_quality(matrices: WhitenedMatrices, fit: GainModel) -> Quality:
     """The errors follow from the noise model, scaled by each input's own residual."""
-    counts, weighted = np.count_nonzero(fit.weights, axis=-1), fit.weights * residual
+    counts = fit.counts
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
     free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
-    variances = np.vecdot(weighted, residual).real / (free * counts.clip(1))
+    variances = np.vecdot(fit.weights, np.square(np.abs(fit.residual))) / (free * counts.clip(1))
     # An input with few baselines may fit well by chance.
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
     model = fit.sky(matrices)
-    signal = information(fit.weights * power(model), fit.gains) * power(fit.gains) + TINY**0.5
-    errors = np.sqrt(variances * _redundancy(matrices, fit, model, counts) / (2 * free * signal))
+    signal = information(fit.weights * np.square(np.abs(model)), fit.gains) * power(fit.gains) + TINY**0.5
+    errors = np.sqrt(variances * _redundancy(matrices, fit, model) / (2 * free * signal))
 
     amplitudes = np.abs(fit.gains)
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (
@@ -82,13 +82,15 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray)
 def galaxy_matches(matrices: WhitenedMatrices, fit: GainModel) -> NDArray[np.float32]:
     """(matrix, antenna) the mean cosine of its short baselines against the Galaxy; NaN with too few."""
     products, phases = galaxy_products(fit.without_points(matrices), matrices)[0], unit(fit.gains)
-    matches = (phases.conj() * np.matvec(products, phases)).real / np.abs(products).sum(axis=-1)
-    return np.where(np.count_nonzero(products, axis=-1) >= _LEAST_NEIGHBOURS, matches, np.nan)
+    matches = (phases.conj() * np.matvec(products, phases)).real / row_sums(sizes := np.abs(products))
+    return np.where(row_sums(sizes > 0) >= _LEAST_NEIGHBOURS, matches, np.nan)
 
 
 def mean_baselines_m(fit: GainModel, positions_m: NDArray) -> NDArray[np.float64]:
     """(matrix, antenna, 3) to each antenna, from the partners that its gain is measured against."""
-    return positions_m - fit.weights @ positions_m / (fit.weights.sum(axis=-1, keepdims=True) + TINY)
+    return positions_m - fit.weights @ positions_m.astype(np.float32) / (
+        row_sums(fit.weights)[..., None] + TINY
+    )
 
 
 def responses(
@@ -100,13 +102,13 @@ def responses(
     off first: weaker ones may have taken up the very errors of geometry that these gains are to show.
     """
     strong = fit.factors * (power(fit.factors).mean(axis=1, keepdims=True) > STRONG)
-    rest = replace(fit, powers=0 * fit.powers, factors=strong).residual(matrices)
+    rest = replace(fit, powers=0 * fit.powers, factors=strong).refreshed(matrices).residual
     # A baseline that is truly short holds far more of the Galaxy than all the calibrators could give.
     most = 2 * fit.powers.sum(axis=1)[:, None, None]
-    weights = fit.weights * (fit.weights * (power(rest) - most**2) < outlier_level())
+    weights = fit.weights * (fit.weights * (np.square(np.abs(rest)) - most**2) < outlier_level())
     signatures, (count, n_antennas, n_sources) = fit.signatures(matrices), matrices.sky.wavefronts.shape
     pairs = (signatures[..., None] * signatures.conj()[..., None, :]).reshape(count, n_antennas, -1)
-    normals = (weights @ pairs).reshape(count, n_antennas, n_sources, n_sources)
+    normals = (weights @ pairs.view(np.float32)).view(np.complex64).reshape(count, n_antennas, n_sources, -1)
     seen = information(weights, fit.gains)
     normals += (0.01 * seen + TINY**0.5)[..., None, None] * np.eye(n_sources, dtype=np.float32)
     sums = np.linalg.solve(normals, ((weights * rest) @ signatures)[..., None])[..., 0]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
 from lofarfa.calibration.fit import TINY, GainModel, beam_sums, normal_matrix
-from lofarfa.calibration.matrices import WhitenedMatrices
+from lofarfa.calibration.matrices import WhitenedMatrices, row_sums
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import unit
 
@@ -64,26 +64,26 @@ def galaxy_products(
     of the data over the model's; and (matrix,) the number of baselines.
     """
     model = matrices.sky.diffuse_jy
-    expected = np.abs(model) * (matrices.sky.short & (matrices.data != 0))
-    seen = np.abs(data) * (chosen := expected > 0)
+    expected = np.abs(model) * (matrices.sky.short & matrices.present)
+    seen = np.abs(data) * (chosen := (expected > 0).astype(np.float32))
     total, due = seen.sum(axis=(1, 2)), expected.sum(axis=(1, 2))
     sizes = np.sqrt(seen * expected * (total * due)[:, None, None])
     products = data * model.conj() * (chosen / (sizes + np.float32(TINY**0.5)))
-    return products, total / (due + TINY**0.5), np.count_nonzero(chosen, axis=(1, 2)) / 2
+    return products, total / (due + TINY**0.5), row_sums(chosen).sum(axis=1) / 2
 
 
-def _image_noise(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray, normal: NDArray) -> NDArray:
+def _image_noise(matrices: WhitenedMatrices, fit: GainModel, normal: NDArray) -> NDArray:
     """(matrix,) the r.m.s. of the residual's image. Baselines share confusion, so it averages slowly."""
     blank = matrices.sky.blank() * fit.gains[..., None]
-    image = beam_sums(fit.weights * residual, blank) / normal[:, None]
+    image = beam_sums(fit.weights * fit.residual, blank) / normal[:, None]
     return np.sqrt(np.maximum((image.astype(float) ** 2).mean(axis=1), 1 / normal))
 
 
-def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -> Odds:
+def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel) -> Odds:
     sky, rows, first = matrices.sky, np.arange(len(fit)), fit.powers.argmax(axis=1)
     overlaps = normal_matrix(fit.signatures(matrices), fit.weights)[rows, first]
     own = overlaps[rows, first].astype(float) + TINY**0.5
-    noise = _image_noise(matrices, fit, residual, own)[:, None]
+    noise = _image_noise(matrices, fit, own)[:, None]
     others = overlaps < _RESOLVED * own[:, None]
 
     def from_calibrators(per_jy: NDArray) -> NDArray:
@@ -93,11 +93,12 @@ def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel, residual: NDArray) -
         right = _log_student((snr - expected) / np.minimum(full, here), 0, 1) - np.log(full)
         return ((right - _log_student(snr, 0, 1)) * others).sum(axis=1)
 
-    short = fit.without_points(matrices) if fit.diffuse.any() else residual
+    short = fit.without_points(matrices) if fit.diffuse.any() else fit.residual
     products, galaxy_per_jy, count = galaxy_products(short, matrices)
     correlation = np.vecdot(unit(fit.gains), np.matvec(products, unit(fit.gains))).real
     # Gains that are fitted to those baselines make even noise correlate by about this much.
-    tuned = sky.is_map * matrices.galaxy_fitted * np.sqrt(matrices.used.sum(axis=1) / (count + 1))
+    fitted = matrices.galaxy_fitted if sky.is_map.any() else 0
+    tuned = sky.is_map * fitted * np.sqrt(matrices.used.sum(axis=1) / (count + 1))
     right, wrong = (
         _log_student(correlation, mean, np.sqrt(spread**2 + 0.5 / (count + 1)), freedom=10)
         for mean, spread in (

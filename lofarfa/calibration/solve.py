@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import SkyModel
-from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, fit_gains, follow, inner, noise_weights
+from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, fit_gains, follow, noise_weights
 from lofarfa.calibration.gains import Gains, in_data_units, unsolved
 from lofarfa.calibration.matrices import (
     WhitenedMatrices,
     baselines_to_fit,
     ranks,
+    row_sums,
     whitened,
     with_another_factor,
     without,
@@ -24,6 +25,7 @@ from lofarfa.calibration.start import alike, galaxy_phases, quick_phases, starti
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
+from lofarfa.factor.stacks import energy
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.sky.mirror import vote
 
@@ -63,15 +65,14 @@ class _Solver:
             gains = fit_gains(part, weights[rough], phases[rough], self.positions_m, most_added=0).gains
             matrices = matrices.updated(rough, part.with_noise(np.abs(gains).clip(LOW_AMPLITUDE) ** 2))
         fit = fit_gains(matrices, weights, phases, self.positions_m, self.n_factors)
-        residual = fit.residual(matrices)
-        odds = odds_of_sky(matrices, fit, residual)
+        odds = odds_of_sky(matrices, fit)
         odds = replace(odds, log_odds=odds.log_odds - np.log(1 + tried))
-        return _Attempt(matrices, fit, input_quality(matrices, fit, residual), odds)
+        return _Attempt(matrices, fit, input_quality(matrices, fit), odds)
 
     def best_start(self, matrices: WhitenedMatrices, tried: int = 0) -> _Attempt:
         """Follow up the most promising starts, until one is beyond doubt. `tried` others came before."""
         weights = self.rough_weights(matrices)
-        if tried or matrices.strong.size or matrices.sky.is_map.any():
+        if tried or matrices.sky.is_map.any():
             return self.thorough_start(matrices, weights, tried)
         best = self.attempt(matrices, weights, quick_phases(matrices, weights))
         if (again := ~(best.odds.settled & best.odds.galaxy_seen)).any():
@@ -125,8 +126,8 @@ def _better(best: _Attempt, which: NDArray[np.bool_], rival: _Attempt) -> _Attem
 
 def _only_noise(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
     """Whether not even one factor passes the rank test, on the short and the long baselines together."""
-    present = (matrices.data != 0).astype(np.float32)
-    variance = inner(matrices.data, matrices.data) / present.sum(axis=(1, 2))
+    present = matrices.present.astype(np.float32)
+    variance = energy(matrices.data) / present.sum(axis=(1, 2))
     largest = leading_eigenpairs(matrices.data).values[:, 0]
     return largest < eigenvalue_threshold(present, variance, _FALSE_ALARM)
 
@@ -136,7 +137,7 @@ def _hidden(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
     whole, rest = (
         matrices.fitted * data for data in (matrices.data, without(matrices.data, matrices.strong))
     )
-    return inner(rest, rest) < _HIDDEN * inner(whole, whole)
+    return energy(rest) < _HIDDEN * energy(whole)
 
 
 def _cold(solver: _Solver, matrices: WhitenedMatrices) -> tuple[_Attempt, NDArray[np.intp]]:
@@ -172,10 +173,10 @@ def _warm(solver: _Solver, matrices: WhitenedMatrices, earlier: Gains, with_resp
     """Where the whole earlier model still fits, it needs no new test. Elsewhere only its phases are kept."""
     start = earlier.as_start(matrices)
     found = unsolved(np.full(len(matrices), status.code(status.OK)), matrices.sky)
-    if (steady := matrices.trusted & (ranks(matrices.strong) == 0)).any():
+    if (steady := matrices.trusted & (ranks(matrices.strong) <= ranks(start.factors))).any():
         part = matrices[steady]
-        fit, residual, holds = follow(part, start[steady], solver.positions_m, solver.n_factors)
-        quality = input_quality(part, fit, residual)
+        fit, holds = follow(part, start[steady], solver.positions_m, solver.n_factors)
+        quality = input_quality(part, fit)
         found = found.updated(
             steady,
             in_data_units(
@@ -218,7 +219,7 @@ def solve_gains(
     """
     fitted = baselines_to_fit(covariance, masks)
     up = sky.fluxes_jy.any(axis=1) | sky.is_map
-    enough = fitted.any(axis=-1).sum(axis=1) >= status.LEAST_ANTENNAS
+    enough = (row_sums(fitted) > 0).sum(axis=1) >= status.LEAST_ANTENNAS
     result = unsolved(np.where(up, status.code(status.TOO_FEW), status.code(status.NO_CALIBRATOR)), sky)
     if not (able := up & enough).any():
         return result

@@ -8,7 +8,7 @@ from lofarfa.calibration.matrices import WhitenedMatrices, without
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
-from lofarfa.factor.stacks import adjoint, power
+from lofarfa.factor.stacks import adjoint, applied, outer, power
 
 _RANK = 3
 _LIKELIEST = 3  # calibrators that a leading eigenvector is tried as
@@ -43,13 +43,13 @@ def _trial_phases(matrices: WhitenedMatrices, weights: NDArray) -> tuple[NDArray
 
 
 def quick_phases(matrices: WhitenedMatrices, weights: NDArray) -> NDArray[np.complex64]:
-    """(matrix, antenna) for a quiet sky: the leading eigenvector as the calibrator that then fits best."""
-    data, sky = weights * matrices.data, matrices.sky
+    """(matrix, antenna) the leading eigenvector beside the strong factors, as the calibrator it fits best."""
+    data, sky = weights * without(matrices.data, matrices.strong), matrices.sky
     wavefronts, lead = sky.wavefronts, unit(leading_eigenpairs(data).vectors)
-    cross = data * ((wavefronts.conj() * sky.fluxes_jy[:, None]) @ wavefronts.mT)
+    cross = data * outer(adjoint(wavefronts) * np.sqrt(sky.fluxes_jy)[..., None])
     phases = lead * wavefronts.conj()
     for _ in range(_STEPS):
-        phases = unit(cross @ phases)
+        phases = unit(applied(cross, phases.mT).mT)
     best = beam_sums(cross, phases).argmax(axis=1)
     phases = np.take_along_axis(phases, best[:, None, None], axis=2)[..., 0]
     return np.where(phases == 0, 1, phases)

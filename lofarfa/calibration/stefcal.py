@@ -18,8 +18,7 @@ def unit(values: NDArray) -> NDArray:
 
 def products(data: NDArray, model: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
     """W V M* and W |M|², element by element, of (..., antenna, antenna) arrays that hold no NaN."""
-    weighted = weights * model.conj()
-    return data * weighted, np.ascontiguousarray((model * weighted).real)
+    return data * (weights * model.conj()), weights * np.square(np.abs(model))
 
 
 def information(squares: NDArray, gains: NDArray) -> NDArray:

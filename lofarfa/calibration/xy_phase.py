@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel, sky_model
 from lofarfa.calibration.fit import MOST_SAMPLES, damped_inverse, normal_matrix
-from lofarfa.calibration.matrices import whitened, without
+from lofarfa.calibration.matrices import baselines_to_fit, whitened, without
 from lofarfa.factor.stacks import adjoint, diagonal, power
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block
@@ -117,7 +117,7 @@ def solve_xy_phase(block: Block) -> XYPhase:
         mask = choose_mask(block.array.enu_m, hz)[0]
         sky = sky_model(block.array, block.times_s, np.full(size, hz), np.zeros(size, int), cross_hands=True)
         white = whitened(
-            matrix, np.isfinite(matrix) & ~np.tile(mask, (2, 2)), block.n_samples[:, channel], sky
+            matrix, baselines_to_fit(matrix, np.tile(mask, (2, 2))), block.n_samples[:, channel], sky
         )
         # Interferers are polarised. Without autocorrelations they cannot be told from the calibrators.
         quiet = without(white.data, white.strong * white.trusted[:, None, None])[:, :count, count:]
