@@ -104,7 +104,7 @@ def _refuse_too_many(n_factors: int, snapshots: _Snapshots, hands: _Hands, sky: 
     for number, snapshot in enumerate(hands.snapshots):
         present = np.isfinite(snapshots.covariance[snapshot, hands.products[number]])
         partners = (present & ~hands.masks[number]).sum(axis=1)
-        most = max_factors(partners[partners > partners.max() / 8]) - np.count_nonzero(sky.fluxes_jy[number])
+        most = max_factors(partners[partners > partners.max() / 8]) - int((sky.fluxes_jy[number] > 0).sum())
         if n_factors > max(0, most):
             raise InputError(
                 f"the unmasked baselines at {snapshots.records['frequency_hz'][snapshot] / 1e6:.1f} MHz "
@@ -174,7 +174,7 @@ def _record(records: NDArray, hands: _Hands, found: Gains) -> None:
 def _find_swapped(snapshots: _Snapshots, hands: _Hands, sky: SkyModel, found: Gains) -> None:
     """Fill in "crossed" where both feeds were solved, and mark swapped antennas as not sound."""
     records = snapshots.records
-    for batch in _batches(succeeded(records).all(axis=-1)[hands.snapshots], len(snapshots.array)):
+    for batch in _batches(np.asarray(succeeded(records).all(axis=-1))[hands.snapshots], len(snapshots.array)):
         part = hands[batch]
         cross = snapshots.covariance[part.snapshots, 3 - part.feeds]
         crossed = crossed_amplitudes(cross, part.masks, sky.wavefronts[batch], found[batch])
@@ -228,14 +228,18 @@ def solve_together(
     *,
     examine: Sequence[bool] = (),
 ) -> list[Solutions]:
-    """Solve averaged blocks of one array and one set of polarisations. Any cross hands show swapped cables.
+    """Solve averaged blocks of one array. Any cross hands show swapped cables.
 
     To `examine` a block is to fill in the X–Y phase and the responses too, for a few of its times.
     """
     array, polarisations = blocks[0].array, blocks[0].polarisations
     for block in blocks:
         refuse_tracking(block.phase_centre, array.name)
-    snapshots = _snapshots(blocks, examine or [False] * len(blocks))
+    examine = examine or [False] * len(blocks)
+    if any(block.polarisations != polarisations for block in blocks):
+        pairs = zip(blocks, examine, strict=True)
+        return [solve(block, wavelengths, n_factors, diffuse, examine=own) for block, own in pairs]
+    snapshots = _snapshots(blocks, examine)
     records, starts = snapshots.records, np.cumsum([0, *(block.n_samples.size for block in blocks)])
     solutions = [
         Solutions(records[start : start + block.n_samples.size].reshape(block.n_samples.shape), [])

@@ -147,13 +147,8 @@ def sky_model(
     for span, band in sorted(set(zip(spans.tolist(), bands.tolist(), strict=True))):
         own = np.flatnonzero((spans == span) & (bands == band))
         distinct, channels = np.unique(steps[own], return_inverse=True)
-        coherencies, shorts, galaxy, totals_jy = _slow_parts(
-            place,
-            span,
-            tuple(distinct.tolist()),
-            diffuse,
-            3 if cross_hands else 2,  # type: ignore[arg-type]
-        )
+        parts = _slow_parts(place, span, tuple(distinct.tolist()), diffuse, 2 + cross_hands)  # type: ignore[arg-type]
+        coherencies, shorts, galaxy, totals_jy = parts
         fluxes_jy[own] = coherencies[channels, :, feeds[own], feeds[own]].real
         cross_jy[own], total_jy[own] = coherencies[channels, :, 0, 1], totals_jy[channels, feeds[own]]
         for number, channel in zip(own.tolist(), channels.tolist(), strict=True):
