@@ -20,7 +20,7 @@ from lofarfa.errors import InputError
 from lofarfa.factor.identify import max_factors
 from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import batches, members
-from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.array import AntennaArray, refuse_tracking
 from lofarfa.sky.averaging import block_intervals
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.block_fit import masked_matrices, place_row
@@ -68,14 +68,6 @@ class _Hands(Stack):
     products: NDArray[np.intp]
     feeds: NDArray[np.intp]
     masks: NDArray[np.bool_]
-
-
-def refuse_tracking(phase_centre: NDArray | None, name: str) -> None:
-    if phase_centre is not None:
-        raise InputError(
-            f"{name} has dishes or beamformed stations, which do not see the calibrators all over the sky: "
-            "calibrate them with DP3"
-        )
 
 
 def _snapshots(blocks: Sequence[Block], examine: Sequence[bool]) -> _Snapshots:
@@ -234,7 +226,7 @@ def solve_together(
     """
     array, polarisations = blocks[0].array, blocks[0].polarisations
     for block in blocks:
-        refuse_tracking(block.phase_centre, array.name)
+        refuse_tracking(array.name, block.tracks, "calibrate them with DP3")
     examine = examine or [False] * len(blocks)
     if any(block.polarisations != polarisations for block in blocks):
         pairs = zip(blocks, examine, strict=True)
