@@ -44,7 +44,7 @@ def resample(values: NDArray, size: int) -> NDArray[np.float32]:
 def _shades(panel: Panel, limits: tuple[float, float]) -> Image.Image:
     low, high = limits
     shares = ((panel.values[::-1] - np.float32(low)) / np.float32((high - low) or 1)).clip(0, 1)
-    shades = (STRETCHES[panel.stretch][0](shares) * (_N_SHADES - 1)).round().astype(np.uint8)
+    shades = (STRETCHES[panel.stretch](shares) * (_N_SHADES - 1)).round().astype(np.uint8)
     if panel.whole_sky:
         squares = np.linspace(-1, 1, len(shades), dtype=np.float32) ** 2
         shades[squares[:, None] + squares > 1] = _PAPER

@@ -1,6 +1,7 @@
 """Sky images in figures. North is up and east is left in all of them, as one sees the sky from below."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 
 Stretch = Literal["linear", "sqrt", "log", "asinh"]
 
-#: Each maps 0 to 1 onto itself, and comes with its inverse. The constants are those of astropy.visualization.
-STRETCHES: dict[str, tuple[Any, Any]] = {
-    "linear": (np.positive, np.positive),
-    "sqrt": (np.sqrt, np.square),
-    "log": (lambda x: np.log1p(1000 * x) / np.log(1001), lambda y: (1001**y - 1) / 1000),
-    "asinh": (lambda x: np.arcsinh(10 * x) / np.arcsinh(10), lambda y: np.sinh(y * np.arcsinh(10)) / 10),
+#: Each maps 0 to 1 onto itself. The constants are those of astropy.visualization.
+STRETCHES: dict[str, Callable[[NDArray], NDArray]] = {
+    "linear": np.positive,
+    "sqrt": np.sqrt,
+    "log": lambda x: np.log1p(1000 * x) / math.log(1001),
+    "asinh": lambda x: np.arcsinh(10 * x) / math.asinh(10),
 }
 #: What a step that draws coordinate grids should add to its `imports`.
 GRID_MODULES = ("astropy.wcs", "astropy.visualization.wcsaxes")
@@ -31,7 +32,6 @@ TITLE_HEIGHT_IN = 0.25
 _SKY_IN = 1.95
 _BELOW_SKY_IN = 0.52
 _MOST_PIXELS = 600  # across one sky, at the figures' resolution
-_TICK_SPACING = 0.16  # of a colour bar's length: room for five digits
 _SIGNED_MAP = "RdBu_r"
 _COMPASS = {"N": (0, 1), "E": (-1, 0), "S": (0, -1), "W": (1, 0)}
 
@@ -80,21 +80,6 @@ def shrink(values: NDArray, size: int) -> NDArray:
     end = len(values) // factor * factor
     rows = reduce(np.fmax, (values[offset:end:factor, :end] for offset in range(factor)))
     return reduce(np.fmax, (rows[:, offset::factor] for offset in range(factor)))
-
-
-def _norm(limits: tuple[float, float], stretch: Stretch) -> Any:
-    """Each stretch starts at the lower limit, since dirty images have negative pixels."""
-    from matplotlib.colors import FuncNorm, Normalize
-
-    low, high = limits if limits[1] > limits[0] else (limits[0], limits[0] + 1)
-    if stretch == "linear":
-        return Normalize(low, high)
-    forward, inverse = STRETCHES[stretch]
-    return FuncNorm(
-        (lambda x: forward(np.maximum(x - low, 0) / (high - low)), lambda y: low + inverse(y) * (high - low)),
-        low,
-        high,
-    )
 
 
 def _draw_labels(axes: "Axes", panel: Panel) -> None:
@@ -150,6 +135,8 @@ def draw_sky(figure: "Figure", panel: Panel, unit: str, left_in: float, bottom_i
     """Draw a panel and its colour bar, `PANEL_WIDTH_IN` × `PANEL_HEIGHT_IN`, from that corner."""
     from matplotlib.patches import Circle
 
+    from lofarfa.plots.shading import ColourScale, Shading, colour_bar
+
     def box(left: float, bottom: float, width: float, height: float) -> tuple[float, float, float, float]:
         across, up = figure.get_size_inches()
         return (left_in + left) / across, (bottom_in + bottom) / up, width / across, height / up
@@ -165,16 +152,12 @@ def draw_sky(figure: "Figure", panel: Panel, unit: str, left_in: float, bottom_i
     if panel.signed and values is not panel.values:
         values = np.where(values > (troughs := shrink(-panel.values, _MOST_PIXELS)), values, -troughs)
     edge = size // len(values) * len(values) - 0.5
-    image = axes.imshow(
-        np.nan_to_num(values, nan=0 if panel.signed or np.isnan(values).all() else np.nanmean(values)),
-        _SIGNED_MAP if panel.signed else COLOUR_MAP,
-        _norm(limits, panel.stretch),
-        interpolation="bilinear",
-        interpolation_stage="data",
-        origin="lower",
-        extent=(-0.5, edge, -0.5, edge),
-    )
-    axes.set_autoscale_on(False)
+    scale = ColourScale(_SIGNED_MAP if panel.signed else COLOUR_MAP, limits, STRETCHES[panel.stretch])
+    fill = 0 if panel.signed or (missing := np.isnan(values)).all() else values[~missing].mean()
+    image = Shading(np.where(np.isnan(values), fill, values), scale, [(-0.5, -0.5), (edge, edge)])
+    axes.add_artist(image)
+    axes.set_xlim(-0.5, edge)
+    axes.set_ylim(-0.5, edge)
     axes.text(
         0.5, 1.09, panel.title, transform=axes.transAxes, fontsize=FONT_PT, ha="center", parse_math=False
     )
@@ -196,34 +179,8 @@ def draw_sky(figure: "Figure", panel: Panel, unit: str, left_in: float, bottom_i
             x, y - 0.005, letter, transform=axes.transAxes, fontsize=FONT_PT - 1, ha="center", va="center"
         )
     _draw_labels(axes, panel)
-
-    bar = figure.colorbar(
-        image, figure.add_axes(box(left + 0.15, 0.3, across_in - 0.3, 0.06)), location="bottom"
-    )
-    _label_bar(bar, limits, unit)
+    colour_bar(figure, (left_in + left + 0.15, bottom_in + 0.3, across_in - 0.3), scale, unit)
     return axes
-
-
-def _label_bar(bar: Any, limits: tuple[float, float], unit: str) -> None:
-    """Round ticks that are spread along the bar, whatever its stretch, with the power of ten in the label."""
-    from matplotlib.ticker import MaxNLocator
-
-    low, high = limits
-    ticks: list[float] = []
-    power, label = 0, "empty"
-    if high > low:
-        candidates = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
-        for tick in candidates[(low <= candidates) & (candidates <= high)]:
-            if not ticks or bar.norm(tick) - bar.norm(ticks[-1]) > _TICK_SPACING:
-                ticks.append(tick)
-        if not 0.1 < (largest := max(abs(low), abs(high))) < 1e5:
-            power = 3 * int(np.floor(np.log10(largest) / 3))
-        exponent = str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
-        label = f"10{exponent} {unit}" if power else unit
-    bar.set_ticks(ticks, labels=[f"{tick / 10.0**power + 0:.6g}".replace("-", "−") for tick in ticks])
-    bar.ax.tick_params(labelsize=FONT_PT - 1.5, length=2, width=0.4, pad=1.5)
-    bar.outline.set_linewidth(0.4)
-    bar.ax.text(0.5, -3, label, transform=bar.ax.transAxes, fontsize=FONT_PT - 1.5, ha="center", va="top")
 
 
 def sky_figure(
