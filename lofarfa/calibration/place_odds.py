@@ -51,6 +51,7 @@ def weighted_by_antenna(responses: Responses, places_m: NDArray) -> Responses:
     calibrators apart less well. A wrong position raises the error too, which must not excuse it.
     """
     ratios = np.fmin(responses.errors / median(responses.errors, axis=1, keepdims=True), _MOST_ERROR_RATIO)
+    ratios = ratios.clip(1)  # what long baselines gain, coupling and the ionosphere take
     others_m = places_m[:: 1 + len(places_m) // _ENOUGH_PARTNERS]
     lengths_m = np.hypot(*(places_m[:, None, axis] - others_m[:, axis] for axis in (0, 1)))
     partners = (lengths_m > min(GALAXY_WAVELENGTHS * responses.wavelength_m, lengths_m.mean())).sum(axis=1)

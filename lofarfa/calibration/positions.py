@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.faults import EXCHANGED, MISFIT, MISPLACED, SIGMAS, SUSPECT_SIGMAS, Finding
+from lofarfa.calibration.faults import EXCHANGED, MISFIT, MISPLACED, SIGMAS, SUSPECT_SIGMAS, UNSOLVED, Finding
 from lofarfa.calibration.fit import MOST_MISFIT, TINY
 from lofarfa.calibration.geometry import Responses
 from lofarfa.calibration.held_out import Sample
@@ -24,9 +24,11 @@ from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.predict import POLARISATIONS, predict_diffuse
 
-_FALSE_ALARM = 0.01  # that any antenna of a sound array is accused
+#: The chances that any antenna of a sound array is accused, and that any is doubted, and so gets no gain.
+_FALSE_ALARM, _FALSE_DOUBT = 0.001, 0.01
 _LEFT_OVER = 1 / 3  # of a χ², by a place that explains it
 _IN_PLACE_ODDS = 5.0  # that clear one feed of two antennas whose other feeds are exchanged
+_LEAST_NEIGHBOURS = 16  # with fewer, a dip in the Galaxy's visibilities can halve a match
 _FEW_NEIGHBOURS = 0.125  # a share that cannot halve a match, even with the opposite sign
 
 
@@ -76,7 +78,7 @@ def _exchanges(
     }
     kinds = whole.at_others(places_m, (live[0] | live[1])), *by_feed.values()
     paired = np.maximum.reduce([odds + odds.T for odds in kinds]) / scale
-    for pair in _mutual(paired, np.log(len(paired) ** 2 / _FALSE_ALARM)):
+    for pair in _mutual(paired, np.log(len(paired) ** 2 / 2 / _FALSE_DOUBT)):
         inputs = live[:, pair]
         for feed, odds in by_feed.items():
             inputs[feed] &= np.mean(odds[pair, pair[::-1]][inputs[feed]].tolist() or 0) > -np.log(
@@ -122,7 +124,7 @@ def _exchanged(array: AntennaArray, pair: tuple[int, int], inputs: NDArray) -> I
 def _offset_text(offset_m: NDArray) -> str:
     east_m, north_m, _ = offset_m
     across, along = "east" if east_m > 0 else "west", "north" if north_m > 0 else "south"
-    return f"{abs(east_m):.1f} m {across} and {abs(north_m):.1f} m {along}"
+    return f"about {abs(east_m):.1f} m {across} and {abs(north_m):.1f} m {along} of its listed position"
 
 
 def position_faults(
@@ -153,7 +155,7 @@ def position_faults(
     responses = replace(responses, values=responses.values * live[responses.feeds, :, None])
     steady = without_refraction(responses, places_m)
     odds = PlaceOdds.of(steady, left)
-    least = np.log(np.where(turned, np.sum(turned), count) / _FALSE_ALARM)
+    least = np.log(np.where(turned, np.sum(turned), count) / _FALSE_DOUBT)
     offsets_m, surprise, scale = np.zeros(places_m.shape), np.zeros(len(array)), 1.0
     if searched := (odds.most > least).any() or scattered.any():
         offsets_m, surprise, scale = odds.best_places(responses.wavelength_m, left)
@@ -185,18 +187,24 @@ def position_faults(
         # Its short baselines go wrong with its neighbours', and the Galaxy is brightest on the shortest.
         lengths = np.linalg.norm(np.delete(places_m, antenna, 0) - places_m[antenna], axis=1)
         weights = (lengths < GALAXY_WAVELENGTHS * responses.wavelength_m) / (lengths + TINY**0.5)
-        off_galaxy[antenna] = weights @ np.delete(directional, antenna) <= _FEW_NEIGHBOURS * weights.sum()
+        spoilt = weights @ np.delete(directional, antenna) > _FEW_NEIGHBOURS * weights.sum()
+        off_galaxy[antenna] = not spoilt and np.count_nonzero(weights) >= _LEAST_NEIGHBOURS
     left &= directional | off_galaxy
     if sample and (lost := np.flatnonzero(left & off_galaxy)).size > 1:
         for pair in _galaxy_exchanges(array, sample, lost):
             findings += _exchanged(array, pair, live[:, pair])
             left[list(pair)] = False
+    doubtful = (surprise < least + np.log(_FALSE_DOUBT / _FALSE_ALARM)) & ~(
+        scattered.any(axis=0) | off_galaxy
+    )
     for antenna in np.flatnonzero(left).tolist():
         fault, feeds = MISPLACED, np.flatnonzero(live[:, antenna]).tolist()
         if not directional[antenna]:
             reason = "its short baselines are not those of its listed position"
+        elif doubtful[antenna]:
+            fault, reason = UNSOLVED, f"it may stand {_offset_text(offsets_m[antenna])}: too few data tell"
         elif not scattered[:, antenna].any() or explains(antenna, offsets_m[antenna], live[:, antenna]):
-            reason = f"the calibrators put it about {_offset_text(offsets_m[antenna])} of its listed position"
+            reason = f"the calibrators put it {_offset_text(offsets_m[antenna])}"
         else:
             fault, feeds = MISFIT, np.flatnonzero(scattered[:, antenna]).tolist()
             reason = "its baselines fit the sky neither from its listed position nor from near it"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lofarfa.calibration import health
 from lofarfa.calibration.band import BandFit, fit_band
 from lofarfa.calibration.changes import Changes, find_changes, own_changes, turned_alike
-from lofarfa.calibration.faults import SWAPPED, UNUSABLE, Finding
+from lofarfa.calibration.faults import SWAPPED, UNSOLVED, UNUSABLE, Finding
 from lofarfa.calibration.gauge import aligned, referenced
 from lofarfa.calibration.geometry import ClockError, Responses, clock_error
 from lofarfa.calibration.held_out import Sample
@@ -65,7 +65,7 @@ class Calibration:
 def _usable(array: AntennaArray, findings: list[Finding]) -> NDArray[np.bool_]:
     usable = np.ones((2, len(array)), bool)
     for found in findings:
-        usable[found.feed, found.antenna] &= found.fault not in UNUSABLE
+        usable[found.feed, found.antenna] &= found.fault not in (*UNUSABLE, UNSOLVED)
     return usable
 
 
