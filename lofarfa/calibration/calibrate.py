@@ -80,10 +80,7 @@ class CalibrateStep(Step):
         self.claim(["gains.h5", "antennas.ecsv", "sefd.ecsv", "report.html", *[self.table_name] * has_table])
 
     def task(self, unit: Chunk) -> Task:
-        own = {(time_s, unit.frequencies_hz[0]) for time_s in unit.times_s}
-        return CalibrateTask(
-            self.settings, self.has_successor, *(bool(own & places) for places in self.chosen)
-        )
+        return CalibrateTask(self.settings, self.has_successor, *self.chosen)
 
     def collect(self, unit: Chunk, result: Solved) -> None:
         if sample := result.sample:

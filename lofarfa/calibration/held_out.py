@@ -57,16 +57,18 @@ class Comparison:
     independent: bool
 
 
-def spread_places(chunks: Sequence[Chunk], count: int) -> set[tuple[float, float]]:
-    """The time and first frequency of about so many integrations, spread over the run."""
+def spread_places(chunks: Sequence[Chunk], count: int) -> NDArray[np.float64]:
+    """(place, 2) the time and first subband's frequency of so many integrations, spread over the run."""
     ordered = sorted(chunks, key=lambda chunk: chunk.frequencies_hz[0])
     starts = np.cumsum([0, *map(len, ordered)])
     picks = (np.arange(count) * 2 + 1) * starts[-1] // (2 * count)
     owners = np.searchsorted(starts, picks, side="right") - 1
-    return {
-        (ordered[owner].times_s[pick - starts[owner]], ordered[owner].frequencies_hz[0])
-        for pick, owner in zip(picks, owners, strict=True)
-    }
+    return np.array(
+        [
+            (ordered[owner].times_s[pick - starts[owner]], ordered[owner].subband_frequencies_hz[0])
+            for pick, owner in zip(picks, owners, strict=True)
+        ]
+    )
 
 
 def _middle_record(summaries: NDArray, usable: NDArray) -> int:

@@ -1,15 +1,13 @@
 """What a worker does for `calibrate`: solve a unit, and hand it on with the gains that hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.blocks import apply, solve
-from lofarfa.calibration.held_out import (
-    Sample,
-    take_sample,
-)
+from lofarfa.calibration.blocks import apply, solve_together
+from lofarfa.calibration.held_out import Sample, take_sample
 from lofarfa.calibration.records import succeeded, usable_gains
 from lofarfa.execution.step import Done
 from lofarfa.formats.sky_map import diffuse_sky
@@ -40,43 +38,56 @@ def _in_place(array: AntennaArray, records: NDArray) -> NDArray[np.void]:
     from lofarfa.calibration.positions import position_faults
 
     flat, records = records.ravel(), records.copy()
-    responses = gather_responses(array, flat, succeeded(flat) & flat["response_weights"].any(axis=-1))
+    if not (examined := succeeded(flat) & flat["response_weights"].any(axis=-1)).any():
+        return records
+    responses = gather_responses(array, flat, examined)
     for found in position_faults(array, responses, np.ones((2, len(array)), bool)):
         records["sound"][..., found.feed, found.antenna] = False
     return records
 
 
+def _holds_any(block: Block, places: NDArray) -> bool:
+    """Of (place, 2) times and frequencies."""
+    times_s, frequencies_hz = places.T[..., None]
+    during = (np.abs(times_s - block.times_s) <= block.durations_s / 2).any(axis=1)
+    return bool((np.abs(frequencies_hz[during] - block.frequencies_hz) <= block.channel_width_hz / 2).any())
+
+
 @dataclass(frozen=True, eq=False)
 class CalibrateTask:
-    """Solves a unit.
+    """Solves units.
 
     Attributes
     ----------
-    hands_on : whether a later stage wants the block with its gains
-    keeps_sample : whether to keep one interval's data, to try the table on
-    examines : whether to measure the X–Y phase and the geometry
+    hands_on : whether a later stage wants the blocks with their gains
+    sampled : (place, 2) times and frequencies. Their units keep one interval's data, to try the table on
+    examined : likewise, of the units that measure the X–Y phase and the geometry
     """
 
     settings: CalibrateSettings
     hands_on: bool
-    keeps_sample: bool
-    examines: bool
+    sampled: NDArray[np.float64]
+    examined: NDArray[np.float64]
 
     def __call__(self, incoming: Block) -> Done:
-        settings, average_s = self.settings, self.settings.average
-        block = average(incoming.with_gains(None), average_s)
-        solutions = solve(
-            block, settings.mask, settings.factors, diffuse_sky(settings.sky_model), examine=self.examines
+        return self.together([incoming])[0]
+
+    def together(self, incoming: Sequence[Block]) -> list[Done]:
+        settings, dones = self.settings, []
+        blocks = [average(block.with_gains(None), settings.average) for block in incoming]
+        examine = [_holds_any(block, self.examined) for block in blocks]
+        found = solve_together(
+            blocks, settings.mask, settings.factors, diffuse_sky(settings.sky_model), examine=examine
         )
-        sample = take_sample(block, solutions.records) if self.keeps_sample else None
-        handed_on = np.zeros((2, len(block.array)), bool)
-        if self.hands_on:
-            records = _in_place(block.array, solutions.records) if self.examines else solutions.records
-            handed_on |= np.isfinite(usable_gains(records)).any(axis=(0, 1))
-            previous = incoming.gains
-            if previous is not None:
-                previous = previous[
-                    block_intervals(incoming, average_s)[:-1], :: incoming.channels_per_subband
-                ]
-            incoming = apply(incoming, records, average_s, previous)
-        return Done(incoming, solutions.rows, Solved(solutions.records.ravel(), sample, handed_on))
+        for onward, block, solutions in zip(incoming, blocks, found, strict=True):
+            sample = take_sample(block, solutions.records) if _holds_any(block, self.sampled) else None
+            handed_on = np.zeros((2, len(block.array)), bool)
+            if self.hands_on:
+                records = _in_place(block.array, solutions.records)
+                handed_on |= np.isfinite(usable_gains(records)).any(axis=(0, 1))
+                if (previous := onward.gains) is not None:
+                    firsts = block_intervals(onward, settings.average)[:-1]
+                    previous = previous[firsts, :: onward.channels_per_subband]
+                onward = apply(onward, records, settings.average, previous)
+            dones.append(Done(onward, solutions.rows, Solved(solutions.records.ravel(), sample, handed_on)))
+        return dones
