@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from lofarfa import __version__
 from lofarfa.errors import InputError, printable
-from lofarfa.execution.tuning import tune_process
+from lofarfa.execution.tuning import quick_exit, tune_process
 from lofarfa.settings.base import flag, value_type
 from lofarfa.verbs import VERBS, Verb, load
 
@@ -100,10 +100,16 @@ def _report(outcome: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+    """Run one command, and return its exit status. Without arguments, this process is the program's own."""
     verb, options = _parse(sys.argv[1:] if arguments is None else arguments)
-    if arguments is None:  # this is the program, and not a call from one
-        tune_process()
+    if arguments is not None:
+        return _run(verb, options)
+    tune_process()
+    exit_with = quick_exit()
+    return exit_with(_run(verb, options))
+
+
+def _run(verb: Verb, options: dict[str, Any]) -> int:
     if verb.single_threaded and "numpy" not in sys.modules:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads take time to start, and workers use one each
     try:

@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -119,6 +120,7 @@ class Output:
     def _read_record(self) -> None:
         self.earlier = read_record(self.folder / RECORD)
         self._ours = unchanged_results(self.folder, self.earlier)
+        self._resolved = cache(lambda name: (self.folder / name).resolve())
 
     def begin(self, identity: str, *, may_replace: bool) -> None:
         """Make the work folder. What an interrupted run left there is kept if it had the same identity."""
@@ -161,7 +163,7 @@ class Output:
         self._lock_file = file
 
     def _is_input(self, name: str) -> bool:
-        return (self.folder / _whole(name, self.earlier.written)).resolve() in self._inputs
+        return self._resolved(_whole(name, self.earlier.written)) in self._inputs
 
     def _refuse_clash(self, name: str) -> None:
         target, cure = self.folder / name, "move it, or choose another folder"

@@ -43,11 +43,11 @@ class Reading:
     margin_times: int = 0
 
     def of(self, chunk: Chunk, *, averaged: bool) -> Block:
-        """A unit, `averaged` and screened, or a neighbour."""
+        """A unit, which is `averaged`, or a neighbour."""
         if self.spectra and not self.channels:
             return ingest_spectra(chunk)
         average_s = self.average_s if averaged else None
-        return ingest(chunk, average_s, cross_hands=self.cross_hands, channels=self.channels, screen=averaged)
+        return ingest(chunk, average_s, cross_hands=self.cross_hands, channels=self.channels, screen=True)
 
 
 def _room(chunk: Chunk) -> float:

@@ -98,6 +98,20 @@ def _result(workers: Workers, ticket: Any) -> Any:
     return _unless_died(partial(workers.result, ticket))
 
 
+class Started:
+    """Call it for a job's result, or its `Failure`."""
+
+    def __init__(self, result: Job, is_done: Callable[[], bool] = lambda: True) -> None:
+        self._result, self._is_done = cache(result), is_done
+
+    def __call__(self) -> Any:
+        return self._result()
+
+    def is_under_way(self) -> bool:
+        """Whether that would wait for another process."""
+        return not (self._result.cache_info().currsize or self._is_done())
+
+
 class Runner(ExitStack):
     """A context in which jobs are run. They must be picklable, and give a result or a `Failure`."""
 
@@ -198,15 +212,16 @@ class Runner(ExitStack):
             for ticket in pending:
                 yield _result(workers, ticket)
 
-    def start(self, job: Job) -> Job:
-        """Begin a job on this machine, beside whatever else is run. Returns what waits for its result.
+    def start(self, job: Job) -> Started:
+        """Begin a job on this machine, beside whatever else is run.
 
-        With one worker, it is run only then. It may be run twice, and is stopped when the runner ends.
+        With one worker, it is run only when its result is wanted. It may be run twice, and is stopped when
+        the runner ends.
         """
         if self.workers == 1:
-            return cache(partial(_attempt_with, job))
+            return Started(partial(_attempt_with, job))
         aside = self.enter_context(closing(Aside(partial(_attempt_with, job))))
-        return cache(partial(_unless_died, aside.result))
+        return Started(partial(_unless_died, aside.result), aside.is_done)
 
     def call(self, job: Job) -> Any:
         """The result of one large job, whose BLAS has a thread for each of --workers. A failure is raised."""

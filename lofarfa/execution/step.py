@@ -30,7 +30,7 @@ class Done:
 
 #: The part of a step that runs on a worker: `task(block)`, with a keyword for each of `Step.takes`.
 #: It must be picklable, as must its result, and it may be run twice.
-#: One that is the same for all units may have `together(blocks)`, which does several small ones at once.
+#: It may have `together(blocks, tasks)`, which does several small units at once, each with its own task.
 Task = Callable[..., Done]
 #: The fits and the result of a `Done`.
 Made = tuple[list[dict[str, Any]], Any]
@@ -55,7 +55,7 @@ def run_tasks(blocks: Sequence[Block], stages: Sequence[Sequence[Task]]) -> list
     made: list[list[Made]] = [[] for _ in blocks]
     for tasks in stages:
         if len(blocks) > 1 and hasattr(tasks[0], "together"):
-            dones = tasks[0].together(blocks)
+            dones = tasks[0].together(blocks, tasks)
         else:
             dones = [
                 task(block, own) if isinstance(task, Taking) else task(block)

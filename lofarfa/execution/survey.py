@@ -15,7 +15,7 @@ from lofarfa.formats.census import why_unusable
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ingest import table_corrections
 from lofarfa.formats.inputs import open_input
-from lofarfa.formats.ms.tables import is_ms, open_table
+from lofarfa.formats.ms.tables import casacore_tables, is_ms, open_table
 from lofarfa.formats.ms.update import before_new_column
 from lofarfa.formats.selection import Selection
 from lofarfa.formats.station_setup import sidecar_path
@@ -133,6 +133,9 @@ def survey(
     """The selected chunks of all inputs that open. The others are added to `failures`, unless none opens."""
     files = [item for item in inputs if isinstance(item[0], Path)]
     held = [item for item in inputs if not isinstance(item[0], Path)]  # too large to send to a worker
+    if any(is_ms(path_of(source)) for source, _ in files):
+        with suppress(InputError):  # once, for all the workers that will be forked
+            casacore_tables()
     jobs = (partial(open_checked, *item) for item in files)
     results = [*runner.map(jobs, len(files), "Opening", meanwhile=meanwhile)]
     results += [attempt(partial(open_checked, *item)) for item in held]

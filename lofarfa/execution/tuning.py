@@ -2,7 +2,10 @@
 
 import atexit
 import gc
+import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 
 _TRIM_THRESHOLD, _MMAP_MAX, _MADV_HUGEPAGE = -1, -4, 14  # glibc's names for mallopt, and Linux's for madvise
 _HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
@@ -11,7 +14,6 @@ _HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
 def tune_process() -> None:
     """Without any one of these, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
     gc.set_threshold(1_000_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is there any use in looking for garbage at the end
     if sys.platform == "linux":
         _tune_heap()
 
@@ -33,3 +35,25 @@ def _tune_heap() -> None:
         aligned = ctypes.c_void_p(start - start % -_HUGE_PAGE_BYTES)
         libc.madvise(aligned, _HEAP_BYTES - _HUGE_PAGE_BYTES, _MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))
+
+
+def quick_exit() -> Callable[[int], int]:
+    """Returns what takes the exit status. Python then ends without taking each module apart.
+
+    Exit handlers that are registered later, as by libraries, still run.
+    """
+    statuses: list[int] = []
+
+    def leave() -> None:
+        with suppress(OSError):  # Python will report that itself
+            if statuses and sys.stdout and sys.stderr:
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(statuses[0])
+
+    def exit_with(status: int) -> int:
+        statuses.append(status)
+        return status
+
+    atexit.register(leave)
+    return exit_with

@@ -10,20 +10,22 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import fingerprint, size_on_disk
 from lofarfa.execution.output import remove
 from lofarfa.execution.run import COPIES_OF_ARRAYS, InputState
-from lofarfa.execution.runner import Failure, Job, attempt
+from lofarfa.execution.runner import Failure, Job, Started, attempt
 from lofarfa.execution.step import Step
 from lofarfa.execution.survey import about
 from lofarfa.formats.chunk import Chunk, Subtract
 from lofarfa.formats.ms.update import before_new_column
 from lofarfa.formats.plain_array import ArrayChunk
 from lofarfa.sky.model_visibilities import ModelVisibilities
+
+_MOST_WAITING_BYTES = 2**26
 
 
 def copy_names(paths: Sequence[Path]) -> dict[Path, Path]:
@@ -68,23 +70,29 @@ def _write_copy(chunk: Chunk, target: Path, scratch: Path) -> None:
 class _EarlyCopy(ExitStack):
     """One that is made while the workers begin, and is changed by the leader as their units come in."""
 
-    def __init__(self, chunk: Chunk, target: Path, scratch: Path, start: Callable[[Job], Job]) -> None:
+    def __init__(self, chunk: Chunk, target: Path, scratch: Path, start: Callable[[Job], Started]) -> None:
         super().__init__()
         self.chunk, self.target, self.scratch = chunk, target, scratch
         self._copied = start(partial(_copy, chunk, scratch))
         self._subtract: Subtract | None = None
+        self._waiting: list[tuple[Chunk, ModelVisibilities]] = []
 
-    def _wait(self) -> None:
+    def _catch_up(self) -> None:
         if failure := self._copied():
             raise InputError(failure.message)
+        while self._waiting:
+            self._subtract = self._subtract or self.enter_context(self.chunk.changed_copy(self.scratch))
+            self._subtract(*self._waiting.pop())
 
     def subtract(self, unit: Chunk, change: ModelVisibilities) -> None:
-        self._wait()
-        self._subtract = self._subtract or self.enter_context(self.chunk.changed_copy(self.scratch))
-        self._subtract(unit, change)
+        """Changes wait for the copy, so that the workers need not."""
+        self._waiting.append((unit, change))
+        held = sum(own.left.nbytes + own.right.nbytes for _, own in self._waiting)
+        if held > _MOST_WAITING_BYTES or not self._copied.is_under_way():
+            self._catch_up()
 
     def finish(self) -> None:
-        self._wait()
+        self._catch_up()
         self.close()
         _move_copy(self.chunk, self.target, self.scratch)
 
@@ -133,7 +141,7 @@ class WriteBack:
         self._early: dict[Path, _EarlyCopy] = {}
         for path in self.inputs if is_few else self._held:
             if not (target := self._files(path)[0]).exists():  # or an interrupted run has made it
-                start = cache if path in self._held else self.run.runner.start
+                start = Started if path in self._held else self.run.runner.start
                 copy = _EarlyCopy(self.inputs[path], target, self._scratch[path], start)
                 self._early[path] = self.run.enter_context(copy)
 

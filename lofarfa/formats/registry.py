@@ -4,16 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lofarfa.errors import InputError
-from lofarfa.formats import lofar2, nenufar, npy, ska_low, uv, xst
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import open_hdf5
-from lofarfa.formats.ms.reader import open_ms
 from lofarfa.formats.ms.tables import is_ms
 from lofarfa.settings.common import InputSettings
+from lofarfa.verbs import load
 
 Opener = Callable[[Path, InputSettings], list[Chunk]]
+
+
+def _named(name: str) -> Callable[..., Any]:
+    """A reader's function, which is imported when it is first called."""
+    return lambda *arguments, **options: load(f"formats.{name}")(*arguments, **options)
 
 
 @dataclass(frozen=True)
@@ -40,20 +45,20 @@ class Format:
 
 
 FORMATS = [
-    Format("Measurement Set", is_ms, open_ms, has_positions=True, is_folder=True),
+    Format("Measurement Set", is_ms, _named("ms.reader:open_ms"), has_positions=True, is_folder=True),
     Format(
         "XST, ACC",
-        xst.is_station_file,
-        xst.open_station_file,
-        accepts=xst.may_be_station_file,
-        open_growing=partial(xst.open_station_file, growing=True),
+        _named("xst:is_station_file"),
+        _named("xst:open_station_file"),
+        accepts=_named("xst:may_be_station_file"),
+        open_growing=partial(_named("xst:open_station_file"), growing=True),
     ),
-    Format("LOFAR2 XST", lofar2.is_lofar2, lofar2.open_lofar2),
-    Format("SKA-Low correlation", ska_low.is_ska_low, ska_low.open_ska_low),
-    Format("NenuFAR XST", nenufar.is_nenufar, nenufar.open_nenufar, has_positions=True),
-    Format("UVFITS", uv.is_uvfits, uv.open_uv, has_positions=True),
-    Format("uvh5", uv.is_uvh5, uv.open_uv, has_positions=True),
-    Format(".npy", npy.is_dated_matrices, npy.open_npy, accepts=npy.is_npy),
+    Format("LOFAR2 XST", _named("lofar2:is_lofar2"), _named("lofar2:open_lofar2")),
+    Format("SKA-Low correlation", _named("ska_low:is_ska_low"), _named("ska_low:open_ska_low")),
+    Format("NenuFAR XST", _named("nenufar:is_nenufar"), _named("nenufar:open_nenufar"), has_positions=True),
+    Format("UVFITS", _named("uv:is_uvfits"), _named("uv:open_uv"), has_positions=True),
+    Format("uvh5", _named("uv:is_uvh5"), _named("uv:open_uv"), has_positions=True),
+    Format(".npy", _named("npy:is_dated_matrices"), _named("npy:open_npy"), accepts=_named("npy:is_npy")),
 ]
 FORMAT_NAMES = " or ".join(", ".join(entry.name for entry in FORMATS).rsplit(", ", 1))
 

@@ -4,6 +4,7 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -99,8 +100,24 @@ def _database() -> Any:
     return LofarAntennaDatabase()
 
 
+@cache
+def _fields() -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """Each field's centre and `pqr_to_itrf`. The whole database takes twenty times as long to load."""
+    from lofarantpos import db
+
+    share = Path(db.__file__).with_name("share") / "lofarantpos"
+    rotations = db.parse_csv(share / "rotation_matrices.dat", db.RotationMatrix)
+    by_name = {row.station + row.field: row.matrix for row in rotations}
+    centres = db.parse_csv(share / "etrs-phase-centres.csv", db.PhaseCentre)
+    return {  # a core station's whole high band is turned as its first half is
+        (name := row.station + row.field): (row.etrs, by_name[f"{name}0" if f"{name}0" in by_name else name])
+        for row in centres
+    }
+
+
+@cache
 def _names() -> list[str]:
-    return sorted({field[:5] for field in _database().phase_centres})
+    return sorted({field[:5] for field in _fields()})
 
 
 def known_station(text: str) -> str | None:
@@ -168,7 +185,7 @@ def station_array(station: str, antenna_set: str) -> AntennaArray:
 
 def dipole_offsets_m(station: str, field: str) -> NDArray[np.float64] | None:
     """(tile, 16, 3) from each tile's centre to its dipoles, if the field (HBA, HBA0 or HBA1) is known."""
-    if station + field not in _database().phase_centres:
+    if station + field not in _fields():
         return None
     dipoles_m = _database().hba_dipole_etrs(station + field).reshape(-1, 16, 3)
     return dipoles_m - dipoles_m.mean(axis=1, keepdims=True)
@@ -218,8 +235,7 @@ def antenna_field(array: AntennaArray, band: str) -> str | None:
     It is found by position, so that files need not name their station. An array over several fields, as
     AARTFAAC is, gets the one nearest to its centre: all of the core's fields are oriented alike.
     """
-    centres = _database().phase_centres
-    names, centres_m = list(centres), np.array(list(centres.values()))
+    names, centres_m = list(_fields()), np.array([centre for centre, _ in _fields().values()])
     distances_m = np.linalg.norm(array.itrf_m[:, None] - centres_m, axis=-1)
     named = known_station(array.name) or re.search("LOFAR|AARTFAAC", array.name, re.IGNORECASE)
     if np.median(distances_m.min(axis=1)) > (_SITE_RADIUS_M if named else _FIELD_RADIUS_M):
@@ -230,7 +246,7 @@ def antenna_field(array: AntennaArray, band: str) -> str | None:
 
 def pqr_to_itrf(field: str) -> NDArray[np.float64]:
     """(3, 3) rotation from a field's own frame: P and Q in its plane, roughly east and north, and R up."""
-    return _database().pqr_to_etrs[field]
+    return _fields()[field][1]
 
 
 def n_rcus(array: AntennaArray) -> int:

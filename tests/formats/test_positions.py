@@ -150,3 +150,15 @@ def test_the_real_antenna_field(real):
         np.testing.assert_allclose(array.enu_m, station_array("SE607", antenna_set).enu_m, atol=0.005)
     block = read(real("se607/*xst.dat"), positions=conf, subband=307, caltable=real("se607/CalTable*"))
     assert peak_offset_deg(block, "Cas A")[0] < 1
+
+
+def test_the_fields_are_those_of_the_whole_database():
+    from lofarantpos.db import LofarAntennaDatabase
+
+    from lofarfa.sky.stations import _fields
+
+    database = LofarAntennaDatabase()
+    assert list(_fields()) == list(database.phase_centres)
+    for name, (centre_m, rotation) in _fields().items():
+        np.testing.assert_array_equal(centre_m, database.phase_centres[name])
+        np.testing.assert_array_equal(rotation, database.pqr_to_etrs[name])

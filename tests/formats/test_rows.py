@@ -6,7 +6,7 @@ import pytest
 import lofarfa
 from lofarfa.formats.ingest import ingest, ingest_spectra
 from lofarfa.formats.inputs import open_input
-from lofarfa.formats.ms.columns import Columns
+from lofarfa.formats.ms.columns import Columns, plain_columns
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.ms.writer import tiled_column
 from lofarfa.settings.common import InputSettings
@@ -35,11 +35,12 @@ def test_columns_read_and_write_what_casacore_does(tmp_path, kind, tile):
         kind
     ]
     path, some = tiled_table(tmp_path / "t", values, kind, tile), slice(1, 3)
-    with open_table(path) as table, Columns(table, ("A",)) as columns:
+    with open_table(path) as table, Columns(table, plain_columns(table)) as columns:
+        assert bool(plain_columns(table)) == (tile[:2] == (3, 5) and (kind != "boolean" or tile[2] != 7))
         for start, count in ((0, N_ROWS), (3, 1), (7, 30), (49, 1)):
             np.testing.assert_array_equal(columns.get("A", start, count), values[start:][:count])
             np.testing.assert_array_equal(columns.get("A", start, count, some), values[start:][:count, some])
-    with open_table(path, write=True) as table, Columns(table, ("A",), write=True) as columns:
+    with open_table(path, write=True) as table, Columns(table, plain_columns(table), write=True) as columns:
         columns.put("A", 5, values[20:30])
         columns.put("A", 15, values[40:, some], some)
     values[5:15], values[15:25, some] = values[20:30].copy(), values[40:, some].copy()
@@ -51,7 +52,7 @@ def test_what_this_process_has_not_yet_flushed_is_read(tmp_path):
     path = tiled_table(tmp_path / "t", np.zeros((N_ROWS, 5, 3), np.float32), "float", (3, 5, 8))
     with edit_table(path) as own:
         own.putcell("A", 1, np.ones((5, 3), np.float32))
-        with open_table(path) as table, Columns(table, ("A",)) as columns:
+        with open_table(path) as table, Columns(table, plain_columns(table)) as columns:
             assert columns.get("A", 1, 1).all()
 
 

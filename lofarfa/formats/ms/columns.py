@@ -7,7 +7,9 @@ another in a plain file, and such a column is read and written there.
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +19,33 @@ from numpy.typing import NDArray
 _TYPES = {"complex": np.complex64, "float": np.float32, "double": np.float64, "boolean": np.bool_}
 
 
+class PlainColumn(NamedTuple):
+    """The name of a file that holds cells of one shape and type, with no gaps. Booleans are bits."""
+
+    file: str
+    cell: tuple[int, ...]
+    dtype: np.dtype
+
+
+def plain_columns(table: Any) -> dict[str, PlainColumn]:
+    """Those of an open table."""
+    found = {}
+    for manager in table.getdminfo().values() if table.endianformat() == sys.byteorder else ():
+        name, file = manager["COLUMNS"][0], f"table.f{manager['SEQNR']}_TSM0"
+        # A selection has no files of its own.
+        if manager["TYPE"] != "TiledColumnStMan" or not Path(table.name(), file).is_file():
+            continue
+        (cube,), kind = manager["SPEC"]["HYPERCUBES"].values(), _TYPES.get(table.coldatatype(name))
+        (*cell, _), (*tile, tile_rows) = cube["CubeShape"].tolist(), cube["TileShape"].tolist()
+        bits = 1 if kind is np.bool_ else 8 * np.dtype(kind).itemsize
+        # A tile is larger if it also holds other columns, or ends within a byte.
+        if kind and tile == cell and 8 * cube["BucketSize"] == bits * prod(tile) * tile_rows:
+            found[name] = PlainColumn(file, tuple(cell[::-1]), np.dtype(kind))
+    return found
+
+
 class _PlainFile(NamedTuple):
-    """Cells of one shape and type, with no gaps. Booleans are bits."""
+    """Such a file, by its descriptor."""
 
     number: int
     cell: tuple[int, ...]
@@ -30,7 +57,7 @@ class _PlainFile(NamedTuple):
         return out
 
     def read(self, start: int, count: int, out: NDArray | None = None) -> NDArray:
-        size = int(np.prod(self.cell))
+        size = prod(self.cell)
         if self.dtype != bool:
             out = np.empty((count, *self.cell), self.dtype) if out is None else out
             return self._fill(out, start * size * self.dtype.itemsize)
@@ -49,33 +76,22 @@ class _PlainFile(NamedTuple):
 class Columns(ExitStack):
     """An open table. `channels` are a slice, or None for all.
 
-    Only the columns named in `plain` are looked for in plain files. With `write`, all but booleans are also
-    written there, and casacore must then be left to neither read nor write them.
+    With `write`, the `plain` columns are also written in their files, but for booleans. casacore must then
+    be left to neither read nor write them.
     """
 
-    def __init__(self, table: Any, plain: tuple[str, ...] = (), *, write: bool = False) -> None:
+    def __init__(
+        self, table: Any, plain: Mapping[str, PlainColumn] | None = None, *, write: bool = False
+    ) -> None:
         super().__init__()
         self.table = table
+        self._files: dict[str, _PlainFile] = {}
         # Whoever else has the write lock in this process may not have flushed what they wrote.
-        is_on_disk = write or not table.haslock(write=True)
-        usable = is_on_disk and hasattr(os, "preadv") and table.endianformat() == sys.byteorder
-        self._files = {name: self._plain_file(name, write) for name in plain if usable}
-
-    def _plain_file(self, name: str, write: bool) -> _PlainFile | None:
-        manager, kind = self.table.getdminfo(name), _TYPES.get(self.table.coldatatype(name))
-        if manager["TYPE"] != "TiledColumnStMan" or kind is None:
-            return None
-        (cube,) = manager["SPEC"]["HYPERCUBES"].values()
-        *cell, n_rows = cube["CubeShape"].tolist()
-        *tile, tile_rows = cube["TileShape"].tolist()
-        bits = 1 if kind is np.bool_ else 8 * np.dtype(kind).itemsize
-        path = Path(self.table.name(), f"table.f{manager['SEQNR']}_TSM0")
-        # A tile is larger if it also holds other columns, and a selection has no files of its own.
-        is_plain = tile == cell and 8 * cube["BucketSize"] == bits * np.prod(tile) * tile_rows
-        if not (is_plain and n_rows == self.table.nrows() and path.is_file()):
-            return None
-        file = self.enter_context(path.open("r+b" if write else "rb", buffering=0))
-        return _PlainFile(file.fileno(), tuple(cell[::-1]), np.dtype(kind))
+        if plain and hasattr(os, "preadv") and (write or not table.haslock(write=True)):
+            for name, (file, cell, dtype) in plain.items():
+                number = os.open(Path(table.name(), file), os.O_RDWR if write else os.O_RDONLY)
+                self.callback(os.close, number)
+                self._files[name] = _PlainFile(number, cell, dtype)
 
     def get(
         self, name: str, start: int, count: int, channels: slice | None = None, out: NDArray | None = None

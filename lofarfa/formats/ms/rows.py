@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.formats.baselines import BaselineChunk, Fetch
 from lofarfa.formats.chunk import Subtract
-from lofarfa.formats.ms.columns import Columns
+from lofarfa.formats.ms.columns import Columns, PlainColumn
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.samples import StoredRows
 from lofarfa.formats.scatter import Baselines
@@ -40,6 +40,7 @@ class MSChunk(BaselineChunk):
     runs : (run, 3) the slot, first row and number of rows of each run, by rising slot
     places : for each ANTENNA row, its place in `array`, or −1
     n_window_channels : of the whole spectral window
+    plain : the columns that can be read from their files
     opened : the main table, within `held_open`
     """
 
@@ -50,6 +51,7 @@ class MSChunk(BaselineChunk):
     n_window_channels: int
     data_column: str
     weight_column: str
+    plain: dict[str, PlainColumn]
     opened: MainTable | None = None
 
     @property
@@ -69,8 +71,7 @@ class MSChunk(BaselineChunk):
 
     @contextmanager
     def held_open(self) -> Iterator[Self]:
-        plain = ("UVW", "FLAG", self.data_column, self.weight_column)
-        with open_table(self.path) as table, MainTable(table, plain) as opened:
+        with open_table(self.path) as table, MainTable(table, self.plain) as opened:
             yield replace(self, opened=opened)
 
     def copy_to(self, target: Path) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from lofarfa.errors import InputError
 from lofarfa.formats.copying import copy_tree
+from lofarfa.formats.ms.columns import plain_columns
 from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
@@ -158,7 +159,7 @@ def changed_copy(target: Path, column: str) -> Iterator[Callable[[MSChunk, Model
     """Gives the function that changes a unit's `column`."""
     with open_table(target, write=True) as table:
         # Rows that lie apart are written by casacore, and the two ways must not meet in one column.
-        plain = ("UVW", "FLAG", column) if scan(table)[0].are_in_order else ()
+        plain = plain_columns(table) if scan(table)[0].are_in_order else None
         with MainTable(table, plain, write=True) as main:
             yield partial(_apply, main, column, set_flags=True)
 

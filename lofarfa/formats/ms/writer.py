@@ -28,6 +28,7 @@ from lofarfa.sky.beam import feed_azimuths_deg
 from lofarfa.sky.block import Block, feeds
 
 _TILE_VALUES = 2**14
+_ANTENNA_BUCKET_BYTES = 2**15
 _LEAST_TURNS = 1e-8  # that change a single-precision number
 _EMPTY_BYTES = 2**20  # subtables, and tiles that are partly filled
 #: Columns that seldom change from row to row. As in LOFAR's own files, only their changes are stored.
@@ -81,6 +82,13 @@ def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None
         description["DATA"]["keywords"] = {UNIT_KEYWORD: "Jy"}
     managers = {f"*{number}": manager for number, (_, manager) in enumerate(columns, 1)}
     managers["*0"] = {"TYPE": "IncrementalStMan", "NAME": "Steady", "SPEC": {}, "COLUMNS": _STEADY}
+    managers["*6"] = {  # in the default's small buckets, their index takes milliseconds to open
+        "TYPE": "StandardStMan",
+        "NAME": "Antennas",
+        "SPEC": {"BUCKETSIZE": _ANTENNA_BUCKET_BYTES},
+        "COLUMNS": ["ANTENNA1", "ANTENNA2"],
+    }
+    managers["*7"] = {"TYPE": "TiledShapeStMan", "NAME": "Unused", "SPEC": {}, "COLUMNS": ["FLAG_CATEGORY"]}
     tables.default_ms(casacore_name(ms), description, managers).close()
 
 
