@@ -17,7 +17,7 @@ from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, products, stefcal, unit
 from lofarfa.factor.rotation import rotate_out, subspace_match
 from lofarfa.factor.stacks import applied, inner, members, orthogonal, outer, power
-from lofarfa.sky.noise import fit_noise, outlier_level
+from lofarfa.sky.noise import CORRUPT_PROBABILITY, fit_noise, outlier_level
 
 TINY = np.finfo(np.float32).tiny
 _AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
@@ -46,7 +46,7 @@ class GainModel(Stack):
     residual : (matrix, antenna, antenna) what the model leaves of the data
     weights, counts : inverse variances from the noise model, and (matrix, antenna) how many are not zero
     misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
-    outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent so far
+    outliers, rounds : (matrix,) the corrupt samples among those left out, and the rounds of the descent
     """
 
     gains: NDArray[np.complex64]
@@ -126,18 +126,21 @@ def _reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray
         pairs = shares[:, :, None] * shares[:, None]
         weights *= pairs
         squares *= np.where(matrices.suspect, 1, pairs)
-    if (outliers := squares > outlier_level()).any():
+    corrupt = np.zeros(len(fit), np.intp)
+    if len(places := np.flatnonzero(squares > outlier_level())):
+        owners = places // squares[0].size
         # Confusion has a long tail where the Galactic plane lies across a baseline, but stays below this.
-        outliers &= sizes > fit.powers.sum(axis=1)[:, None, None] / 2
-        weights[outliers] = 0
-    left = row_sums(weights > 0) if outliers.any() else counts
+        outliers = sizes.ravel()[places] > fit.powers.sum(axis=1)[owners] / 2
+        weights.flat[places[outliers]] = 0
+        outliers &= squares.flat[places] > outlier_level(CORRUPT_PROBABILITY)
+        counts, corrupt = row_sums(weights > 0), np.bincount(owners[outliers], minlength=len(fit)) // 2
     return replace(
         fit,
         weights=weights,
-        counts=left,
-        shrinkage=shrinkage(weights, left.sum(axis=1), fit.shrinkage.slopes > 0),
+        counts=counts,
+        shrinkage=shrinkage(weights, counts.sum(axis=1), fit.shrinkage.slopes > 0),
         misfits=misfits,
-        outliers=(counts - left).sum(axis=1).astype(np.intp) // 2,
+        outliers=corrupt,
     )
 
 
@@ -361,7 +364,7 @@ def fit_gains(
         fit = fit.updated(grown, _reweighted(matrices[grown], fit[grown], positions_m))
     fit = _descend(matrices, fit, _FINE, free_amplitudes=True)
     # What stood out of a rough model need not stand out of this one.
-    many = 2 * fit.outliers > _FEW_OUTLIERS * fit.counts.sum(axis=1)
+    many = fit.counts.sum(axis=1) < (1 - _FEW_OUTLIERS) * matrices.fitted.sum(axis=(1, 2))
     if (again := many | (fit.misfits > MOST_MISFIT).any(axis=1)).any():
         part = _reweighted(own := matrices[again], fit[again], positions_m)
         fit = fit.updated(again, _descend(own, part, _FINE, free_amplitudes=True))

@@ -29,11 +29,11 @@ class Gains(Stack):
     noise : (matrix, antenna) the autocorrelations without strong interferers; NaN if they cannot be used
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
-    sound : as in `quality.Quality`
+    redundancy, sound : as in `quality.Quality`
     responses, response_weights, galaxy_matches, arms_m : from `quality`; zero or NaN unless asked for
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
     diffuse, factors : as in `fit.GainModel`
-    outliers, rounds : (matrix,) the samples that were left out, and the rounds of the descent
+    outliers, rounds : (matrix,) as there too
     """
 
     statuses: NDArray[np.intp]
@@ -42,6 +42,7 @@ class Gains(Stack):
     noise: NDArray[np.float64]
     powers: NDArray[np.float64]
     interference: NDArray[np.float64]
+    redundancy: NDArray[np.floating]
     sound: NDArray[np.bool_]
     responses: NDArray[np.complex64]
     response_weights: NDArray[np.float32]
@@ -84,6 +85,7 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
         empty,
         powers,
         powers[:, 0],
+        empty,
         empty > 0,
         0 * sky.wavefronts,
         0 * sky.fluxes_jy,
@@ -133,6 +135,7 @@ def in_data_units(
         fit.powers * sizes**2,
         power(fit.factors).sum(axis=(1, 2))
         / (matrices.used.sum(axis=1) * (fit.powers.sum(axis=1, dtype=float) + from_map) + TINY),
+        quality.redundancy,
         quality.sound,
         toward,
         toward_weights,

@@ -32,10 +32,12 @@ class Quality(Stack):
     Attributes
     ----------
     errors : (matrix, antenna) standard deviations of the phase in radians, and of the relative amplitude
+    redundancy : (matrix, antenna) by which confusion, being alike on its baselines, raises that variance
     sound : (matrix, antenna) whether the input sees the sky, and its baselines fit the model
     """
 
     errors: NDArray[np.float32]
+    redundancy: NDArray[np.floating]
     sound: NDArray[np.bool_]
 
 
@@ -57,8 +59,11 @@ def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray) -> N
     return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
 
-def input_quality(matrices: WhitenedMatrices, fit: GainModel) -> Quality:
-    """The errors follow from the noise model, scaled by each input's own residual."""
+def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArray | None = None) -> Quality:
+    """The errors follow from the noise model, scaled by each input's own residual.
+
+    The `redundancy` changes slowly, and may be that of a moment ago.
+    """
     counts = fit.counts
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
     free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
@@ -67,7 +72,8 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel) -> Quality:
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
     model = fit.sky(matrices)
     signal = information(fit.weights * np.square(np.abs(model)), fit.gains) * power(fit.gains) + TINY**0.5
-    errors = np.sqrt(variances * _redundancy(matrices, fit, model) / (2 * free * signal))
+    redundancy = _redundancy(matrices, fit, model) if redundancy is None else redundancy
+    errors = np.sqrt(variances * redundancy / (2 * free * signal))
 
     amplitudes = np.abs(fit.gains)
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (
@@ -75,7 +81,7 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel) -> Quality:
     )
     misfit = (fit.misfits > MOST_MISFIT) & (variances * counts > HARMFUL_PHASE**2 * signal)
 
-    return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), sees_sky & ~misfit)
+    return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), redundancy, sees_sky & ~misfit)
 
 
 @np.errstate(invalid="ignore")

@@ -176,7 +176,7 @@ def _warm(solver: _Solver, matrices: WhitenedMatrices, earlier: Gains, with_resp
     if (steady := matrices.trusted & (ranks(matrices.strong) <= ranks(start.factors))).any():
         part = matrices[steady]
         fit, holds = follow(part, start[steady], solver.positions_m, solver.n_factors)
-        quality = input_quality(part, fit)
+        quality = input_quality(part, fit, earlier.redundancy[steady])
         found = found.updated(
             steady,
             in_data_units(

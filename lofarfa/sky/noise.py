@@ -6,6 +6,7 @@ model holds, which falls with the baseline's length. Weights, outliers, ranks an
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from math import log
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,9 +16,11 @@ from lofarfa.sky.mask import distances_m
 
 #: The chance that a sound sample is taken for an outlier.
 OUTLIER_PROBABILITY = 1e-6
+#: A sample is called corrupt only at 8σ: near the mask's edge the Galaxy is not Gaussian, and reaches 6σ.
+CORRUPT_PROBABILITY = 1e-18
 _RING_BASELINES = 96  # their median gives a variance to 15%
 _MOST_RINGS = 16
-_MOST_MEMBERS = 4 * _RING_BASELINES  # so many fix a ring's level as well as any use needs
+_MOST_MEMBERS = 2 * _RING_BASELINES  # so many fix a ring's level as well as any use needs
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +67,8 @@ def outlier_level(probability: float = OUTLIER_PROBABILITY) -> float:
 
     The variance is itself a median of one ring, so the tail is Student's and not the exponential.
     """
-    effective = _RING_BASELINES * np.log(2) ** 2  # a mean of so many is as good as that median
-    return float(effective * (probability ** (-1 / effective) - 1))
+    effective = _RING_BASELINES * log(2) ** 2  # a mean of so many is as good as that median
+    return effective * (probability ** (-1 / effective) - 1)
 
 
 def only(values: NDArray, chosen: NDArray[np.bool_]) -> NDArray:
