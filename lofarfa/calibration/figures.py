@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.antenna_table import binned_sefd_jy, input_numbers
-from lofarfa.calibration.faults import RCUS_PER
+from lofarfa.calibration.faults import RCUS_PER, SIGMAS
 from lofarfa.calibration.held_out import Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.quality import HARMFUL_PHASE
@@ -39,7 +39,8 @@ STATUS_COLOURS = {
     "excluded": "#dddddd",
 }
 _REJECTED = "#aaaaaa"
-_MOST_LABELS = 128
+#: The antennas that a figure names.
+MOST_LABELS = 96
 _MOST_AMPLITUDE = 2.0
 _MOST_DOTS, _LINE_POINTS = 64, 65
 #: The layout of one antenna's two boxes, in a cell of unit size: their width, height and lower edges.
@@ -66,7 +67,7 @@ def field_map(array: AntennaArray, statuses: NDArray) -> "Figure":
     for name, x, y, faulty in zip(
         array.antenna_names, east, north, (statuses != "ok").any(axis=1), strict=True
     ):
-        if faulty or len(array) <= _MOST_LABELS:
+        if faulty or len(array) <= MOST_LABELS:
             style: dict[str, Any] = {"weight": "bold"} if faulty else {"color": "#555555"}
             axes.text(
                 x,
@@ -107,18 +108,20 @@ def gain_grid(calibration: Calibration, faulty: NDArray[np.bool_]) -> "Figure":
     from matplotlib.collections import PolyCollection
 
     array = calibration.array
+    shown = np.arange(len(array))
+    shown = np.sort(np.lexsort((shown % -(-len(array) // MOST_LABELS), ~faulty))[:MOST_LABELS])
     titles = [
         name if array.rcus is None else f"{name[-6:]}  RCU {', '.join(map(str, array.rcus[number]))}"
-        for number, name in enumerate(array.antenna_names)
+        for number, name in zip(shown, np.array(array.antenna_names)[shown], strict=True)
     ]
-    n_columns = 8 if len(titles) <= _MOST_LABELS else 12
+    n_columns = 8
     row, column = np.divmod(np.arange(len(titles)), n_columns)
     figure = new_figure(PAGE_WIDTH_IN, 0.9 * PAGE_WIDTH_IN * (row[-1] + 1) / n_columns)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.04, n_columns - 0.04), ylim=(-row[-1], 1))
     axes.set_axis_off()
     box = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * [_BOX_WIDTH, _BOX_HEIGHT]
     corners = np.concatenate([np.column_stack([column, bottom - row]) for bottom in _BOX_BOTTOMS])
-    faces = np.where(np.tile(faulty, 2), "#fdf0d8", "#ffffff").tolist()
+    faces = np.where(np.tile(faulty[shown], 2), "#fdf0d8", "#ffffff").tolist()
     axes.add_collection(PolyCollection(list(corners[:, None] + box), fc=faces, ec="#999999", lw=0.4), False)
     for title, x, y in zip(titles, column, 0.84 - row, strict=True):
         axes.text(x, y, title, size=44 / n_columns, parse_math=False)
@@ -127,16 +130,16 @@ def gain_grid(calibration: Calibration, faulty: NDArray[np.bool_]) -> "Figure":
 
     def draw(frequencies_hz: NDArray, heights: NDArray, style: str, colour: str) -> None:
         x = column + _BOX_WIDTH * (frequencies_hz[:, None] - low_hz) / (high_hz - low_hz)
-        y = (heights - row).mT
+        y = (heights[..., shown] - row).mT
         axes.plot(
             np.broadcast_to(x.T, y.shape).ravel(), y.ravel(), style, color=colour, ms=1.4, mew=0, lw=0.4
         )
 
     solved = np.flatnonzero(np.isfinite(calibration.gains).any(axis=(1, 2)))
-    shown = solved[:: -(-len(solved) // _MOST_DOTS)]
+    dots = solved[:: -(-len(solved) // _MOST_DOTS)]
     line_hz = np.append(np.linspace(low_hz, high_hz, _LINE_POINTS), np.nan)
     for feed, (fit, colour) in enumerate(zip(calibration.fits, FEED_COLOURS, strict=True)):
-        for subbands, shade in ((shown[~fit.used[shown]], _REJECTED), (shown[fit.used[shown]], colour)):
+        for subbands, shade in ((dots[~fit.used[dots]], _REJECTED), (dots[fit.used[dots]], colour)):
             draw(
                 calibration.frequencies_hz[subbands], _heights(calibration.gains[subbands, feed]), "o", shade
             )
@@ -158,6 +161,7 @@ def _label(axes: "Axes", x: str, y: str) -> None:
     axes.set_xlabel(x, size=FONT_PT)
     axes.set_ylabel(y, size=FONT_PT)
     axes.tick_params(labelsize=FONT_PT - 1)
+    axes.set_title("", y=1)  # or Matplotlib measures all ticks to place it
 
 
 def by_input(calibration: Calibration, feeds: Mapping[int, str]) -> "Figure":
@@ -242,8 +246,10 @@ def residuals(calibration: Calibration, intervals: Intervals, feeds: Sequence[in
 
 
 def before_and_after(comparison: Comparison, titles: tuple[str, str]) -> "Figure":
-    """Both images, on one colour scale."""
-    sample, limits = comparison.sample, colour_limits(comparison.images[1])
+    """Both images, on one colour scale. It ends at the brightest calibrator, whatever outshines that."""
+    sample, (low, high) = comparison.sample, colour_limits(comparison.images[1])
+    contrast = max((new for _, new in comparison.contrasts.values()), default=0)
+    limits = low, min(high, contrast * float(np.nanstd(comparison.images[1]))) if contrast > SIGMAS else high
     labels = sky_labels(comparison.directions, comparison.images.shape[-1])
     panels = [
         Panel(title, image, labels, limits) for title, image in zip(titles, comparison.images, strict=True)

@@ -15,6 +15,8 @@ from lofarfa.sky.imager import direct_sum, sky_image
 
 _SPARE_SUBBANDS = 8  # with this many, the band fit does not miss one
 _SIZE = 256
+#: The images use so many, from the middle of the array: any station's, and about what their pixels resolve.
+MOST_ANTENNAS = 192
 _LOWEST_SOURCE = np.sin(np.radians(10))
 
 
@@ -113,19 +115,19 @@ def choose_sample(
 def compare(sample: Sample, old: NDArray | None, new: NDArray, *, independent: bool) -> Comparison:
     """Image a sample through two sets of (feed, antenna) gains. Both images use the same inputs."""
     array, frequency_hz = sample.array, sample.frequency_hz
-    gains = np.stack([np.where(np.isnan(new), np.nan, 1 if old is None else np.nan_to_num(old, nan=1)), new])
+    inner = np.sort(np.argsort(np.linalg.norm(array.enu_m, axis=1))[:MOST_ANTENNAS])
+    places_m, covariance = array.enu_m[inner], sample.covariance[:, inner[:, None], inner]
+    gains = np.stack([np.ones_like(new) if old is None else np.nan_to_num(old, nan=1), new])[..., inner]
     known = np.isfinite(gains[1, sample.feeds])
-    present = (
-        np.isfinite(sample.covariance) & known[:, :, None] & known[:, None] & ~np.eye(len(array), dtype=bool)
-    )
+    present = np.isfinite(covariance) & known[:, :, None] & known[:, None] & ~np.eye(len(inner), dtype=bool)
     counts = present.sum(axis=0, dtype=np.float32)
-    shares = np.where(present, sample.covariance, 0) * (1 / counts.clip(1))
+    shares = np.where(present, covariance, 0) * (1 / counts.clip(1))
     corrections = (1 / np.where(known, gains[:, sample.feeds], 1)).astype(np.complex64)
     matrices = np.einsum("hij,thi,thj->tij", shares, corrections, corrections.conj())
     enu = catalogue.directions_enu(array, sample.time_s, catalogue.CALIBRATORS)
-    peaks = direct_sum(matrices, array.enu_m, frequency_hz, enu) / np.count_nonzero(counts)
+    peaks = direct_sum(matrices, places_m, frequency_hz, enu) / np.count_nonzero(counts)
     matrices[:, counts == 0] = np.nan
-    images = sky_image(matrices, array.enu_m, frequency_hz, _SIZE)
+    images = sky_image(matrices, places_m, frequency_hz, _SIZE)
     contrasts = peaks / np.nanstd(images.astype(float), axis=(1, 2))[:, None]
     shown = {source.name: n for n, source in enumerate(catalogue.CALIBRATORS) if enu[n, 2] > _LOWEST_SOURCE}
     return Comparison(

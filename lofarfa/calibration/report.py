@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lofarfa import __version__
 from lofarfa.calibration import decision, faults, figures
-from lofarfa.calibration.held_out import Comparison
+from lofarfa.calibration.held_out import MOST_ANTENNAS, Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
 from lofarfa.calibration.status import NO_DATA, OK, STATUSES, code
@@ -114,6 +114,8 @@ def write_report(path: Path, results: CalibrationResults, runner: Runner, *, plo
         results=results,
         array=calibration.array,
         version=__version__,
+        most_imaged=MOST_ANTENNAS,
+        most_shown=figures.MOST_LABELS,
         good=results.decision.advice in (decision.LOAD, decision.NO_NEED),
         actions={
             action: (decision.fault_lines(rows, action), [row for row in rows if row["action"] == action])
