@@ -1,7 +1,7 @@
 """The first pass of `image`: calibrate a unit, fit its factors, and name and measure its sources."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.blocks import self_calibrate
+from lofarfa.calibration.blocks import self_calibrate_together
 from lofarfa.calibration.status import MIRRORED
-from lofarfa.calibration.xy_phase import solve_xy_phase
+from lofarfa.calibration.xy_phase import MOST_ERROR, solve_xy_phase
 from lofarfa.execution.step import Done
 from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import diagonal
+from lofarfa.formats.caltable import is_caltable
 from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.h5parm import xy_phase_error_deg
 from lofarfa.formats.names import sky_key
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.imaging.epochs import feed_mueller
@@ -28,7 +30,7 @@ from lofarfa.imaging.visibilities import Visibilities, block_visibilities
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky.averaging import average
 from lofarfa.sky.block import Block, feeds
-from lofarfa.sky.block_fit import MatrixFit, feed_loadings, fit_block, fit_row, sound_block
+from lofarfa.sky.block_fit import MatrixFit, feed_loadings, fit_blocks, fit_row, sound_block
 from lofarfa.sky.flux_scale import CALIBRATOR_SAMPLE, PRIMARY_CALIBRATORS, calibrator_samples
 
 CURE = "give --caltable, or --no-calibrate to image the data as they are"
@@ -39,18 +41,26 @@ TOO_SPARSE = "too few baselines"
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What a block does not say: the fields of its `ScaleGroup`s, and its `Epoch.feed_mueller`."""
+    """What a block does not say: the fields of its `ScaleGroup`s, and its `Epoch.feed_mueller`.
+
+    `xy_error` is that of the X–Y phase in its table, in radians, or None if that holds none.
+    """
 
     sky: Any
     setup: Any
     in_jansky: bool
     feed_mueller: NDArray | None
+    xy_error: float | None
 
     @classmethod
-    def of(cls, unit: Chunk) -> "Origin":
+    def of(cls, unit: Chunk, *, recalibrated: bool = False) -> "Origin":
+        """`recalibrated` says that an earlier stage puts its own gains in place of the table's."""
         # Station files hold sums, which grow with the integration.
         setup = (str(unit.caltable), unit.mode and (unit.mode, unit.integration_s))
-        return cls(sky_key(unit), setup, unit.in_jansky, feed_mueller(unit))
+        table = None if recalibrated else unit.caltable
+        error_deg = xy_phase_error_deg(table) if table and not is_caltable(table) else None
+        xy_error = None if error_deg is None else float(np.radians(error_deg))
+        return cls(sky_key(unit), setup, unit.in_jansky, feed_mueller(unit), xy_error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +106,39 @@ class Fitted:
         return table_rows(self.samples, self.sources, self.powers, self.phase_centre, settings)
 
 
-def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[Overview, Fitted, list[Row]]:
-    """The fits of a block, and their rows of fits.ecsv."""
-    block = average(incoming if settings.polarised else incoming.parallel_hands(), settings.interval_s)
-    unsolved: list[Row] = []
-    if is_raw := settings.calibrates(block.calibrated):
-        block, unsolved = self_calibrate(block, settings.mask, diffuse_sky(settings.sky_model))
-    fits = list(fit_block(block, settings, joint=settings.polarised))
+def fit_units(
+    incoming: Sequence[Block], origins: Sequence[Origin], settings: ImageSettings
+) -> Iterator[tuple[Overview, Fitted, list[Row]]]:
+    """The fits of each of some blocks of one array, and their rows of fits.ecsv."""
+    blocks = [
+        average(block if settings.polarised else block.parallel_hands(), settings.interval_s)
+        for block in incoming
+    ]
+    raw = [number for number, block in enumerate(blocks) if settings.calibrates(block.calibrated)]
+    unsolved: dict[int, list[Row]] = {}
+    if raw:
+        own = [blocks[number] for number in raw]
+        solved = self_calibrate_together(own, settings.mask, diffuse_sky(settings.sky_model))
+        for number, (block, rows) in zip(raw, solved, strict=True):
+            blocks[number], unsolved[number] = block, rows
+    for number, fits in enumerate(fit_blocks(blocks, settings, joint=settings.polarised)):
+        origin = origins[number]
+        if number in unsolved:
+            origin = replace(origin, in_jansky=False, xy_error=None)
+        elif incoming[number].gains is not None:
+            origin = replace(origin, in_jansky=False)
+        yield _measure(blocks[number], fits, unsolved.get(number), origin, settings)
+
+
+def _measure(
+    block: Block,
+    fits: Sequence[MatrixFit],
+    unsolved: list[Row] | None,
+    origin: Origin,
+    settings: ImageSettings,
+) -> tuple[Overview, Fitted, list[Row]]:
+    """`unsolved` are the rows of the block's self-calibrations that failed; None if it needed none."""
+    is_raw, unsolved = unsolved is not None, unsolved or []
     good = [matrix for matrix in fits if matrix.good]
     rows = [row | {"status": f"not calibrated: {row['status']}; {CURE}"} for row in unsolved]
     rows += [fit_row(block, matrix) for matrix in fits]
@@ -110,20 +146,13 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
     sparse = [] if good else [matrix for matrix in fits if matrix.fit.status == TOO_SPARSE]
     block = block if fits and len(sparse) == len(fits) else sound_block(block, good)
     sources = find_sources(block, good, origin.feed_mueller, settings)
-    in_jansky = origin.in_jansky and incoming.gains is None and not is_raw
+    reference = _reference(block) if is_raw and settings.polarised else ""
     subbands = [
-        ScaleGroup(
-            origin.sky,
-            origin.setup,
-            in_jansky,
-            round(hz, -2),
-            _reference(block) if is_raw and settings.polarised else "",
-        )
-        for channel, hz in enumerate(block.frequencies_hz.tolist())
+        ScaleGroup(origin.sky, origin.setup, origin.in_jansky, round(hz, -2), reference)
+        for hz in block.frequencies_hz.tolist()
     ]
     samples, powers = _samples(block, good or sparse, subbands, sources), _powers(block, good or sparse)
-    needs_xy_phase = settings.polarised and origin.feed_mueller is None
-    levels = _levels(block, sources, powers, needs_xy_phase and not (in_jansky and _has_xy_phase(sources)))
+    levels = _levels(block, sources, powers, _xy_phases(block, sources, origin, settings))
     reasons = Counter(row["status"] for row in unsolved)
     overview = Overview(
         [(sample.time_s, sample.polarisations, sample.data.shape[-1]) for sample in samples.values()],
@@ -136,17 +165,36 @@ def fit_unit(incoming: Block, origin: Origin, settings: ImageSettings) -> tuple[
     return overview, Fitted(samples, sources, powers, block.phase_centre), rows
 
 
-def _has_xy_phase(sources: UnitSources) -> bool:
-    """Whether Cas A and Cyg A show the XY that the beam gives them, so that calibrated data need no phase."""
-    if not (sources.photometry and sources.beam):
-        return False
+def _xy_phases(
+    block: Block, sources: UnitSources, origin: Origin, settings: ImageSettings
+) -> Sequence[tuple[float, float] | None]:
+    """Each channel's `ScaleLevels.xy_phase`."""
+    if not (settings.polarised and origin.feed_mueller is None and sources.photometry):
+        return [None] * len(block.frequencies_hz)
+    if origin.xy_error is not None:
+        return [(0.0, origin.xy_error)] * len(block.frequencies_hz)
+    if origin.in_jansky and ((bounds := _xy_phase_bounds(sources)) < MOST_ERROR).all():
+        return [(0.0, bound / _XY_SIGMAS) for bound in bounds.tolist()]
+    found = solve_xy_phase(block)
+    return list(zip(found.phase.tolist(), found.error.tolist(), strict=True))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _xy_phase_bounds(sources: UnitSources) -> NDArray[np.float64]:
+    """(channel,) the largest phase that Cas A and Cyg A could hide; infinite if their XY is not the beam's.
+
+    It is far quicker than solving, but near the zenith the beam gives them too little XY to tell.
+    """
+    assert sources.photometry
+    assert sources.beam
     own = [sources.sources.index(source) for source in PRIMARY_CALIBRATORS]
     apparent, response = sources.photometry.apparent[:, :, own], sources.beam.mueller[..., 0][:, :, own]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        expected = response[..., 2:] * (apparent[..., :2].sum(-1) / response[..., :2].sum(-1))[..., None]
-    allowed = _XY_SIGMAS * sources.photometry.errors[:, :, own, 2:]
-    misses = np.abs(apparent[..., 2:] - expected) > np.maximum(allowed, _XY_LEAKAGE * apparent[..., :1])
-    return bool(np.isfinite(expected).any() and not misses.any())
+    expected = response[..., 2:] * (apparent[..., :2].sum(-1) / response[..., :2].sum(-1))[..., None]
+    allowed = _XY_SIGMAS * sources.photometry.errors[:, :, own, 2:].mean(axis=-1)
+    allowed = np.maximum(allowed, _XY_LEAKAGE * apparent[..., 0])
+    misses = (np.abs(apparent[..., 2:] - expected) > allowed[..., None]).any(axis=(0, 2, 3))
+    bounds = np.fmin.reduce(allowed / np.linalg.norm(expected, axis=-1), axis=(0, 2), initial=np.inf)
+    return np.where(misses, np.inf, bounds)
 
 
 def _reference(block: Block) -> str:
@@ -186,16 +234,12 @@ def _powers(block: Block, fits: Sequence[MatrixFit]) -> NDArray[np.float64]:
     return powers
 
 
-def _levels(block: Block, sources: UnitSources, powers: NDArray, with_xy_phase: bool) -> list[ScaleLevels]:
-    """For each channel."""
+def _levels(block: Block, sources: UnitSources, powers: NDArray, phases: Sequence[Any]) -> list[ScaleLevels]:
+    """For each channel, which has its `ScaleLevels.xy_phase` among `phases`."""
     calibrators, scatter = np.empty(0, CALIBRATOR_SAMPLE), np.full_like(powers, np.nan)
     if sources.photometry and sources.beam and not block.tracks:
         calibrators = calibrator_samples(block, sources.photometry, sources.beam)
         scatter = np.sqrt(median(sources.photometry.variance))
-    phases: list[Any] = [None] * len(powers)
-    if with_xy_phase and sources.photometry:
-        found = solve_xy_phase(block)
-        phases = list(zip(found.phase.tolist(), found.error.tolist(), strict=True))
     return [
         ScaleLevels(
             calibrators[calibrators["frequency_hz"] == hz], powers[channel], scatter[channel], phases[channel]
@@ -213,6 +257,11 @@ class FitTask:
     path: Path
 
     def __call__(self, incoming: Block) -> Done:
-        overview, fitted, rows = fit_unit(incoming, self.origin, self.settings)
-        save(self.path, overview, fitted)
-        return Done(incoming, rows, self.path.name)
+        return self.together([incoming], [self])[0]
+
+    def together(self, blocks: Sequence[Block], tasks: Sequence["FitTask"]) -> list[Done]:
+        done, results = [], fit_units(blocks, [task.origin for task in tasks], self.settings)
+        for block, task, (overview, fitted, rows) in zip(blocks, tasks, results, strict=True):
+            save(task.path, overview, fitted)
+            done.append(Done(block, rows, task.path.name))
+        return done

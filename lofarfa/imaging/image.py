@@ -51,7 +51,7 @@ def image(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 
 class ImageStep(Step):
-    """Two passes. Workers fit each unit (`fitting.fit_unit`); `finish` scales and images what they stored."""
+    """Two passes. Workers fit the units (`fitting.fit_units`); `finish` scales and images the fits."""
 
     settings: ImageSettings
     task_imports = ("scipy.linalg", "finufft")
@@ -109,7 +109,7 @@ class ImageStep(Step):
     def task(self, unit: Chunk) -> Task:
         where = (unit.path, sky_key(unit), unit.slots[0], unit.times_s[0], unit.frequencies_hz.tolist())
         path = self.store / fingerprint((where, unit.array.antenna_names), [])
-        return FitTask(self.settings, Origin.of(unit), path)
+        return FitTask(self.settings, Origin.of(unit, recalibrated="calibrate" in self.follows), path)
 
     def collect(self, unit: Chunk, result: str) -> None:
         path, key = self.store / result, sky_key(unit)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.robust import robust_sigma
+from lofarfa.factor.robust import median, robust_sigma
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.grid import SkyGrid
 
@@ -75,7 +75,7 @@ class SkyImages:
         step = max(1, self.grid.size // 96)
         residual = self.planes[0, 0, ::step, ::step] - self.planes[1, 0, ::step, ::step]
         residual = residual[np.isfinite(residual)]
-        return float(robust_sigma(residual - np.median(residual)))
+        return float(robust_sigma(residual - median(residual)))
 
 
 def combine(all_images: Iterable[SkyImages]) -> SkyImages:

@@ -11,7 +11,7 @@ from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.imaging.beams import finished
 from lofarfa.imaging.epochs import Epoch, find_epochs
 from lofarfa.imaging.fits_image import ImageWriter, image_names
-from lofarfa.imaging.fitting import Origin, fit_unit
+from lofarfa.imaging.fitting import Origin, fit_units
 from lofarfa.imaging.gridding import make_images
 from lofarfa.imaging.images import SkyImages
 from lofarfa.imaging.movie import movie_frame
@@ -53,7 +53,7 @@ class _LiveTask:
 
     def __call__(self, incoming: Block) -> Done:
         settings, epoch = self.settings, self.epoch
-        overview, fitted, fits = fit_unit(incoming, self.origin, settings)
+        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings)
         levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in overview.levels.items()}
         fitted = fitted.scaled(solve_scalings(levels, settings))
         samples = [] if overview.votes < 0 else list(fitted.samples.values())

@@ -1,11 +1,13 @@
 """Turning factors, which are mixtures, into named sources and a remainder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.rotation import rotate_out
+from lofarfa.factor.stacks import adjoint, power
 from lofarfa.sky.frames import steering
 from lofarfa.sky.mirror import least_match
 from lofarfa.sky.wavefront import best_plane_wave, nearest_plane_waves
@@ -36,20 +38,20 @@ class NamedFactor:
     is_plane_wave: bool = True
 
 
-def _choose(basis: NDArray, vectors: NDArray) -> list[int]:
-    """Which (antenna, candidate) plane waves lie in an orthonormal basis, the best first.
+def _choose(bases: NDArray, vectors: NDArray) -> NDArray[np.intp]:
+    """Which (fit, antenna, candidate) plane waves lie in orthonormal bases: the best first, and then −1.
 
     Each uses up one dimension, so that two candidates within a beam do not share one factor.
     """
-    coefficients, least = basis.conj().T @ vectors / np.sqrt(len(basis)), least_match(*basis.shape)
-    chosen: list[int] = []
-    while len(chosen) < min(coefficients.shape):
-        matches = (np.abs(coefficients) ** 2).sum(axis=0)
-        if matches[best := int(matches.argmax())] < least:
-            break
-        chosen.append(best)
-        taken = coefficients[:, [best]] / np.sqrt(matches[best])
-        coefficients = coefficients - taken @ (taken.conj().T @ coefficients)
+    count, n_antennas, n_factors = bases.shape
+    coefficients, least = adjoint(bases) @ vectors / np.sqrt(n_antennas), least_match(n_antennas, n_factors)
+    chosen, each = np.full((count, min(coefficients.shape[1:])), -1), np.arange(count)
+    for step in chosen.T:
+        matches = power(coefficients).sum(axis=1)
+        best, match = matches.argmax(axis=1), matches.max(axis=1)
+        step[:] = np.where(match >= least, best, -1)
+        taken = (coefficients[each, :, best] / np.sqrt(np.maximum(match, least))[:, None])[..., None]
+        coefficients = coefficients - taken @ (adjoint(taken) @ coefficients) * (step >= 0)[:, None, None]
     return chosen
 
 
@@ -60,26 +62,48 @@ def name_factors(
 
     Returns one component per factor: the named ones first, each group by falling power.
     """
-    if loadings.shape[1] == 0:
-        return []
-    basis = np.linalg.qr(loadings)[0]
-    names = [name for name, enu in candidates.items() if enu[2] > _LOWEST_SOURCE]
-    known = np.array([candidates[name] for name in names]).reshape(-1, 3)
-    chosen = _choose(basis, steering(enu_m, frequency_hz, known))
-    waves = nearest_plane_waves(basis, enu_m, frequency_hz, known[chosen]) if chosen else []
-    fitted = np.reshape([wave.enu for wave in waves], (-1, 3))
-    rotation = rotate_out(loadings, steering(enu_m, frequency_hz, fitted))
-    named = [
-        NamedFactor(names[index], float(power), enu, float(match), signature)
-        for index, power, enu, match, signature in zip(
-            chosen, rotation.powers, fitted, rotation.matches, rotation.columns.T, strict=True
-        )
-    ]
-    named.sort(key=lambda component: -component.power)
-    return named + [_unidentified(signature, enu_m, frequency_hz) for signature in rotation.rest.T]
+    known = np.reshape(list(candidates.values()), (1, -1, 3))
+    return name_stack(loadings[None], enu_m, frequency_hz, list(candidates), known)[0]
+
+
+def name_stack(
+    loadings: NDArray, enu_m: NDArray, frequency_hz: float, names: Sequence[str], known: NDArray
+) -> list[list[NamedFactor]]:
+    """`name_factors` of (fit, antenna, factor) loadings, with (fit, candidate, 3) directions."""
+    found: list[list[NamedFactor]] = [[] for _ in loadings]
+    if loadings.shape[-1] == 0:
+        return found
+    bases = np.linalg.qr(loadings)[0]
+    chosen = _choose(bases, steering(enu_m, frequency_hz, known) * (known[:, None, :, 2] > _LOWEST_SOURCE))
+    counts = (chosen >= 0).sum(axis=1)
+    for count in set(counts.tolist()):
+        alike = np.flatnonzero(counts == count)
+        numbers = chosen[alike, :count]
+        pairs = zip(bases[alike], known[alike[:, None], numbers], strict=True) if count else ()
+        waves = [
+            wave for basis, enu in pairs for wave in nearest_plane_waves(basis, enu_m, frequency_hz, enu)
+        ]
+        fitted = np.reshape([wave.enu for wave in waves], (len(alike), count, 3))
+        rotation = rotate_out(loadings[alike], steering(enu_m, frequency_hz, fitted))
+        for fit, sources, directions, (columns, powers, matches, _, rest) in zip(
+            alike, numbers, fitted, zip(*rotation, strict=True), strict=True
+        ):
+            found[fit] = [
+                NamedFactor(
+                    names[sources[k]], float(powers[k]), directions[k], float(matches[k]), columns[:, k]
+                )
+                for k in np.argsort(-powers)
+            ] + [_unidentified(signature, enu_m, frequency_hz) for signature in rest.T]
+    return found
 
 
 def _unidentified(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> NamedFactor:
     wave = best_plane_wave(signature, enu_m, frequency_hz)
-    power = float(np.mean(np.abs(signature) ** 2))
-    return NamedFactor("", power, wave.enu, wave.match, signature, wave.found and wave.match > _MOSTLY)
+    return NamedFactor(
+        "",
+        float(power(signature).mean()),
+        wave.enu,
+        wave.match,
+        signature,
+        wave.found and wave.match > _MOSTLY,
+    )

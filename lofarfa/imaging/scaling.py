@@ -47,7 +47,7 @@ class ScaleLevels:
     ----------
     calibrators : `sky.flux_scale.CALIBRATOR_SAMPLE`s
     powers, scatter : (feed,) the typical sound autocorrelation and the r.m.s. residual; NaN if unknown
-    xy_phase : the phase and its error, if it was solved for
+    xy_phase : the phase and its error, if it was solved for or is in the table
     """
 
     calibrators: NDArray[np.void]
@@ -132,9 +132,7 @@ def _with_xy_phase(scaling: Scaling, subband: ScaleGroup, levels: Sequence[Scale
     found = XYPhase(*np.transpose(solutions)).mean()
     phase, error = float(found.phase), min(float(found.error), 1.0)
     if not subband.reference and abs(phase) < _SIGNIFICANT * error:
-        if subband.in_jansky:
-            return scaling
-        phase *= error < MOST_ERROR
+        phase *= error < MOST_ERROR and not subband.in_jansky
     images, flux = (
         scale and replace(scale, xy_phase=phase, xy_error=error) for scale in (scaling.images, scaling.flux)
     )

@@ -1,14 +1,16 @@
 """The sources of a unit: its factors by name, and the photometry of those and of the requested positions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import orthogonal, power
 from lofarfa.formats.sky_map import diffuse_sky
-from lofarfa.imaging.naming import NamedFactor, name_factors
+from lofarfa.imaging.naming import NamedFactor, name_stack
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.block import Block
@@ -83,38 +85,62 @@ def find_sources(
     return UnitSources(sources, directions, photometry, beam, factors, votes)
 
 
-def _hands(block: Block, matrix: MatrixFit) -> Iterator[tuple[int, NDArray]]:
-    """Each feed with its loadings. An unpolarised source is two joint factors, but one in each feed."""
+class _Hand(NamedTuple):
+    """One feed of a fit, with the loadings of the antennas that it `used`."""
+
+    matrix: MatrixFit
+    feed: int
+    used: NDArray[np.bool_]
+    loadings: NDArray
+
+
+def _hands(block: Block, matrix: MatrixFit) -> Iterator[_Hand]:
+    """An unpolarised source is two joint factors, but one in each feed."""
     for feed, loadings in feed_loadings(block, matrix).items():
         if matrix.is_joint:
             loadings = orthogonal(loadings)
             loadings = loadings[:, power(loadings).sum(axis=0) > matrix.least_power]
-        yield feed, loadings
+        yield _Hand(matrix, feed, used := np.asarray(loadings.any(axis=1)), loadings[used])
 
 
 def _name(block: Block, fits: Sequence[MatrixFit], directions: NDArray) -> tuple[list[Factor], int]:
-    factors, votes = [], 0
-    known = directions @ block.array.icrs_to_enu(block.times_s).mT
-    for matrix in fits:
+    hands = [hand for matrix in fits for hand in _hands(block, matrix)]
+    all_components, votes = _unnamed(hands) if block.tracks else _named(block, hands, directions)
+    factors = []
+    for (matrix, feed, used, _), components in zip(hands, all_components, strict=True):
         time, channel, _ = matrix.place
-        candidates = {source.name: enu for source, enu in zip(catalogue.SOURCES, known[time], strict=False)}
-        for feed, loadings in _hands(block, matrix):
-            used = np.count_nonzero(loadings, axis=1) > 0
-            if block.tracks:
-                nowhere = np.full(3, np.nan)
-                components = [
-                    NamedFactor("", float(power(one).mean()), nowhere, np.nan, one, False)
-                    for one in loadings[used].T
-                ]
-            else:
-                scene = (loadings[used], block.array.enu_m[used], block.frequencies_hz[channel], candidates)
-                components, votes = name_factors(*scene), votes + handedness(*scene)
-            unnamed = any(not component.name for component in components)
-            scatter = _scatter(block, matrix, feed) if unnamed else 0
-            for component in components:
-                signature = _signature(block, channel, component, used, scatter)
-                factors.append(Factor(time, channel, feed, replace(component, signature=signature)))
+        scatter = 0 if all(component.name for component in components) else _scatter(block, matrix, feed)
+        for component in components:
+            signature = _signature(block, channel, component, used, scatter)
+            factors.append(Factor(time, channel, feed, replace(component, signature=signature)))
     return factors, votes
+
+
+def _unnamed(hands: Sequence[_Hand]) -> tuple[list[list[NamedFactor]], int]:
+    nowhere = np.full(3, np.nan)
+    return [
+        [NamedFactor("", float(power(one).mean()), nowhere, np.nan, one, False) for one in hand.loadings.T]
+        for hand in hands
+    ], 0
+
+
+def _named(block: Block, hands: Sequence[_Hand], directions: NDArray) -> tuple[list[list[NamedFactor]], int]:
+    """Each hand's components, and the sum of the votes. Hands that are alike are named together."""
+    names = [source.name for source in catalogue.SOURCES]
+    known = directions[:, : len(names)] @ block.array.icrs_to_enu(block.times_s).mT
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for number, hand in enumerate(hands):
+        groups[hand.matrix.place[1], hand.used.tobytes(), hand.loadings.shape].append(number)
+    found: dict[int, list[NamedFactor]] = {}
+    votes = 0
+    for (channel, *_), numbers in groups.items():
+        scene = block.array.enu_m[hands[numbers[0]].used], block.frequencies_hz[channel]
+        loadings = np.array([hands[number].loadings for number in numbers])
+        own = known[[hands[number].matrix.place[0] for number in numbers]]
+        found.update(zip(numbers, name_stack(loadings, *scene, names, own), strict=True))
+        for one, enu in zip(loadings, own, strict=True):
+            votes += handedness(one, *scene, dict(zip(names, enu, strict=True)))
+    return [found[number] for number in range(len(hands))], votes
 
 
 def _scatter(block: Block, matrix: MatrixFit, feed: int) -> float:

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor import FactorFit, fit_factors
-from lofarfa.factor.stacks import adjoint, diagonal, orthogonal, power
+from lofarfa.factor.stacks import adjoint, as_stack, diagonal, orthogonal, power
 from lofarfa.factor.whitening import whiten
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.mask import choose_mask
-from lofarfa.sky.noise import fit_noise
+from lofarfa.sky.noise import CORRUPT_PROBABILITY, fit_noise
 from lofarfa.sky.predict import matrix_to_products, products_to_matrix
 
 Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
@@ -24,7 +24,6 @@ Place = tuple[int, int, int]  # of a matrix in its block: time, channel and pola
 JOINT = -1
 _BATCH_ENTRIES, _CACHED_ENTRIES = 2**21, 2**16  # of matrices that are fitted, and searched, together
 _STATE_SIGMAS = 3.0  # for the second polarisation of a signature that is already found
-_OUTLIER_PROBABILITY = 1e-18  # 8σ: at the mask's edge the Galaxy is not Gaussian, and reaches 6σ
 _NOWHERE = (np.empty(0, np.intp),) * 2
 
 
@@ -62,6 +61,13 @@ class MatrixFit:
         return self.fit.loadings[:, : int(self.fit.n_factors)]
 
 
+class _Masked(NamedTuple):
+    block: Block
+    place: Place
+    mask: NDArray
+    mask_wavelengths: float
+
+
 def masked_matrices(
     block: Block, wavelengths: float | None, n_factors: int | None = None
 ) -> Iterator[tuple[Place, NDArray, float]]:
@@ -85,10 +91,19 @@ def fit_block(
     With `joint`, both feeds are fitted as one matrix wherever there are cross hands. An unpolarised source
     is then two factors, so a fixed number of them is doubled.
     """
-    matrices = masked_matrices(block, settings.mask, settings.factors)
-    for is_joint, alike in groupby(
-        _joined(block, matrices) if joint else matrices, lambda one: one[0][2] == JOINT
-    ):
+    yield from fit_blocks([block], settings, solver, joint=joint)[0]
+
+
+def fit_blocks(
+    blocks: Sequence[Block], settings: FitSettings, solver: str = "quasi-newton", *, joint: bool = False
+) -> list[list[MatrixFit]]:
+    """`fit_block` for each of several blocks of one array, which is quicker than one by one."""
+    matrices: list[_Masked] = []
+    for block in blocks:
+        own = masked_matrices(block, settings.mask, settings.factors)
+        matrices += [_Masked(block, *one) for one in (_joined(block, own) if joint else own)]
+    fits: dict[Block, list[MatrixFit]] = {block: [] for block in blocks}
+    for is_joint, alike in groupby(matrices, lambda one: one.place[2] == JOINT):
         n_feeds = 1 + is_joint
         n_factors = settings.factors and n_feeds * settings.factors
         fit: Callable[..., FactorFit] = partial(
@@ -96,8 +111,10 @@ def fit_block(
         )
         if is_joint and n_factors is None and settings.order == "bright":
             fit = _fit_jointly
-        while batch := list(islice(alike, max(_BATCH_ENTRIES // (n_feeds * len(block.array)) ** 2, 1))):
-            yield from _fit_batch(block, batch, fit, completes=n_factors is None)
+        while batch := list(islice(alike, max(_BATCH_ENTRIES // (n_feeds * len(blocks[0].array)) ** 2, 1))):
+            for one, matrix in zip(batch, _fit_batch(batch, fit, completes=n_factors is None), strict=True):
+                fits[one.block].append(matrix)
+    return [fits[block] for block in blocks]
 
 
 def _fit_jointly(covariance: NDArray, *, mask: NDArray, n_samples: NDArray) -> FactorFit:
@@ -107,16 +124,23 @@ def _fit_jointly(covariance: NDArray, *, mask: NDArray, n_samples: NDArray) -> F
     factor, so factors far weaker than the hands' weakest are given up again.
     """
     fit, count = partial(fit_factors, solver="least-squares", workers=1), covariance.shape[-1] // 2
-    fits, masks = [], np.broadcast_to(mask, covariance.shape)
-    for index in np.ndindex(covariance.shape[:-2]):
-        matrix, masked, samples = covariance[index], masks[index], np.asarray(n_samples)[index]
-        parallel = np.stack([matrix[:count, :count], matrix[count:, count:]])
-        hands = fit(parallel, mask=masked[:count, :count], n_samples=samples)
-        powers = power(hands.loadings).sum(axis=1)
-        joint = fit(matrix, int(hands.n_factors.sum()), mask=masked, n_samples=samples)
-        kept = int((power(joint.loadings).sum(axis=0) > powers[powers > 0].min(initial=np.inf) / 2).sum())
-        fits.append(joint if kept == joint.n_factors else fit(matrix, kept, mask=masked, n_samples=samples))
-    return FactorFit.stack(fits, covariance.shape[:-2]) if covariance.ndim > 2 else fits[0]
+    matrices, samples = as_stack(covariance), np.ravel(n_samples)
+    masks = np.broadcast_to(mask, matrices.shape)
+    parallel = np.stack([matrices[:, :count, :count], matrices[:, count:, count:]], axis=1)
+    hands = fit(parallel, mask=masks[:, None, :count, :count], n_samples=samples[:, None])
+    powers, orders = power(hands.loadings).sum(axis=-2), hands.n_factors.sum(axis=1)
+    least = powers.min(axis=(1, 2), where=powers > 0, initial=np.inf) / 2
+    fits: dict[int, FactorFit] = {}
+    for order in set(orders.tolist()):
+        alike = np.flatnonzero(orders == order)
+        joint = fit(matrices[alike], order, mask=masks[alike], n_samples=samples[alike])
+        kept = (power(joint.loadings).sum(axis=1) > least[alike, None]).sum(axis=1)
+        for number, (index, fewer) in enumerate(zip(alike.tolist(), kept.tolist(), strict=True)):
+            fits[index] = joint[number]
+            if fewer != fits[index].n_factors:
+                fits[index] = fit(matrices[index], fewer, mask=masks[index], n_samples=samples[index])
+    ordered = [fits[index] for index in range(len(matrices))]
+    return FactorFit.stack(ordered, covariance.shape[:-2]) if covariance.ndim > 2 else fits[0]
 
 
 def _joined(
@@ -140,19 +164,15 @@ def _matrix(values: NDArray, place: Place) -> NDArray:
 
 
 def _fit_batch(
-    block: Block,
-    batch: Sequence[tuple[Place, NDArray, float]],
-    fit: Callable[..., FactorFit],
-    *,
-    completes: bool,
+    batch: Sequence[_Masked], fit: Callable[..., FactorFit], *, completes: bool
 ) -> Iterator[MatrixFit]:
-    places, masks, lengths = zip(*batch, strict=True)
-    covariance = np.array([_matrix(block.covariance, place) for place in places])
+    blocks, _, masks, lengths = zip(*batch, strict=True)
+    covariance = np.array([_matrix(one.block.covariance, one.place) for one in batch])
     mask = masks[0] if all(one is masks[0] for one in masks) else np.array(masks)
-    n_samples = np.array([block.n_samples[place[:2]] for place in places])
+    n_samples = np.array([one.block.n_samples[one.place[:2]] for one in batch])
     fitted = np.isfinite(covariance) & ~mask
-    fits, wild = _fit_robustly(covariance, mask, fitted, n_samples, block.array.enu_m, fit)
-    for number, (place, one, samples) in enumerate(zip(places, fits, fitted, strict=True)):
+    fits, wild = _fit_robustly(covariance, mask, fitted, n_samples, blocks[0].array.enu_m, fit)
+    for number, ((block, place, *_), one, samples) in enumerate(zip(batch, fits, fitted, strict=True)):
         left_out, own = wild.get(number, _NOWHERE), place[:2] if place[2] == JOINT else place
         earlier = 0 if block.outliers is None else int(block.outliers[own].sum())
         matrix = MatrixFit(place, lengths[number], one, samples, left_out, earlier + len(left_out[0]) // 2)
@@ -252,7 +272,7 @@ def _outliers(
             own = sizes[index]
             if (wild := (own > halves[index, :, None]) & (halves[index] < own.T)).any():
                 present = fitted[start + index] & (covariance[start + index] != 0)
-                wild &= fit_noise(own, present, enu_m, np.inf).outliers(own, _OUTLIER_PROBABILITY)
+                wild &= fit_noise(own, present, enu_m, np.inf).outliers(own, CORRUPT_PROBABILITY)
                 if (wild := wild & wild.T).any():
                     yield start + index, wild
 

@@ -10,7 +10,7 @@ from lofarfa.factor.robust import typical
 from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 from lofarfa.sky.galaxy import SPECTRAL_INDEX, jy_per_kelvin
-from lofarfa.sky.photometry import Photometry, measure_sources
+from lofarfa.sky.photometry import Photometry
 from lofarfa.sky.stokes import Beam, beam_toward
 
 #: The sources that every photometric fit holds. Hydra A is the calibrator of the southern sky.
@@ -118,16 +118,6 @@ def calibrator_samples(block: Block, photometry: Photometry, beam: Beam) -> NDAr
     samples["gain"] = photometry.apparent[chosen][:, :2] / predicted_jy
     samples["noise"] = photometry.errors[chosen][:, :2] / predicted_jy
     return samples
-
-
-def measure_calibrators(block: Block, mask: float | None = None) -> NDArray[np.void]:
-    """The `CALIBRATOR_SAMPLE`s of an averaged, calibrated block. An array that tracks has none."""
-    if block.tracks:
-        return np.empty(0, CALIBRATOR_SAMPLE)
-    directions = catalogue.directions(block.times_s, BRIGHT_SOURCES)
-    return calibrator_samples(
-        block, measure_sources(block, directions, mask=mask), source_beams(block, directions)
-    )
 
 
 def solve_scale(samples: NDArray[np.void]) -> Scale | None:

@@ -9,6 +9,7 @@ from astropy.io import fits
 from scipy.optimize import curve_fit
 
 import lofarfa
+from lofarfa.formats.h5parm import xy_phase_error_deg
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter, Scene
@@ -278,3 +279,30 @@ def test_data_in_jansky_keep_their_xy_phase_unless_the_calibrators_contradict_it
     (row,) = outcome.tables["flux_scale"]
     assert (row["origin"], row["scale_x"]) == ("input", 1)
     assert np.ma.filled(outcome.tables["flux_scale"]["xy_phase"], 0)[0] == pytest.approx(phase_deg, abs=5)
+
+
+@pytest.mark.parametrize("hz", [40e6, 60e6])
+@pytest.mark.parametrize("hours", [-0.5, 0.5])
+def test_a_wrong_xy_phase_does_not_pass_while_the_calibrators_are_high(tmp_path, hours, hz):
+    """It is found, or else its error says that it is not known."""
+    block = IndependentSky(ARRAY, xy_phase_deg=25).observe(START + hours * 3600, hz, 10)
+    write_ms(tmp_path / "in.ms", [block], START, in_jansky=True)
+    outcome = lofarfa.image(tmp_path / "in.ms", tmp_path / "out", stokes="IQUV", size=16, **QUICK)
+    (row,) = outcome.tables["flux_scale"].filled(0)
+    assert abs(row["xy_phase"] - 25) < 3 * row["xy_phase_error"]
+
+
+def test_a_table_that_holds_the_xy_phase_is_believed(tmp_path):
+    """It was solved while the sky showed it, and serves when the sky does not."""
+    sky = IndependentSky(ARRAY, gains=random_gains(48), xy_phase_deg=70)
+    for name, time_s in (("early", START - 4 * 3600), ("late", START)):
+        write_ms(tmp_path / f"{name}.ms", [sky.observe(time_s, 60e6, 10)], time_s)
+    lofarfa.calibrate(tmp_path / "early.ms", tmp_path / "table", **QUICK)
+    table = tmp_path / "table" / "gains.h5"
+    outcome = lofarfa.image(
+        tmp_path / "late.ms", tmp_path / "out", caltable=table, stokes="IQUV", size=16, **QUICK
+    )
+    (row,) = outcome.tables["flux_scale"]
+    assert row["xy_phase"] == 0
+    assert row["xy_phase_error"] == pytest.approx(xy_phase_error_deg(table), abs=0.1)
+    assert row["xy_phase_error"] < 10
