@@ -1,6 +1,7 @@
 """`sky_image` against ducc0's w-gridder, at an accuracy of 1e-4, with both on one thread and on all."""
 
 import itertools
+import os
 from functools import partial
 
 import numpy as np
@@ -65,6 +66,7 @@ def compare(array, size, frequency_hz=58e6, count=1):
 
 
 if __name__ == "__main__":
+    os.environ.pop("OPENBLAS_NUM_THREADS", None)  # it would hold `sky_image` to one thread
     for station in ("SE607", "IE613", "DE603"):  # DE603 is the most tilted
         compare(stations.station_array(station, "LBA_INNER"), 132)
     compare(stations.station_array("CS501", "LBA_OUTER"), 132)

@@ -16,6 +16,7 @@ from lofarfa.mapping.solver import FINE, ROUGH, MapSolver
 from lofarfa.mapping.weights import noise_weights, usable
 from lofarfa.settings.map import FINEST_NSIDE
 from lofarfa.sky import healpix
+from lofarfa.sky.array import refuse_tracking
 from lofarfa.sky.imager import pairs
 
 #: Takes each subband's measured flux of the sky and its inverse variance, and gives the flux to go on with.
@@ -35,11 +36,7 @@ _MOST_ROUNDS = 6
 
 def refuse_unfit(chunk: Chunk) -> None:
     """Refuse an input that does not see the whole sky."""
-    if chunk.phase_centre is not None:
-        raise InputError(
-            f"{chunk.path.name} has dishes or beamformed stations, which do not see the whole sky: "
-            "deconvolve it with WSClean"
-        )
+    refuse_tracking(chunk.path.name, chunk.tracks, "deconvolve it with WSClean")
     if chunk.array.unknown_beam:
         raise InputError(
             f"{chunk.path.name} has steered tiles, whose beam is not modelled: "

@@ -56,7 +56,7 @@ class MapStep(Step):
             "astropy.io.fits",
             "astropy_healpix",
             "scipy.sparse",
-            *(*PLOT_MODULES, "astropy.wcs") * settings.plot,
+            *PLOT_MODULES * settings.plot,
         )
         self.claim(["map.fits", *["map.png"] * settings.plot])
         self.add_sources = run.table(folder / "catalogue.ecsv", COLUMNS)

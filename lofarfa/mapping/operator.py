@@ -15,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.mapping.snapshots import Snapshot, SubbandCoverage
-from lofarfa.mapping.spool import Spool
+from lofarfa.mapping.spool import MEMORY_BYTES, Spool
 from lofarfa.sky import frames, healpix
 from lofarfa.sky.beam import power_beam
 from lofarfa.sky.fourier import BaselineTransform
+from lofarfa.sky.threads import runs
 
 #: The transforms' errors: exact, and rough for steps that an exact residual then corrects.
 _EXACT, _ROUGH = 1e-4, 2e-2
 _Transforms = dict[tuple[int, float], BaselineTransform]
+_BEAM_POINTS = 2**13  # evaluated at once, so that they stay in cache
 _SHARES = 8  # of the snapshots. They do not depend on the threads, so neither do the sums
 
 
@@ -64,6 +66,7 @@ class Operator:
         self.subbands, self.nside, self.n_pixels, self.threads = subbands, nside, 12 * nside**2, threads
         self.spectrum, self.rough = np.ones(len(subbands)), False
         self.horizon_enu: dict[int, NDArray] = {}
+        self.templates: dict[int, NDArray] = {}  # of the snapshots with weight, while memory lasts
         self.snapshots, self.weights = Spool[Snapshot](folder), Spool[_Weights](folder)
         for number, snapshot in enumerate(snapshots):
             self.snapshots[number] = snapshot
@@ -138,7 +141,10 @@ class SnapshotOperator:
     def sight_of(self, directions: NDArray) -> _Sight:
         enu = directions.T @ self.snapshot.icrs_to_enu.T
         up = np.flatnonzero(enu[:, 2] > 0).astype(np.int32)
-        return _Sight(up, self.beam_toward(enu[up]).astype(np.float32))
+        beam = np.empty(len(up), np.float32)
+        for part in runs(len(up), _BEAM_POINTS):
+            beam[part] = self.beam_toward(enu[up[part]])
+        return _Sight(up, beam)
 
     def beam_toward(self, directions_enu: NDArray) -> NDArray[np.float64]:
         return power_beam(self.subband.array, directions_enu, self.subband.frequency_hz) @ self.snapshot.feeds
@@ -158,7 +164,7 @@ class SnapshotOperator:
 
     def _transform(self, tolerance: float) -> BaselineTransform:
         if (key := (self.snapshot.subband, tolerance)) not in self._transforms:
-            self._transforms[key] = BaselineTransform(self.subband.uvw.astype(float), tolerance=tolerance)
+            self._transforms[key] = BaselineTransform(self.subband.uvw.astype(float), 1, tolerance, real=True)
         return self._transforms[key]
 
     @cached_property
@@ -198,16 +204,22 @@ class SnapshotOperator:
     def add_horizon_peak(self, direction_enu: NDArray) -> None:
         self._operator.horizon_enu[self.number] = np.vstack([self.horizon_enu, direction_enu])
         vars(self).pop("_templates", None)
+        self._operator.templates.pop(self.number, None)
         self.set_weights(self.weights)
 
     @cached_property
     def _templates(self) -> NDArray[np.float32]:
         """(3 × source, 2 × baseline) as reals: each source that is free, and its slopes east and north."""
+        if self.number in (kept := self._operator.templates):
+            return kept[self.number]
         enu, to_enu = self.free_enu, self.snapshot.icrs_to_enu
         tangents = (2 * np.pi * frames.tangent_axes(enu @ to_enu)[:, :2] @ to_enu.T).astype(np.float32)
         fringes = self.subband.fringes(enu)[:, None]
         templates = np.concatenate([fringes, (1j * fringes) * (tangents @ self.subband.uvw)], axis=1)
-        return templates.reshape(-1, templates.shape[-1]).view(np.float32)
+        templates = templates.reshape(-1, templates.shape[-1]).view(np.float32)
+        if (len(kept) + 1) * templates.nbytes < MEMORY_BYTES / 2:
+            kept[self.number] = templates
+        return templates
 
     @cached_property
     def _weights(self) -> _Weights:
@@ -225,12 +237,14 @@ class SnapshotOperator:
     def set_weights(self, values: NDArray) -> None:
         """(baseline,) inverse variances of a visibility's real part."""
         values = values.astype(np.float32)
-        normal = (self._templates * values.repeat(2)) @ self._templates.T
-        scales = np.divide(
-            1, np.sqrt(normal.diagonal()), out=np.zeros(len(normal)), where=normal.diagonal() > 0
-        )
-        outer = np.outer(scales, scales)
-        covariance = np.linalg.pinv(normal * outer, hermitian=True, rtol=1e-4) * outer
+        covariance = np.zeros((3 * len(self.free_enu),) * 2)
+        if values.any():
+            normal = (self._templates * values.repeat(2)) @ self._templates.T
+            scales = np.divide(
+                1, np.sqrt(normal.diagonal()), out=np.zeros(len(normal)), where=normal.diagonal() > 0
+            )
+            outer = np.outer(scales, scales)
+            covariance = np.linalg.pinv(normal * outer, hermitian=True, rtol=1e-4) * outer
         self._weights = self._operator.weights[self.number] = _Weights(values, covariance.astype(np.float32))
 
     def fit_free(self, visibilities: NDArray) -> tuple[NDArray[np.float32], NDArray[np.complex64]]:

@@ -21,9 +21,9 @@ def _refinement(nside: int) -> tuple[Any, Any]:
     """The sparse matrix that interpolates a map to twice its nside, and its transpose."""
     from scipy.sparse import csr_array
 
-    pixels, weights = healpix.interpolation(nside, healpix.pixel_directions(2 * nside))
+    pixels, weights = healpix.refinement(nside)
     starts = np.arange(0, pixels.size + 1, 4, np.int32)
-    matrix = csr_array((weights.T.ravel(), pixels.T.ravel().astype(np.int32), starts))
+    matrix = csr_array((weights.ravel(), pixels.ravel(), starts))
     return matrix, matrix.T
 
 

@@ -23,10 +23,11 @@ _MOST_PLANES = 100
 class BaselineTransform:
     """The sum for (3, baseline) `uvw` in wavelengths, along east, north and up.
 
-    Call `look_at`, then `forward` and `adjoint`. One instance serves one thread.
+    Call `look_at`, then `forward` and `adjoint`. One instance serves one thread. If fluxes are `real`,
+    two planes share each spreading, as its real and imaginary parts.
     """
 
-    def __init__(self, uvw: NDArray, n_sums: int = 1, tolerance: float = 1e-4) -> None:
+    def __init__(self, uvw: NDArray, n_sums: int = 1, tolerance: float = 1e-4, *, real: bool = False) -> None:
         # The small weight on "up" settles the plane of baselines that lie along a line.
         moments = uvw @ uvw.T
         axes = np.linalg.eigh(moments + 1e-9 * moments.trace() * np.diag([1, 1, 0]))[1].T[::-1]
@@ -45,14 +46,17 @@ class BaselineTransform:
         cell = 1 / (2 * _OVERSAMPLING * max(np.abs(u).max(), np.abs(v).max(), 1))
         size = 2 * math.ceil(1 / cell + _MARGIN / 2)
         self._radians_per_cosine = 2 * np.pi / (size * cell)
-        kernel = (n_sums * count, size, size), tolerance / 10, _OVERSAMPLING
-        self._spreader = finufft_plan(1, *kernel, spreadinterponly=1, spread_sort=0)
-        self._to_baselines = finufft_plan(2, *kernel, isign=1)
+        self._paired, kernel = real and count > 1, (tolerance / 10, _OVERSAMPLING)
+        n_spread = n_sums * (-(-count // 2) if self._paired else count)
+        self._spreader = finufft_plan(1, (n_spread, size, size), *kernel, spreadinterponly=1, spread_sort=0)
+        self._to_baselines = finufft_plan(2, (n_sums * count, size, size), *kernel, isign=1)
         self._to_baselines.setpts(*(2 * np.pi * cell * np.stack([u, v])).astype(np.float32))
 
         # What a point at the centre gives is the spreading kernel's transform, which is to be divided out.
         self._spreader.setpts(*np.zeros((2, 1), np.float32))
-        grids = self._spreader.execute(np.ones((n_sums * count, 1), np.complex64))
+        grids = self._spreader.execute(np.ones((n_spread, 1), np.complex64))[:1].repeat(
+            n_sums * count, axis=0
+        )
         self._factors = (w_terms / self._to_baselines.execute(grids)[0].real).astype(np.complex64)
 
     def look_at(self, directions: NDArray, to_enu: NDArray | None = None) -> None:
@@ -62,23 +66,42 @@ class BaselineTransform:
         x, y, n = (scales * rotation).astype(np.float32) @ directions.astype(np.float32, copy=False)
         self._spreader.setpts(x, y)
         self._depths = None
-        if len(self._factors) > 1:
+        if (count := len(self._factors)) > 1:
             n -= np.float32(self._middle / self._half)
-            self._depths = np.polynomial.chebyshev.chebvander(n, len(self._factors) - 1).T
+            depths = np.polynomial.chebyshev.chebvander(n, count - 1).T
+            self._depths = _in_pairs(depths[None])[0] if self._paired else depths
 
     def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
         """(sum, baseline) visibilities of (sum, point) fluxes."""
         strengths = fluxes if self._depths is None else fluxes[:, None] * self._depths
-        strengths = np.ascontiguousarray(strengths, np.complex64).reshape(-1, fluxes.shape[-1])
-        planes = self._to_baselines.execute(self._spreader.execute(strengths))
+        grids = self._spreader.execute(
+            np.ascontiguousarray(strengths, np.complex64).reshape(-1, fluxes.shape[-1])
+        )
+        if self._paired:
+            shape, parts = grids.shape[1:], np.stack([grids.real, grids.imag], axis=1)
+            parts = parts.reshape(self._n_sums, -1, *shape)[:, : len(self._factors)]
+            grids = parts.astype(np.complex64).reshape(-1, *shape)
+        planes = self._to_baselines.execute(grids)
         return (planes.reshape(self._n_sums, *self._factors.shape) * self._factors).sum(axis=1)
 
     def adjoint(self, visibilities: NDArray) -> NDArray[np.float32]:
         """(sum, point) Re Σ_b V_b exp(−2πi b·sₚ): the adjoint of `forward` on real fluxes."""
         planes = (visibilities[:, None] * self._factors.conj()).astype(np.complex64, copy=False)
         grids = self._to_baselines.execute_adjoint(planes.reshape(-1, planes.shape[-1]))
-        values = self._spreader.execute_adjoint(grids).real.reshape(self._n_sums, len(self._factors), -1)
-        return values[:, 0] if self._depths is None else (values * self._depths).sum(axis=1)
+        if self._paired:
+            shape = grids.shape[1:]
+            grids = _in_pairs(grids.real.reshape(self._n_sums, -1, *shape)).reshape(-1, *shape)
+        values = self._spreader.execute_adjoint(grids)
+        if self._depths is None:
+            return values.real
+        return (values.reshape(self._n_sums, *self._depths.shape) * self._depths.conj()).real.sum(axis=1)
+
+
+def _in_pairs(planes: NDArray[np.float32]) -> NDArray[np.complex64]:
+    """Each two of (sum, plane, ...) as one complex plane."""
+    pairs = planes[:, ::2].astype(np.complex64, order="C")
+    pairs.imag[:, : planes.shape[1] // 2] = planes[:, 1::2]
+    return pairs
 
 
 def _plane_count(reaches: NDArray, tolerance: float) -> int:

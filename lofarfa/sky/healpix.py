@@ -39,7 +39,24 @@ def pixel_directions(nside: int) -> NDArray[np.float64]:
     """(pixel, 3) ICRS unit vectors."""
     from astropy_healpix import healpix_to_xyz
 
-    return np.stack(healpix_to_xyz(np.arange(12 * nside**2), nside, order="nested"), 1) @ galactic_to_icrs().T
+    first = np.stack(healpix_to_xyz(_first_quarter(nside), nside, order="nested"), axis=-1)
+    turns = galactic_to_icrs() @ erfa.rz(-np.pi / 2 * np.arange(4), np.eye(3))
+    return (first[:, None] @ turns.mT).reshape(-1, 3)
+
+
+def _first_quarter(nside: int) -> NDArray[np.int64]:
+    """(3, pixel) of one face in each row. The other three are that one turned about the Galactic pole."""
+    return nside**2 * np.array([[0], [4], [8]]) + np.arange(nside**2)
+
+
+def refinement(nside: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """(pixel, 4) `interpolation` at the pixels of twice the nside."""
+    pixels, weights = interpolation(nside, pixel_directions(2 * nside)[_first_quarter(2 * nside)])
+    rows, places = np.divmod(np.moveaxis(pixels, 0, -1).astype(np.int32)[:, None], 4 * nside**2)
+    turned = rows * 4 * nside**2 + (places + nside**2 * np.arange(4, dtype=np.int32)[:, None, None]) % (
+        4 * nside**2
+    )
+    return turned.reshape(-1, 4), np.moveaxis(weights, 0, -1)[:, None].repeat(4, axis=1).reshape(-1, 4)
 
 
 def interpolation(nside: int, directions: NDArray) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

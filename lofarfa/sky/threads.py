@@ -4,6 +4,7 @@ There are as many as BLAS has, so one setting limits both: `OPENBLAS_NUM_THREADS
 `threadpoolctl.threadpool_limits`. The workers of a command have one.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -55,11 +56,12 @@ def runs(length: int, step: int) -> list[slice]:
 @contextmanager
 def available_threads(most: int) -> Iterator[Threads]:
     """Up to `most` threads. BLAS keeps to one meanwhile."""
-    allowed = [library.get_num_threads() for library in _blas().lib_controllers] if most > 1 else [1]
-    if max(allowed, default=most) == 1:
+    count = 1
+    if most > 1 and os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        count = min(most, usable_cores(), *(blas.get_num_threads() for blas in _blas().lib_controllers))
+    if count == 1:
         yield Threads()
         return
-    count = min(most, usable_cores(), *allowed)
     with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
         yield Threads(count, pool)
 

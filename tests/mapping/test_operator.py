@@ -130,3 +130,14 @@ def test_a_source_through_the_beam_is_a_gaussian(size, pixel):
     along, across = east * np.sin(angle) + north * np.cos(angle), east * np.cos(angle) - north * np.sin(angle)
     expected = 7 * 0.5 ** ((2 * along / 5) ** 2 + (2 * across / 3) ** 2)
     assert np.abs(through_beam(source[None], np.array([7.0]), grid, (5, 3, 30)) - expected).max() < 0.01
+
+
+def test_a_quarter_of_the_sphere_gives_all_pixels_and_their_refinement():
+    from astropy_healpix import healpix_to_xyz
+
+    directions = np.transpose(healpix_to_xyz(np.arange(12 * 8**2), 8, order="nested"))
+    directions = directions @ healpix.galactic_to_icrs().T
+    np.testing.assert_allclose(healpix.pixel_directions(8), directions, atol=1e-12)
+    values, (pixels, weights) = np.random.default_rng(0).normal(size=12 * 4**2), healpix.refinement(4)
+    expected = healpix.interpolate(values, directions)
+    np.testing.assert_allclose((values[pixels] * weights).sum(axis=1), expected, atol=1e-9)

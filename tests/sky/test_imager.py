@@ -93,7 +93,8 @@ def test_matches_the_sum_on_every_path(extents, slopes, size, pixel):
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 600), (40, 132)])
-def test_threads_do_not_change_the_images(count, size):
+def test_threads_do_not_change_the_images(monkeypatch, count, size):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
     rng, positions = np.random.default_rng(6), stations.station_array("DE603", "LBA_INNER").enu_m
     stack = np.array([random_covariance(rng, len(positions), 2) for _ in range(count)])
     images = []
