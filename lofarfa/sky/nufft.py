@@ -23,9 +23,11 @@ _TOLERANCE = 3e-5  # of the kernel, and again of the interpolation in n: togethe
 _MOST_SHIFTED, _MOST_SHIFT = 40, 0.15  # planes, and a share of the image; more would cost, not save
 _BATCH_CELLS = 2**24  # grid cells held at once
 _GROUP_CELLS = 2**17  # small images are made together, up to this many grid cells
+_KEPT_TERMS = 2**22  # pixels of all planes, up to which their weights are kept for the next image
 _THREAD_PIXELS = 2**18  # of planes: about half a millisecond of work, which repays a thread
 _SAMPLE_PIXELS = 10  # a sample costs as much to spread as this many pixels to transform
 _SHIFT_PIXELS = 2**15  # and setting up shifts, as much as this many
+_LARGEST_VALUE = 1e15  # leaves room in single precision for the sums on the way
 _LATTICE = 2.0**-23  # depths are whole multiples of this and nodes lie halfway, so that none are equal
 
 
@@ -79,7 +81,12 @@ class Imager:
 
     def image(self, values: NDArray) -> NDArray[np.float32]:
         values, baselines, field = values.astype(np.complex64, copy=False), self._baselines, self._field
-        shares, radians = _power_shares(values), 2 * np.pi * field.half
+        shares, radians = np.abs(values), 2 * np.pi * field.half
+        largest = shares.max(axis=1, keepdims=True, initial=np.finfo(np.float32).tiny)
+        if largest.max() > _LARGEST_VALUE:
+            return self.image(values / largest) * largest[..., None]
+        shares = np.square(shares / largest)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)  # of Σ |V|², by image
         counts = tuple(
             plane_count(radians * w, shares, field.tolerance) for w in (baselines.w, baselines.rest)
         )
@@ -167,7 +174,8 @@ class _WStack:
         """The barycentric formula: Σ t P / Σ t over all planes P, with the terms t of `_terms`."""
         size, pixel = self.field[:2]
         strip = rows.start, rows.stop, planes.shape[-1]
-        terms, total = _strip_terms(size, pixel, *strip, self.n_planes, nodes.start, nodes.stop)
+        strip_terms = _strip_terms if self.n_planes * size**2 <= _KEPT_TERMS else _strip_terms.__wrapped__
+        terms, total = strip_terms(size, pixel, *strip, self.n_planes, nodes.start, nodes.stop)
         planes *= terms
         sums = planes[:, 0]
         for plane in range(1, len(terms)):
@@ -196,15 +204,6 @@ def plane_count(reaches: NDArray, shares: NDArray, tolerance: float) -> int:
             return count
         moments = moments * squares
     return enough
-
-
-def _power_shares(values: NDArray[np.complex64]) -> NDArray[np.float32]:
-    """Each baseline's share of Σ |V|² in its image."""
-    shares = np.abs(values)
-    shares /= shares.max(axis=1, keepdims=True, initial=np.finfo(np.float32).tiny)
-    shares *= shares
-    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
-    return shares
 
 
 def _slopes(turns: NDArray, w: NDArray) -> NDArray[np.float64]:
@@ -243,7 +242,7 @@ def _terms(x: NDArray, count: int, chosen: slice = slice(None)) -> NDArray[np.fl
     return np.divide(weights, terms, out=terms)
 
 
-@lru_cache(maxsize=48)
+@lru_cache(maxsize=32)
 def _strip_terms(
     size: int, pixel: float, top: int, bottom: int, width: int, count: int, first: int, stop: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32] | float]:

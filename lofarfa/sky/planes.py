@@ -21,8 +21,9 @@ from lofarfa.sky.threads import Threads, runs
 _OVERSAMPLING = 1.5
 _MARGIN = 4  # grid cells kept free for the kernel's wings
 _TILE_CELLS = 512  # across; past this, float32 cannot place a sample finely enough
-_STRIP_CELLS = 2**17  # transformed at once, so that they stay in cache
+_STRIP_CELLS = 2**18  # transformed at once, so that they stay in cache
 _FEW_SAMPLES = 1000  # their errors do not average out, and a wider kernel costs them next to nothing
+_KEPT_SAMPLES = 2**16  # a plan for more is not kept, since it holds on to them
 _BLOCK = 24  # pixels that one matrix interpolates
 _MOST_COARSE = 15  # coarse pixels to a block; with more, the longer FFT is cheaper
 _TAPS, _KAISER_BETA = 8, 16.4  # a Kaiser–Bessel kernel that errs by 1e-5 at that oversampling
@@ -144,7 +145,8 @@ class PlaneTransform:
         """Add (grid, sample) values to (grid, v, u)."""
         for tile in self.tiles:
             own = grids[:, tile.v, tile.u]
-            spreader = _spreader(own.shape, self.tolerance, threading.get_ident())
+            plan = _spreader if len(tile.points[0]) <= _KEPT_SAMPLES else _spreader.__wrapped__
+            spreader = plan(own.shape, self.tolerance, threading.get_ident())
             spreader.setpts(*tile.points)
             own += spreader.execute(samples if tile.samples is None else samples.take(tile.samples, axis=1))
         grids = grids[:, : self.shape[0]]

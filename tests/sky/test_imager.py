@@ -29,7 +29,7 @@ def random_covariance(rng, count, rank):
     extent=st.sampled_from([3, 30, 300]),
     tilt=st.sampled_from([0, 0.01, 0.3]),
     roughness=st.sampled_from([0, 0.002, 4]),
-    scale=st.sampled_from([1e-20, 1, 1e20]),
+    scale=st.sampled_from([1e-20, 1, 1e12, 1e33]),
     rank=st.sampled_from([1, 50]),
 )
 def test_matches_the_direct_sum_for_any_array(seed, count, size, extent, tilt, roughness, scale, rank):
