@@ -46,16 +46,14 @@ class _Nodes:
 
     def __init__(self, size: int, pixel: float) -> None:
         self.offsets = offsets = pixel_offsets(size, pixel)
-        steps = np.linspace(offsets[0], offsets[-1], min(size, _MOST_PIXELS))
-        self.enlarge = None
-        if size > len(steps):
-            self.enlarge = (
-                (1 - np.abs(offsets[:, None] - steps) / (steps[1] - steps[0])).clip(0).astype(np.float32)
-            )
+        steps = np.linspace(offsets[0], offsets[-1], min(size, _MOST_PIXELS), dtype=np.float32)
+        places = np.linspace(0, len(steps) - 1, size)
+        below = places.astype(int).clip(max=len(steps) - 2)
+        self.enlarge = (below, (places - below).astype(np.float32)[:, None]) if size > len(steps) else None
         east, north, n = _lmn(steps)
         sines = np.hypot(east, north)
-        angles = np.stack([east, north]) * (np.arctan2(sines, n) / sines.clip(np.finfo(float).tiny))
-        reach = np.abs(angles).max()
+        angles = np.stack([east, north]) * (np.arctan2(sines, n) / sines.clip(np.finfo(np.float32).tiny))
+        reach = float(np.abs(angles).max())
         places = ((angles / reach + 1) * ((_NODES - 1) / 2)).astype(np.float32)
         corners = np.floor(places).clip(0, _NODES - 2)
         self.index, self.shares = (corners[0] * _NODES + corners[1]).astype(np.intp), places - corners
@@ -69,7 +67,14 @@ class _Nodes:
         )
         low, high = a + (b - a) * self.shares[1], c + (d - c) * self.shares[1]
         plane = low + (high - low) * self.shares[0]
-        return plane if self.enlarge is None else self.enlarge @ plane @ self.enlarge.T
+        if self.enlarge:
+            below, shares = self.enlarge
+            for _ in range(2):
+                lines = np.ascontiguousarray(plane.T)
+                plane = np.diff(lines, axis=0)[below]
+                plane *= shares
+                plane += lines[below]
+        return plane
 
 
 _nodes = lru_cache(maxsize=2)(_Nodes)

@@ -19,7 +19,7 @@ from lofarfa.sky.beam import beam_name
 _STOKES_CODES = {None: 1.0, "RR": -1.0, "LL": -2.0, "XX": -5.0, "YY": -6.0}
 _LONGEST_TEXT = 68  # what a card holds, with quotation marks counted twice
 _RECORD_BYTES = 2880
-_STRIP_PIXELS = 2**16
+_STRIP_PIXELS = 2**18
 
 
 def image_names(settings: ImageSettings, *, of_epoch: bool = False) -> list[str]:

@@ -66,7 +66,7 @@ class ImageStep(Step):
             "h5py",
             "astropy.io.fits",
             *figures,
-            *["lofarfa.mapping.restore"] * settings.deconvolve,
+            *["lofarfa.mapping.restore", "astropy_healpix", "scipy.sparse"] * settings.deconvolve,
         )
         if settings.deconvolve:
             self._refuse_undeconvolvable()

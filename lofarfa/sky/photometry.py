@@ -5,6 +5,7 @@ the data's units. `sky.flux_scale` puts them in Jy, and `sky.stokes` takes the b
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +89,7 @@ def measure_sources(
     shape = (n_times, n_channels, directions.shape[1])
     apparent, covariance = np.full((*shape, 4), np.nan), np.full((*shape, 4, 4), np.nan)
     nuisance, variance = np.full((*shape[:2], others.shape[-1], 4), np.nan), np.full((*shape[:2], 2), np.nan)
-    leaders, probes = np.tile(np.arange(shape[2]), (*shape[:2], 1)), _probe_ramps(block.array.enu_m)
+    leaders, probes = np.tile(np.arange(shape[2]), (*shape[:2], 1)), _probe_ramps(block.array.enu_m.tobytes())
     hands, slots = _products(block.polarisations)
     places = np.argwhere(usable.any(axis=(2, 3)))
     step = max(1, _BATCH_ELEMENTS // n_antennas**2)
@@ -137,8 +138,10 @@ def _products(polarisations: tuple[str, ...]) -> tuple[list[int], list[int]]:
     return hands, [slots[pairs[hand]] for hand in hands]
 
 
-def _probe_ramps(enu_m: NDArray) -> NDArray[np.complex64]:
+@lru_cache(maxsize=4)
+def _probe_ramps(enu: bytes) -> NDArray[np.complex64]:
     """(antenna, probe) phase slopes that move any wavefront to places on a spiral around it."""
+    enu_m = np.frombuffer(enu).reshape(-1, 3)
     positions = np.linalg.svd(enu_m[:, :2], full_matrices=False)[0] * np.sqrt(len(enu_m))
     # Over positions of unit variance, the beam is exp(−slope²), which has this width at half power.
     radii = 2 * np.sqrt(np.log(2) * np.linspace(_PROBE_BEAMS[0] ** 2, _PROBE_BEAMS[1] ** 2, _N_PROBES))
