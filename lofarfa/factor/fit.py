@@ -6,18 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
-from lofarfa.factor.estimate import NOT_HERMITIAN, Estimator, fit_batch
+from lofarfa.factor.estimate import NOT_HERMITIAN, Estimator, Piece, fit_batch
 from lofarfa.factor.identify import max_factors, unmasked
 from lofarfa.factor.kernels import one_thread
 from lofarfa.factor.maximise import SOLVERS
 from lofarfa.factor.order import ORDERS
-from lofarfa.factor.parallel import map_fits
+from lofarfa.factor.parallel import all_fits
 from lofarfa.factor.result import FactorFit
-from lofarfa.factor.stacks import as_stack
+from lofarfa.factor.stacks import as_stack, batches, every
 
 MAX_ANTENNAS = 4096
-_BATCH_ENTRIES = 2**16  # matrices that are fitted together stay in a core's cache
-_LEAST_BATCHES = 16  # of a stack that may be shared between cores
+_REUSED_BYTES = 31 * 2**20
 
 
 def fit_factors(
@@ -70,22 +69,21 @@ def fit_factors(
     fitted = _checked_mask(mask, matrices.shape)
     counts = _checked_counts(n_samples, shape)
     matrices, fitted, counts = as_stack(matrices), as_stack(fitted), counts.ravel()
-    size = max(min(_BATCH_ENTRIES // p**2, len(counts) // (1 if workers == 1 else _LEAST_BATCHES)), 1)
 
-    def fit(part: slice) -> list[FactorFit]:
-        return fit_batch(matrices[part], fitted[part], counts[part], estimator)
+    def fit(part: slice) -> list[Piece]:
+        pieces = fit_batch(matrices[part], fitted[part], counts[part], estimator)
+        return [(places + part.start, own) for places, own in pieces]
 
+    # Once glibc has freed so large a block, it keeps lesser ones for reuse. Else it would hand each
+    # temporary array back to the system, and faulting them in again would take as long as the fit.
+    np.empty(_REUSED_BYTES, np.uint8)
     with one_thread():
-        batches = map_fits(
-            fit, [slice(first, first + size) for first in range(0, len(counts), size)], workers
-        )
-    fits = [one for batch in batches for one in batch]
-    for matrix, baselines, one in zip(matrices, fitted, fits, strict=True):
-        if one.status != "ok" or not one.n_factors:
-            _refuse_unidentified(matrix, baselines, n_factors, mask is not None)
-    if all(one.status == NOT_HERMITIAN for one in fits):
+        fits = FactorFit.gathered(all_fits(fit, batches(len(counts), p), workers), len(counts))
+    for index in np.flatnonzero((fits.status != "ok") | (fits.n_factors == 0)):
+        _refuse_unidentified(matrices[index], fitted[index], n_factors, mask is not None)
+    if every(fits.status == NOT_HERMITIAN):
         raise InputError(f"the {p} × {p} covariance is not Hermitian; fill both triangles, or one with NaN")
-    return FactorFit.stack(fits, shape) if shape else fits[0]
+    return fits.reshaped(shape)
 
 
 def fit_least_squares(

@@ -12,7 +12,6 @@ from lofarfa.factor.stacks import energy, every, members, with_members
 from lofarfa.factor.whitening import Whitened, rescaled, residual_levels, row_powers
 
 _ROUGH = 0.02  # of the cost: a fit this close to its minimum shows the next factor
-_EPS = np.finfo(float).eps
 
 
 class Batch(NamedTuple):
@@ -39,7 +38,7 @@ class Batch(NamedTuple):
     @property
     def floor(self) -> NDArray:
         """(n,) the cost of the rounding errors, in the data or in the arithmetic."""
-        return max(0.1 * self.precision**2, 1000 * _EPS**2) * self.total
+        return max(0.1 * self.precision**2, 1000 * float(np.finfo(self.total.dtype).eps) ** 2) * self.total
 
     @property
     def exact(self) -> NDArray:
@@ -113,7 +112,10 @@ def converged(batch: Batch) -> Batch:
     if not white.trusted.all():
         stand_in = np.maximum(4 * np.abs(white.data).max(axis=-1), 2 * np.vecdot(loadings, loadings).real)
         ceiling = np.where(white.trusted[:, None], ceiling, stand_in)
-    tolerance, which = 1e-4 / np.maximum(white.weights.sum(axis=(1, 2)), 1), np.ones(len(loadings), bool)
+    tolerance, which = (
+        1e-4 / np.maximum(white.weights.sum(axis=(1, 2), dtype=float), 1),
+        np.ones(len(loadings), bool),
+    )
     for _ in range(30):  # each round renews the preconditioner
         part = members(batch, which)
         batch = with_members(

@@ -3,6 +3,7 @@
 Matrices are in Fortran order, which these routines take without a copy.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -22,15 +23,13 @@ class Kernels:
 
         real = dtype.kind == "f"
         names = ("symm", "dot") if real else ("hemm", "dotc")
-        self.hemm, self.dotc, self.gemm, self.gemv, self.trsm, self.axpy, self.nrm2 = get_blas_funcs(
-            (*names, "gemm", "gemv", "trsm", "axpy", "nrm2"), dtype=dtype
+        self.hemm, self.dotc, self.gemm, self.trsm, self.axpy, self.nrm2 = get_blas_funcs(
+            (*names, "gemm", "trsm", "axpy", "nrm2"), dtype=dtype
         )
         self.heev, self.heevr, self.potrf, self.potri, self.posv = get_lapack_funcs(
             (*(("syev", "syevr") if real else ("heev", "heevr")), "potrf", "potri", "posv"), dtype=dtype
         )
         self.trmm = get_blas_funcs("trmm", dtype=dtype)
-        self.gesvd = get_lapack_funcs("gesvd", dtype=dtype)
-        self.stev = get_lapack_funcs("stev", dtype=float)
         self.eps = float(np.finfo(dtype).eps)
 
     def plus_outer(self, matrix: NDArray, columns: NDArray, sign: float = 1.0) -> NDArray:
@@ -76,7 +75,8 @@ def _shifted(matrix: NDArray, shift: float) -> NDArray:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep BLAS to one thread. More only slow down matrices of an array's size."""
-    threaded = [(pool, count) for pool in _thread_pools() if (count := pool.get_num_threads()) != 1]
+    pools = _thread_pools("scipy.linalg" in sys.modules)
+    threaded = [(pool, count) for pool in pools if (count := pool.get_num_threads()) != 1]
     for pool, _ in threaded:
         pool.set_num_threads(1)
     try:
@@ -87,8 +87,8 @@ def one_thread() -> Iterator[None]:
 
 
 @cache
-def _thread_pools() -> list[Any]:
+def _thread_pools(with_scipy: bool) -> list[Any]:
+    """Of the libraries that are loaded. SciPy brings a second BLAS."""
     from threadpoolctl import ThreadpoolController
 
-    kernels(np.dtype(complex))  # the controller sees only libraries that are already loaded
     return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -1,14 +1,29 @@
 """The likelihood of R = AAᴴ + Ψ, its score, and the rotation that makes A unique."""
 
 from math import log, pi
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.factor.blocks import Diagonal, Layout, Whole
 from lofarfa.factor.identify import unmasked
-from lofarfa.factor.kernels import kernels
-from lofarfa.factor.stacks import power
+from lofarfa.factor.stacks import applied, inner
+
+_LEAST_NOISE = 1e-3  # the Woodbury identity divides by the noise, so it cannot reach the boundary
+
+
+class Estimate(NamedTuple):
+    """Fits of a stack of whitened matrices."""
+
+    rows: NDArray  # (n, m, p) the columns of A, in the canonical rotation
+    noise: NDArray  # Ψ, in the layout
+    layout: Layout
+    scale: NDArray  # (n, p) back to the units of the data
+    cost: NDArray  # (n,) log det R + tr R⁻¹R̂; NaN where there is no likelihood
+    steps: NDArray
+    converged: NDArray
 
 
 def model_covariance(loadings: NDArray, noise: NDArray) -> NDArray:
@@ -66,17 +81,46 @@ def canonical_rotation(loadings: NDArray, noise: NDArray) -> NDArray:
     loadings : (p, m)
     noise : (p, p), positive definite; or its diagonal, (p,)
     """
-    blas = kernels(np.result_type(loadings, noise, float))
-    if not loadings.shape[1]:
-        return loadings
-    if noise.ndim == 1 and noise.min() > 0:
-        white = loadings / np.sqrt(noise)[:, None]
-    else:
-        root, failed = blas.potrf(noise if noise.ndim == 2 else np.diag(noise), 1, 0)
-        if failed:
-            raise InputError("the noise is not positive definite; leave out antennas that have none")
-        white = blas.trsm(1.0, root, loadings, lower=1)
+    rows, layout = loadings.T[None], Whole() if noise.ndim == 2 else Diagonal()
+    with np.errstate(all="ignore"):
+        white = layout.whitened_rows(noise[None], rows)
+    if not np.isfinite(white).all():
+        raise InputError("the noise is not positive definite; leave out antennas that have none")
+    return canonical_rows(rows, white)[0].T
+
+
+def canonical_rows(rows: NDArray, white: NDArray) -> NDArray:
+    """The canonical rotation of (n, m, p) rows, given those of Ψ^(−½) A."""
+    if not rows.size:
+        return rows
     # An SVD, unlike the eigenvectors of AᴴΨ⁻¹A, keeps weak factors accurate beside very strong ones.
-    rotated = loadings.dot(blas.gesvd(white, 1, 0)[2].conj().T)
-    first = np.where(power(rotated[0]) > 0, rotated[0], 1)
-    return rotated * (np.abs(first) / first)
+    return _phased(np.linalg.svd(white.mT, full_matrices=False)[2].conj() @ rows)
+
+
+def _phased(rows: NDArray) -> NDArray:
+    first = np.where(rows[..., :1], rows[..., :1], 1)
+    return rows * (np.abs(first) / first)
+
+
+def evaluated(
+    covariance: NDArray, rows: NDArray, noise: NDArray, layout: Layout, scale: NDArray, steps: NDArray
+) -> Estimate:
+    """Whitened fits with their likelihood, in the precision of the covariance, by the Woodbury identity.
+
+    Only those whose Ψ is well clear of singular count as converged.
+    """
+    rows, noise = rows.astype(covariance.dtype), (noise + layout.adjoint(noise)).astype(covariance.dtype)
+    noise *= 0.5
+    with np.errstate(all="ignore"):
+        inverse, log_det = layout.inverse(noise)
+    clear = np.isfinite(log_det) & (
+        inverse[layout.diagonal(scale.shape[1])].real.max(axis=1) < 1 / _LEAST_NOISE
+    )
+    inverse[~clear] = 0
+    duals = layout.applied(inverse, rows)
+    strengths, rotation = np.linalg.eigh(rows.conj() @ duals.mT)
+    rotation, core = rotation.mT[:, ::-1].copy(), 1 + strengths[:, ::-1]
+    rows, duals = rotation @ rows, rotation @ duals
+    of_factors = np.log(core) - np.vecdot(duals, applied(covariance, duals)).real / core
+    cost = log_det + inner(inverse, layout.take(covariance)) + of_factors.sum(axis=1)
+    return Estimate(_phased(rows), noise, layout, scale, cost, steps, clear)

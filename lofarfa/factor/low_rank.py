@@ -19,6 +19,7 @@ from lofarfa.factor.stacks import (
     as_stack,
     assign,
     batches,
+    cast,
     distinct,
     energy,
     every,
@@ -164,7 +165,7 @@ def _descend(problem: _Problem, rows: NDArray, max_steps: int, fit: LowRankFit) 
     """Fill in `fit`. Each matrix leaves the stack as it ends."""
     places, secants = np.arange(len(rows)), Secants.none(rows)
     guess = GaussNewton.at(rows, distinct(problem.weights))
-    problem = problem._replace(weights=repeated(distinct(problem.weights).astype(rows.dtype), len(rows)))
+    problem = problem._replace(weights=cast(problem.weights, rows.dtype))
     rounding = (np.finfo(rows.dtype).eps * energy(rows)) ** 2  # the energy of the model's errors
     here = problem.at(rows, fit.residual)
     stuck: NDArray | bool = False

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.blocks import Diagonal, Whole
 from lofarfa.factor.classical import ClassicalCost
-from lofarfa.factor.growth import Batch
-from lofarfa.factor.kernels import exceeds, kernels, lifted
+from lofarfa.factor.kernels import exceeds, kernels, lifted, one_thread
+from lofarfa.factor.likelihood import Estimate, canonical_rotation
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
 from lofarfa.factor.objective import Discrepancy, join
 from lofarfa.factor.stacks import power
@@ -39,30 +40,17 @@ class Start(NamedTuple):
     loadings: NDArray
     scale: NDArray
 
+    @classmethod
+    def of(cls, covariance: NDArray, weight: NDArray, loadings: NDArray, scale: NDArray) -> "Start":
+        hermitian = np.asfortranarray(covariance + covariance.conj().T) * 0.5
+        filled = loadings[:, loadings.any(axis=0)].astype(covariance.dtype)
+        return cls(hermitian, weight.T.astype(float), filled, scale)
+
     def noise(self) -> NDArray:
         """What the factors leave on the mask."""
         noise = kernels(self.covariance.dtype).plus_outer(self.covariance, self.loadings, -1.0)
         noise *= 1 - self.weight
         return noise
-
-
-def start_of(batch: Batch, index: int) -> Start:
-    white = batch.white
-    covariance = np.conjugate(white.data[index]).T
-    if white.trusted[index]:
-        covariance.ravel("F")[:: len(covariance) + 1] = white.autos[index]
-    return Start(covariance, white.weights[index].T, batch.fit.loadings[index], white.scale[index])
-
-
-class Estimate(NamedTuple):
-    """A fit of a whitened matrix."""
-
-    loadings: NDArray
-    noise: NDArray  # (p, p), or only its diagonal
-    scale: NDArray  # (p,) back to the units of the data
-    cost: float  # log det R + tr R⁻¹R̂; NaN where there is no likelihood
-    steps: int
-    converged: bool
 
 
 def maximise(start: Start, solver: Solver, tolerance: float) -> Estimate:
@@ -71,12 +59,25 @@ def maximise(start: Start, solver: Solver, tolerance: float) -> Estimate:
     Most fits never come near the constraint on Ψ, and are well enough conditioned for single precision.
     They end in the first round. The rest go on in double precision with an augmented Lagrangian.
     """
-    covariance, blas = start.covariance, kernels(start.covariance.dtype)
-    loadings = blas.orthogonal(start.loadings)
-    if solver.woodbury and loadings.size and np.count_nonzero(start.weight == 0) == len(loadings):
-        estimate = _classical(start, loadings, solver, tolerance)
-        if estimate.converged:
-            return estimate
+    blas = kernels(start.covariance.dtype)
+    with one_thread():
+        loadings = blas.orthogonal(start.loadings)
+        if solver.woodbury and loadings.size and np.count_nonzero(start.weight == 0) == len(loadings):
+            estimate = _classical(start, loadings, solver, tolerance)
+            if estimate is not None:
+                return estimate
+        return _masked(start, loadings, solver, tolerance)
+
+
+def _estimate(start: Start, loadings: NDArray, noise: NDArray, *numbers: float) -> Estimate:
+    """A stack of one. `numbers` are the cost, the steps and whether it has converged."""
+    rows, layout = canonical_rotation(loadings, noise).T, Whole() if noise.ndim == 2 else Diagonal()
+    noise, cost, steps, converged = (np.array([one]) for one in (noise.astype(rows.dtype), *numbers))
+    return Estimate(rows[None], noise, layout, start.scale[None], cost, steps, converged)
+
+
+def _masked(start: Start, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate:
+    covariance = start.covariance
     x, steps, converged = join(loadings, start.noise()), 0, False
     if tolerance > 1e-10 and covariance.trace().real < 3 * len(covariance):
         single = np.complex64 if covariance.dtype.kind == "c" else np.float32
@@ -95,11 +96,11 @@ def maximise(start: Start, solver: Solver, tolerance: float) -> Estimate:
         x, more, converged = _constrained(objective, _inside(objective, x), solver, tolerance)
         loadings, noise = _parts(objective, x)
         noise, steps = lifted(noise, MARGIN), steps + more
-    return Estimate(loadings, noise, start.scale, _cost(covariance, loadings, noise), steps, converged)
+    return _estimate(start, loadings, noise, _cost(covariance, loadings, noise), steps, converged)
 
 
-def _classical(start: Start, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate:
-    """For diagonal noise. It does not converge if the maximum lies where some antenna has no noise."""
+def _classical(start: Start, loadings: NDArray, solver: Solver, tolerance: float) -> Estimate | None:
+    """For diagonal noise. None if the maximum lies where some antenna has no noise."""
     objective = ClassicalCost(start.covariance)
     noise = np.maximum(objective.total - power(loadings).sum(axis=1), 0.1)
     x, steps, converged = np.concatenate((loadings.ravel("F"), noise)), 0, False
@@ -107,7 +108,7 @@ def _classical(start: Start, loadings: NDArray, solver: Solver, tolerance: float
         x, steps, converged = solver.descend(objective, x, tolerance / 10, 2 * solver.steps_per_round)
     loadings, noise = objective.split(x)
     cost = objective.evaluate(x)[0]
-    return Estimate(loadings, noise, start.scale, cost, steps, converged and cost < inf)
+    return _estimate(start, loadings, noise, cost, steps, True) if converged and cost < inf else None
 
 
 def _inside(objective: Discrepancy, x: NDArray) -> NDArray:

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import kernels
+from lofarfa.factor.definite import pivots
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import adjoint, diagonal, energy, every, power
+from lofarfa.factor.stacks import adjoint, cast, diagonal, energy, every, members, power
 from lofarfa.factor.whitening import Whitened, whiten_measured
 
 RUINED = "ruined autocorrelations"
 _ABSENT = "no autocorrelations"
 _WANTED_PARTNERS = 6  # an antenna that flags leave with fewer would limit the automatic order
+_WEAK = 0.25  # where every antenna has more than this share of power to itself, sources count as weak
 _STORED_TO = 1e-3  # the relative error that storage may have left in a correlation
 
 
@@ -32,7 +33,7 @@ def groups(matrices: NDArray, unmasked: NDArray, n_factors: int | None) -> Itera
     matrices = matrices.astype(complex if matrices.dtype.kind == "c" else float, order="C", copy=False)
     if every(np.isfinite(matrices.view(float))) and every(diagonal(matrices)):
         everyone = np.ones(matrices.shape[-1], bool)
-        yield Group(np.arange(len(matrices)), everyone, matrices, None, unmasked.astype(float, order="C"))
+        yield Group(np.arange(len(matrices)), everyone, matrices, None, cast(unmasked, float))
         return
     measured = np.isfinite(matrices)
     matrices = np.where(measured, matrices, 0)
@@ -59,46 +60,48 @@ def _used(alive: NDArray, measured: NDArray, unmasked: NDArray, n_factors: int |
     return alive
 
 
-def whitened(group: Group, n_samples: NDArray, precision: float) -> tuple[Whitened, list[str], NDArray]:
+def whitened(group: Group, n_samples: NDArray, precision: float) -> tuple[Whitened, NDArray, NDArray]:
     """Whiten a group, by its autocorrelations wherever a covariance matrix could have them.
 
-    Also returns why each matrix has no likelihood (empty if it has), and (n,) whether it is Hermitian.
-    `n_samples` is 0 where unknown, and `precision` is the relative rounding error of the data.
+    Those matrices keep their diagonal of 1. Also returns (n,) why each matrix has no likelihood (empty if it
+    has), and whether its sources are weak. `n_samples` is 0 where unknown, and `precision` is the relative
+    rounding error of the data.
     """
     trust = np.minimum.reduce(group.matrices.diagonal(0, 1, 2).real, 1) > 0
-    white, hermitian = _hermitian(whiten_measured(group.matrices, group.weights, level=1, trust=trust))
-    fallbacks = []
-    for index, data in enumerate(white.data):
-        fallback, possible = "", trust[index]
-        if group.measured is not None and not group.measured[index].all():
-            fallback = "flagged baselines" if group.measured[index].diagonal().all() else _ABSENT
-            possible = possible and power(data).max() < 1 + _STORED_TO
-        elif possible:
-            fallback, possible = _singularity(data, n_samples[index], precision)
-        fallbacks.append(fallback if possible or fallback == _ABSENT else RUINED)
-        trust[index] = possible
+    white, p = whiten_measured(group.matrices, group.weights, level=1, trust=trust), group.matrices.shape[-1]
+    fallbacks, weak, whole = np.full(len(trust), "", object), np.zeros(len(trust), bool), trust.copy()
+    if group.measured is not None and (gaps := ~group.measured.all(axis=(1, 2))).any():
+        greatest = power(white.data[gaps]).max(axis=(1, 2))
+        fallbacks[gaps] = np.where(diagonal(group.measured)[gaps].all(axis=1), "flagged baselines", _ABSENT)
+        trust[gaps] &= greatest < 1 + _STORED_TO
+        weak[gaps], whole[gaps] = greatest < _WEAK, False
+    diagonal(white.data)[white.trusted] = 1
+    own = pivots(members(white.data, whole)).min(axis=1)
+    weak[whole] = own > _WEAK
+    singular = whole & (n_samples > 0) & (n_samples < p)
+    singular[whole] |= ~(own >= max(2 * precision, 1e-11))
+    if np.count_nonzero(singular):
+        fallbacks[singular], shifted = "fewer samples than antennas", white.data[singular]
+        diagonal(shifted)[...] += 1e-5 * p
+        trust[singular] = pivots(shifted)[:, -1] > 0
+    if not every(trust):
+        fallbacks[~trust & (fallbacks != _ABSENT)] = RUINED
     if not every(white.trusted == trust):
-        white, hermitian = _hermitian(whiten_measured(group.matrices, group.weights, level=1, trust=trust))
-    return white, fallbacks, hermitian
+        white = whiten_measured(group.matrices, group.weights, level=1, trust=trust)
+        diagonal(white.data)[trust] = 1
+    return white, fallbacks, weak & trust
 
 
-def _singularity(data: NDArray, n_samples: float, precision: float) -> tuple[str, bool]:
-    """Why one whitened matrix has no likelihood, and whether it is positive semidefinite at all."""
-    blas, correlation = kernels(data.dtype), data.copy().T
-    correlation.ravel("F")[:: len(data) + 1] = 1
-    root, failed = blas.potrf(correlation, 1, 0)
-    if not (
-        failed or 0 < n_samples < len(data) or root.diagonal().real.min() ** 2 < max(2 * precision, 1e-11)
-    ):
-        return "", True
-    return "fewer samples than antennas", blas.least_eigenvalue(correlation) > -1e-5 * len(data)
-
-
-def _hermitian(white: Whitened) -> tuple[Whitened, NDArray]:
-    """With both triangles exactly alike, and (n,) whether they nearly were."""
-    skew = np.conjugate(white.data.mT, order="C")
-    skew -= white.data
-    asymmetry = energy(skew) / (energy(white.data) + white.scale.shape[-1])
-    if not every(asymmetry < np.finfo(float).eps ** 2):
-        white = white._replace(data=(white.data + adjoint(white.data)) * 0.5)
-    return white, asymmetry < _STORED_TO**2
+def in_precision(white: Whitened, single: bool) -> tuple[Whitened, NDArray]:
+    """With both triangles alike to rounding, and (n,) whether they nearly were."""
+    data = (
+        white.data.astype(np.complex64 if white.data.dtype.kind == "c" else np.float32)
+        if single
+        else white.data
+    )
+    skew = np.conjugate(data.mT, order="C")
+    skew -= data
+    asymmetry = energy(skew) / np.maximum(energy(data), data.shape[-1])
+    if not every(asymmetry < np.finfo(data.dtype).eps ** 2):
+        data = data + 0.5 * skew
+    return white._replace(data=data, weights=cast(white.weights, data.real.dtype)), asymmetry < _STORED_TO**2

@@ -1,12 +1,12 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-_SCALARS: dict[type, Any] = {bool: np.bool_, int: np.intp, float: np.float64, str: np.str_}
+from lofarfa.factor.stacks import members, widened
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,33 @@ class FactorFit:
         loadings, *others = (getattr(self, field.name)[index] for field in fields(self))
         return FactorFit(loadings[..., : np.max(self.n_factors[index])], *others)
 
+    def reshaped(self, shape: tuple[int, ...]) -> "FactorFit":
+        """With these leading axes in place of the one."""
+        arrays = (getattr(self, field.name) for field in fields(self))
+        return FactorFit(*[array.reshape(shape + array.shape[1:])[()] for array in arrays])
+
     @classmethod
-    def of(cls, *values: Any) -> "FactorFit":
-        """One matrix's fit, from arrays and plain Python values."""
-        return cls(*[_SCALARS[type(value)](value) if type(value) in _SCALARS else value for value in values])
+    def gathered(cls, pieces: Iterable[tuple[NDArray, "FactorFit"]], count: int) -> "FactorFit":
+        """A stack of so many, from smaller stacks with their rising places in it."""
+        places, parts, noise = [], [], None
+        for own, part in pieces:
+            if len(own) == count:
+                return part
+            noise = np.empty((count, *part.noise.shape[1:]), part.noise.dtype) if noise is None else noise
+            noise[own] = part.noise
+            places.append(own)
+            parts.append(replace(part, noise=own))  # so that only one copy is ever held
+        order = max(part.loadings.shape[-1] for part in parts)
+        parts = [replace(part, loadings=widened(part.loadings, order)) for part in parts]
+        joined = cls(
+            *[np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)]
+        )
+        return replace(members(joined, np.concatenate(places).argsort()), noise=noise)  # type: ignore[arg-type]
 
     @classmethod
     def stack(cls, fits: list["FactorFit"], shape: tuple[int, ...]) -> "FactorFit":
         """Single fits, laid out along leading axes of this shape."""
-        order = max(fit.loadings.shape[1] for fit in fits)
-        loadings = np.zeros((len(fits), len(fits[0].used), order), fits[0].noise.dtype)
-        for padded, fit in zip(loadings, fits, strict=True):
-            padded[:, : fit.loadings.shape[1]] = fit.loadings
-        others = [np.array([getattr(fit, field.name) for fit in fits]) for field in fields(cls)[1:]]
-        return cls(*[array.reshape(shape + array.shape[1:]) for array in (loadings, *others)])
+        stacks = (cls(*[np.asarray(getattr(fit, field.name))[None] for field in fields(cls)]) for fit in fits)
+        return cls.gathered(zip(np.arange(len(fits))[:, None], stacks, strict=True), len(fits)).reshaped(
+            shape
+        )

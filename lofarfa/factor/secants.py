@@ -50,7 +50,7 @@ class Secants(NamedTuple):
     @classmethod
     def none(cls, rows: NDArray) -> "Secants":
         empty = real_view(rows)[:, None][:, :0]
-        return cls(empty, empty, empty[..., 0])
+        return cls(empty, empty, np.empty((len(rows), 0)))
 
     def step(self, guess: GaussNewton, downhill: NDArray) -> NDArray:
         """The quasi-Newton step, with `guess` for H₀."""

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Record = TypeVar("Record")
 BATCH_ENTRIES = 2**18  # matrices that are worked on together stay in the cache
@@ -94,6 +94,11 @@ def distinct(stack: NDArray) -> NDArray:
 def repeated(stack: NDArray, count: int) -> NDArray:
     """The inverse of `distinct`."""
     return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
+
+
+def cast(stack: NDArray, dtype: DTypeLike) -> NDArray:
+    """In this type, and still broadcast if it was."""
+    return stack if stack.dtype == dtype else repeated(distinct(stack).astype(dtype), len(stack))
 
 
 def batches(count: int, p: int) -> list[slice]:

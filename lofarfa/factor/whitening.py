@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from lofarfa.factor.low_rank import fit_low_rank, next_factor, weighted_residual
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import diagonal, every, power
+from lofarfa.factor.stacks import cast, diagonal, every, power
 
 SKY_CORRELATION = 0.01  # between two dipoles: about the share of their power that Cas A gives
 _MOST_SCATTER = 3.0  # of the correlated power of sound inputs, between the quantiles at ±1σ
@@ -77,9 +77,9 @@ def whiten_measured(
     else:
         trusted = np.asarray((known | ~covariance.any(axis=-1)).all(axis=-1))
         autos, scale = np.where(known, autos, np.nan), np.sqrt(np.where(known, autos, 1))
-    white = _scaled(covariance, scale, dtype)
+    white = scaled(covariance, scale, dtype)
     diagonal(white)[...] = 0
-    weights = weights.astype(white.real.dtype, copy=False)
+    weights = cast(weights, white.real.dtype)
     if trust is None:
         trusted[trusted] = ~_mislead_despite_factors(white[trusted], weights[trusted])
     else:
@@ -88,7 +88,7 @@ def whiten_measured(
         crossed, levels = covariance[~trusted], np.broadcast_to(level, trusted.shape)[~trusted, None]
         diagonal(crossed)[...] = 0
         scale[~trusted] = balance(crossed, weights[~trusted]) / np.sqrt(levels)
-        white[~trusted] = _scaled(crossed, scale[~trusted], dtype)
+        white[~trusted] = scaled(crossed, scale[~trusted], dtype)
     return Whitened(white, weights, scale, autos / scale**2, trusted)
 
 
@@ -113,7 +113,7 @@ def rewhiten(
 def rescaled(white: Whitened, loadings: NDArray, noise: NDArray) -> tuple[Whitened, NDArray]:
     """Data and loadings in the units in which this (..., p) noise power is 1."""
     change = np.sqrt(noise)
-    data = _scaled(white.data, change, white.data.dtype)
+    data = scaled(white.data, change, white.data.dtype)
     white = white._replace(data=data, scale=white.scale * change, autos=white.autos / noise)
     return white, (loadings / change[..., None]).astype(loadings.dtype, copy=False)
 
@@ -152,9 +152,14 @@ def balance(matrices: NDArray, weights: NDArray) -> NDArray:
     return np.where(empty & (typical > 0), typical, amplitude)
 
 
-def _scaled(data: NDArray, scale: NDArray, dtype: np.dtype) -> NDArray:
-    inverse = (1 / scale).astype(np.finfo(np.promote_types(data.dtype, dtype)).dtype, copy=False)
-    return (data * (inverse[..., :, None] * inverse[..., None, :])).astype(dtype, copy=False)
+def scaled(data: NDArray, scale: NDArray, dtype: np.dtype) -> NDArray:
+    """(..., p, p) data over the outer product of (..., p) scales."""
+    precise = np.promote_types(data.dtype, dtype)
+    inverse = (1 / scale).astype(np.finfo(precise).dtype, copy=False)
+    # Real and imaginary parts as real numbers, which spares casting the factors.
+    factors = inverse[..., :, None] * inverse.repeat(1 + (precise.kind == "c"), axis=-1)[..., None, :]
+    factors *= np.ascontiguousarray(data, precise).view(inverse.dtype)
+    return factors.view(precise).astype(dtype, copy=False)
 
 
 def _scatter(rows: NDArray) -> NDArray:

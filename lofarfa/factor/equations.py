@@ -1,0 +1,168 @@
+"""The likelihood's maximum away from the constraint on Ψ, for a stack of whitened matrices at once.
+
+The score vanishes where
+
+    R̂ = AAᴴ + Ψ + ΨΛΨ,    Λ = 0 on the mask,    (R̂ − AAᴴ − Ψ) Ψ⁻¹A = 0.
+
+Λ is then R⁻¹(R̂ − R)R⁻¹. The first equation gives Ψ on the mask and Λ off it, and needs no inverse but a
+rough one to precondition with. The last needs only products with the m columns of A. So a round of this
+iteration takes three matrix products, of Ψ's blocks alone, where the gradient and its preconditioner take
+four and an inverse. No round is sure to climb, and a matrix that does not settle is left to `maximise`.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.factor.blocks import Diagonal, Layout
+from lofarfa.factor.secants import GaussNewton, Secants
+from lofarfa.factor.stacks import applied, assign, distinct, energy, inner, members, repeated
+
+_ROUNDS = 24
+_STEPS = 2  # of the loadings, in each round
+_RUNAWAY = 30  # a forecast this far above the least so far
+# What is still to be gained, as fitted to simulated and real matrices: these shares of the energy of the
+# first equation's residual, and of what the loadings' last step gained.
+_OF_RESIDUAL, _OF_LAST_STEP = 0.012, 0.3
+
+
+class State(NamedTuple):
+    """Where the iteration stands. That of a similar matrix is a good start. Matrices are in a `Layout`."""
+
+    rows: NDArray  # (n, m, p) the columns of A
+    duals: NDArray  # (n, m, p) those of Ψ⁻¹A
+    multiplier: NDArray  # Λ
+    product: NDArray  # ΨΛΨ
+    inverse: NDArray  # Ψ⁻¹ at the start
+    half_square: NDArray  # half its square
+
+
+class Solution(NamedTuple):
+    state: State
+    noise: NDArray  # Ψ, in the layout
+    steps: NDArray
+    converged: NDArray
+
+
+def solve(
+    covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State, tolerance: NDArray
+) -> Solution:
+    """From (n, m, p) orthogonal rows or an earlier state, to (n,) `tolerance` in log det R + tr R⁻¹R̂.
+
+    `weights` are 0 on the mask and 1 elsewhere.
+    """
+    count, is_warm = len(covariance), isinstance(start, State)
+    with np.errstate(all="ignore"):  # what runs away is given up
+        climb, solution = _Climb.of(covariance, weights, layout, start), None
+        places, least = np.arange(count), np.full(count, np.inf)
+        for number in range(_ROUNDS):
+            if (number or not is_warm) and not isinstance(layout, Diagonal):
+                climb.refine_noise()
+            # The more rounds it has taken, the flatter the valley, and the more the forecast falls short.
+            forecast = climb.refine_loadings() * (_OF_LAST_STEP * (1 + (number / 3) ** 2))
+            forecast += climb.split()
+            converged, least = forecast <= tolerance, np.minimum(least, forecast)
+            ends = converged | ~(forecast < (_RUNAWAY if number < _ROUNDS - 1 else 0) * least)
+            if not (ended := np.count_nonzero(ends)):
+                continue
+            now = Solution(climb.state, climb.noise, np.full(len(ends), number + 1), converged)
+            if solution is None:
+                solution = now  # the others go on in copies
+            else:
+                assign(solution, places[ends], members(now, ends))
+            if ended == len(ends):
+                break
+            climb, places, least, tolerance = members((climb, places, least, tolerance), ~ends)
+    assert solution is not None
+    return solution
+
+
+@dataclass
+class _Climb:
+    """The matrices that are still being iterated."""
+
+    layout: Layout
+    covariance: NDArray
+    within: NDArray  # its blocks
+    masked: NDArray  # 1 or 0
+    unmasked: NDArray
+    stiffness: NDArray  # (n,) by which the residual's energy counts
+    state: State
+    guess: GaussNewton
+    secants: Secants
+    noise: NDArray  # R̂ − AAᴴ − ΨΛΨ on the mask
+    residual: NDArray  # and off it
+    last: tuple[NDArray, ...] = ()  # the last round's new Λ and ΨΛΨ before they were mixed, and its move
+
+    @classmethod
+    def of(cls, covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State) -> "_Climb":
+        within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
+        unmasked = layout.take(weights).astype(covariance.dtype)
+        masked, unmasked = repeated(1 - unmasked, count), repeated(unmasked, count)
+        noise = residual = within[:, :0]
+        if not isinstance(start, State):
+            noise, residual = _split(within, layout.outer(start), masked)
+            inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
+            half_square = layout.product(inverse, 0.5 * inverse)
+            start = State(start, layout.applied(inverse, start), zero, zero.copy(), inverse, half_square)
+        stiffness = _OF_RESIDUAL * start.inverse[layout.diagonal(covariance.shape[-1])].real.max(axis=1) ** 2
+        steps = GaussNewton.at(start.rows, weights), Secants.none(start.rows)
+        return cls(layout, covariance, within, masked, unmasked, stiffness, start, *steps, noise, residual)
+
+    def refine_noise(self) -> None:
+        """A step of Λ by Ψ⁻¹ r Ψ⁻¹ for the residual r, which is (Ψ⁻² r + r Ψ⁻²)/2 to first order."""
+        layout, state = self.layout, self.state
+        half = layout.product(state.half_square, self.residual)
+        multiplier = layout.adjoint(half)
+        multiplier += half
+        multiplier *= self.unmasked
+        multiplier += state.multiplier
+        product = layout.product(layout.product(self.noise, multiplier, half), self.noise, self.residual)
+        last, self.last = self.last, (multiplier, product, move := np.subtract(product, state.product, half))
+        if last:  # Anderson's acceleration
+            size, overlap = energy(move), inner(move, last[2])
+            share = (size - overlap) / (size - 2 * overlap + energy(last[2]) + np.finfo(size.dtype).tiny)
+            for old, new in zip(last[:2], self.last[:2], strict=True):
+                old -= new
+                old.view(share.dtype).T[...] *= share
+                old += new
+            multiplier, product = last[:2]
+        self.state = state._replace(multiplier=multiplier, product=product)
+
+    def refine_loadings(self) -> NDArray:
+        """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what the last was to gain."""
+        layout, (rows, duals, _, product, inverse, _) = self.layout, self.state
+        if not rows.size:
+            return np.zeros(len(rows))
+        left, before = self.within - product, None
+        for _ in range(_STEPS):
+            noise = layout.outer(rows)
+            np.subtract(left, noise, noise)
+            noise *= self.masked
+            duals = duals + layout.applied(inverse, rows - layout.applied(noise, duals))
+            overlaps = duals @ rows.conj().mT
+            pull = applied(self.covariance, duals) - overlaps @ rows - layout.applied(noise, duals)
+            downhill = layout.applied(inverse, pull)
+            if before is not None:
+                self.secants = self.secants.learn(before[0], before[1] - downhill)
+            step = self.secants.step(self.guess, downhill)
+            rows, duals, before = rows + step, duals + layout.applied(inverse, step), (step, downhill)
+        self.state = State(rows, duals, *self.state[2:])
+        return np.abs(np.vecdot(downhill, step).real / (1 + overlaps.diagonal(0, 1, 2).real)).sum(axis=1)
+
+    def split(self) -> NDArray:
+        """Renew `noise` and `residual`. Returns (n,) about what is still to be gained by Λ."""
+        model = self.layout.outer(self.state.rows)
+        model += self.state.product
+        self.noise, self.residual = _split(self.within, model, self.masked)
+        return self.stiffness * energy(self.residual)
+
+
+def _split(data: NDArray, model: NDArray, masked: NDArray) -> tuple[NDArray, NDArray]:
+    """The difference on the mask, and off it. The latter takes the place of the model."""
+    difference = np.subtract(data, model, model)
+    noise = difference * masked
+    difference -= noise
+    return noise, difference
