@@ -85,13 +85,12 @@ def _with_true_weights(responses: Responses, live: NDArray) -> Responses:
 def usual_matches(responses: Responses) -> tuple[NDArray, NDArray, NDArray]:
     """(antenna,) how well the short baselines match the Galaxy; the usual match, and its scatter."""
     matches = median(responses.galaxy_matches)
-    return matches, (usual := median(matches)), robust_sigma(matches - usual)
+    return matches, (usual := median(matches)), np.fmax(robust_sigma(matches - usual), _LEAST_MATCH_SCATTER)
 
 
 def _galaxy_odds(responses: Responses) -> NDArray[np.float32]:
     """(antenna,) the logarithm of the odds that a match is not from the listed place, and so anything."""
     matches, usual, sigma = usual_matches(responses)
-    sigma = np.fmax(sigma, _LEAST_MATCH_SCATTER)
     # Student's density with 4 degrees of freedom: a neighbour's fault spoils a match too.
     return np.nan_to_num(np.log(sigma / 0.375) + 2.5 * np.log1p(((usual - matches).clip(0) / sigma) ** 2 / 4))
 

@@ -29,7 +29,7 @@ _FALSE_ALARM, _FALSE_DOUBT = 0.001, 0.01
 _LEFT_OVER = 1 / 3  # of a χ², by a place that explains it
 _IN_PLACE_ODDS = 5.0  # that clear one feed of two antennas whose other feeds are exchanged
 _LEAST_NEIGHBOURS = 16  # with fewer, a dip in the Galaxy's visibilities can halve a match
-_FEW_NEIGHBOURS = 0.125  # a share that cannot halve a match, even with the opposite sign
+_FEW_NEIGHBOURS = 0.125  # a share that cannot spoil a match, even with the opposite sign
 
 
 def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
@@ -48,11 +48,11 @@ def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool
 
 
 def _off_the_galaxy(responses: Responses) -> NDArray[np.bool_]:
-    """(antenna,) those whose short baselines miss, in each feed, the Galaxy that the others' show."""
+    """(2, antenna) whose feeds match the Galaxy worse than chance allows; and not half as well."""
     off = []
     for feed in np.unique(responses.feeds):
         matches, usual, sigma = usual_matches(responses.of(responses.feeds == feed))
-        off.append(matches < np.minimum(usual / 2, usual - SIGMAS * sigma))
+        off.append((matches < usual - SIGMAS * sigma) & np.stack([matches < usual, matches < usual / 2]))
     return np.all(off, axis=0)
 
 
@@ -182,7 +182,7 @@ def position_faults(
                 findings += _exchanged(array, (one, other), inputs)
                 left[[one, other]], directional[[one, other]] = False, True
 
-    off_galaxy = _off_the_galaxy(responses)
+    off_galaxy, far_off_galaxy = _off_the_galaxy(responses)
     for antenna in np.flatnonzero(off_galaxy & ~directional):
         # Its short baselines go wrong with its neighbours', and the Galaxy is brightest on the shortest.
         lengths = np.linalg.norm(np.delete(places_m, antenna, 0) - places_m[antenna], axis=1)
@@ -194,14 +194,13 @@ def position_faults(
         for pair in _galaxy_exchanges(array, sample, lost):
             findings += _exchanged(array, pair, live[:, pair])
             left[list(pair)] = False
-    doubtful = (surprise < least + np.log(_FALSE_DOUBT / _FALSE_ALARM)) & ~(
-        scattered.any(axis=0) | off_galaxy
-    )
+    placed = scattered.any(axis=0) | (surprise > least + np.log(_FALSE_DOUBT / _FALSE_ALARM))
     for antenna in np.flatnonzero(left).tolist():
         fault, feeds = MISPLACED, np.flatnonzero(live[:, antenna]).tolist()
-        if not directional[antenna]:
+        if off_galaxy[antenna] and not placed[antenna]:
+            fault = MISPLACED if far_off_galaxy[antenna] else UNSOLVED
             reason = "its short baselines are not those of its listed position"
-        elif doubtful[antenna]:
+        elif not placed[antenna]:
             fault, reason = UNSOLVED, f"it may stand {_offset_text(offsets_m[antenna])}: too few data tell"
         elif not scattered[:, antenna].any() or explains(antenna, offsets_m[antenna], live[:, antenna]):
             reason = f"the calibrators put it {_offset_text(offsets_m[antenna])}"
