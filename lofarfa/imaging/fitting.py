@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.blocks import self_calibrate_together
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.calibration.xy_phase import MOST_ERROR, solve_xy_phase
 from lofarfa.execution.step import Done
@@ -117,6 +116,8 @@ def fit_units(
     raw = [number for number, block in enumerate(blocks) if settings.calibrates(block.calibrated)]
     unsolved: dict[int, list[Row]] = {}
     if raw:
+        from lofarfa.calibration.blocks import self_calibrate_together
+
         own = [blocks[number] for number in raw]
         solved = self_calibrate_together(own, settings.mask, diffuse_sky(settings.sky_model))
         for number, (block, rows) in zip(raw, solved, strict=True):

@@ -54,7 +54,7 @@ class ImageStep(Step):
     """Two passes. Workers fit the units (`fitting.fit_units`); `finish` scales and images the fits."""
 
     settings: ImageSettings
-    task_imports = ("scipy.linalg", "finufft")
+    task_imports = ("finufft",)
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: ImageSettings) -> None:
         super().__init__(run, folder, chunks, settings)

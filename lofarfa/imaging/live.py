@@ -85,7 +85,7 @@ class LiveImaging:
         self.settings, self.cross_hands = settings, settings.polarised
         self.newest = (*(f"{name}.fits" for name in image_names(settings)), *["summary.png"] * settings.plot)
         self.tables = source_tables(settings)
-        self.imports = ("scipy.linalg", "finufft", "astropy.io.fits", "lofarfa.plots.raster")
+        self.imports = ("finufft", "astropy.io.fits", "lofarfa.plots.raster")
         self.levels: dict[ScaleGroup, deque[ScaleLevels]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def task(self, unit: Chunk, snapshots: Path) -> Task:
