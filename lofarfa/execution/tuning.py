@@ -14,6 +14,7 @@ _HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
 def tune_process() -> None:
     """Without any one of these, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
     gc.set_threshold(1_000_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(2e-4)  # or workers wait for the threads that feed them, while the leader computes
     if sys.platform == "linux":
         _tune_heap()
 

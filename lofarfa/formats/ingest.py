@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,10 @@ from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
 from lofarfa.sky.outliers import without_outliers
 
-_PIECE_ELEMENTS = 2**17  # matrix elements per polarisation that are read at once
-_WHOLE_PIECES = 16  # the same, in those, where nothing is averaged and the pieces would only be joined again
+# Matrix elements per polarisation that are read at once: these stay in the cache. A piece grows up to the
+# second to hold enough integrations for a corrupt sample to stand out among them.
+_PIECE_ELEMENTS, _MOST_ELEMENTS, _LEAST_TIMES = 2**17, 2**21, 10
+_MOST_MEANS = 5  # of pieces, that are held before they are averaged in turn
 # An input with no antenna has only its receiver's noise. Levels are relative to the median input.
 _DEAD_POWER = 10 ** (-13 / 10)  # 13 dB less power
 _DEAD_VOLTAGE = 10 ** (-10 / 20)  # and 10 dB less of the sky in its cross-correlations
@@ -124,10 +127,14 @@ def _read(chunk: Chunk, *, cross_hands: bool, channels: bool, screen: bool) -> B
     return without_outliers(block) if screen and not channels else block
 
 
-def piece_length(chunk: Chunk, channels: bool) -> int:
+def piece_length(chunk: Chunk, channels: bool, elements: int = _PIECE_ELEMENTS) -> int:
     """How many integrations are read at once."""
     n_channels = len(chunk.frequencies_hz if channels else chunk.subband_frequencies_hz)
-    return max(1, _PIECE_ELEMENTS // (n_channels * len(chunk.array) ** 2))
+    return max(1, elements // (n_channels * len(chunk.array) ** 2))
+
+
+def _mean(block: Block) -> Block:
+    return average_times(block, np.array([0, len(block.times_s)]))
 
 
 def _averaged(chunk: Chunk, bounds: NDArray, read: Callable[[Chunk], Block], length: int) -> Iterator[Block]:
@@ -138,14 +145,29 @@ def _averaged(chunk: Chunk, bounds: NDArray, read: Callable[[Chunk], Block], len
         if stop - start <= length:
             yield average_times(read(chunk.cut(start, stop)), bounds[first : last + 1] - start)
         else:  # one interval that is larger than a piece: keep its running mean
-            mean: list[Block] = []
-            for offset in range(start, stop, length):
-                piece = read(chunk.cut(offset, min(offset + length, stop)))
-                both = concatenate([*mean, average_times(piece, np.array([0, len(piece.times_s)]))])
-                mean = [average_times(both, np.array([0, len(both.times_s)]))]
+            count = -(-(stop - start) // length)
+            means: list[Block] = []
+            for low, high in pairwise(start + np.arange(count + 1) * (stop - start) // count):
+                means.append(_mean(read(chunk.cut(low, high))))
+                if len(means) == _MOST_MEANS or high == stop:
+                    means = [_mean(concatenate(means))]
             span_s = chunk.times_s[stop - 1] - chunk.times_s[start] + chunk.integration_s
-            yield replace(mean[0], durations_s=np.array([span_s]))
+            yield replace(means[0], durations_s=np.array([span_s]))
         first = last
+
+
+def _joined(pieces: Iterator[Block], n_times: int) -> Block:
+    """As `concatenate`, but each piece's covariances are let go before the next is read."""
+    first = next(pieces)
+    if len(first.times_s) == n_times:
+        return first
+    covariance = np.empty((n_times, *first.covariance.shape[1:]), first.covariance.dtype)
+    rest, start = [], 0
+    for piece in chain([first], pieces):
+        covariance[start : start + len(piece.times_s)] = piece.covariance
+        start += len(piece.times_s)
+        rest.append(replace(piece, covariance=covariance[:0]))
+    return replace(concatenate(rest), covariance=covariance)
 
 
 def ingest(
@@ -163,11 +185,11 @@ def ingest(
     """
     read = partial(_read, cross_hands=cross_hands, channels=channels, screen=screen)
     bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
-    length = piece_length(chunk, channels)
-    if len(bounds) > len(chunk):
-        length *= _WHOLE_PIECES
+    length = piece_length(chunk, channels, _MOST_ELEMENTS)
+    if len(bounds) <= len(chunk):  # or else nothing is averaged, and the pieces would only be joined again
+        length = min(length, max(piece_length(chunk, channels), _LEAST_TIMES))
     with chunk.held_open() as opened:
-        block = concatenate(list(_averaged(opened, bounds, read, length)))
+        block = _joined(_averaged(opened, bounds, read, length), len(bounds) - 1)
     return _ingested(chunk, block)
 
 

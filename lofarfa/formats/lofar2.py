@@ -18,6 +18,7 @@ from lofarfa.formats.arrays import find_array
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import ChangedHDF5, hdf5_names, open_hdf5
 from lofarfa.formats.metadata import Metadata
+from lofarfa.formats.samples import is_zero
 from lofarfa.formats.square import SquareChunk
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames, stations
@@ -46,8 +47,9 @@ class Lofar2Chunk(SquareChunk):
 
     def read_stored(self) -> NDArray:
         with open_hdf5(self.path) as file:
-            stored = np.array([file[name][()] for name in self.datasets], np.complex128)
-        return np.where(stored == 0, stored.conj().swapaxes(1, 2), stored)
+            stored = np.array([file[name][()] for name in self.datasets])
+        np.copyto(stored, stored.conj().swapaxes(1, 2), where=is_zero(stored))
+        return stored.astype(np.complex128)
 
     def _open_copy(self, target: Path) -> AbstractContextManager:
         return ChangedHDF5(target)

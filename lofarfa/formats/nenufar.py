@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.square import SquareChunk, from_triangle
+from lofarfa.formats.square import SquareChunk, Triangle
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
@@ -50,16 +51,23 @@ def is_nenufar(path: Path) -> bool:
     return b"instrume= 'nenufar" in header and b"object  = 'crosscorrelation" in header
 
 
+@cache
+def _triangle(n_inputs: int) -> Triangle:
+    return Triangle(*np.tril_indices(n_inputs))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NenufarChunk(SquareChunk):
     """One subband under one pointing. `slots` are the offsets of its triangles in the file, in bytes."""
 
     def read_stored(self) -> NDArray:
-        rows, columns = np.tril_indices(self.inputs.size)
-        values = [np.fromfile(self.path, ">c8", len(rows), offset=slot) for slot in self.slots.tolist()]
-        if len(values[-1]) < len(rows):
+        triangle = _triangle(self.inputs.size)
+        values = [
+            np.fromfile(self.path, ">c8", len(triangle.rows), offset=slot) for slot in self.slots.tolist()
+        ]
+        if len(values[-1]) < len(triangle.rows):
             raise InputError(f"{self.path.name} was truncated while it was being read")
-        return from_triangle(np.array(values), rows, columns)
+        return triangle.matrices(values)
 
     def _open_copy(self, target: Path) -> AbstractContextManager:
         return target.open("r+b")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
 from lofarfa.formats.chunk import Chunk, Subtract
+from lofarfa.formats.samples import both_parts
 from lofarfa.formats.square import flat_index
 from lofarfa.sky import stations
 from lofarfa.sky.array import AntennaArray
@@ -18,7 +19,10 @@ from lofarfa.sky.bandwidth import split_window
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
 _ALL_PRODUCTS = ("XX", "YY", "XY", "YX")
-_PROBES = 9  # matrices that are looked at to see what an array holds
+_PROBES, _PROBED_ANTENNAS = (
+    9,
+    64,
+)  # matrices, and how much of each, that are looked at to see what an array holds
 _LOWEST_HZ, _HIGHEST_HZ = 1e5, 1e11
 
 
@@ -41,22 +45,25 @@ class Layout:
     def polarisations(self) -> tuple[str, ...]:
         return tuple(name for name in _ALL_PRODUCTS if name in (self.products or _ALL_PRODUCTS))
 
-    def index(self, polarisations: Sequence[str]) -> NDArray[np.intp]:
+    def index(self, polarisations: Sequence[str], antennas: slice = np.s_[:]) -> NDArray[np.intp]:
         """(polarisation, antenna, antenna) where each element is in a flattened (plane, input, input)."""
         side = self.shape[-1]
-        if self.products:
-            return np.arange(self.shape[2] * side**2).reshape(-1, side, side)[
-                [self.products.index(name) for name in polarisations]
-            ]
-        return flat_index(self.inputs, side, tuple(polarisations))
+        if not self.products:
+            return flat_index(self.inputs[antennas], side, tuple(polarisations))
+        planes, own = (
+            np.array([self.products.index(name) for name in polarisations]),
+            np.arange(side)[antennas],
+        )
+        return (planes[:, None, None] * side + own[:, None]) * side + own
 
-    def mirror(self, polarisations: Sequence[str]) -> NDArray[np.intp]:
+    def mirror(self, polarisations: Sequence[str], antennas: slice = np.s_[:]) -> NDArray[np.intp]:
         """As `index`, where the conjugate of each element is."""
-        return self.index([name[::-1] for name in polarisations]).swapaxes(1, 2)
+        return self.index([name[::-1] for name in polarisations], antennas).swapaxes(1, 2)
 
 
 def _is_there(values: NDArray) -> NDArray[np.bool_]:
-    return np.isfinite(values) & (values != 0)
+    parts = np.ascontiguousarray(values).view(values.real.dtype)
+    return both_parts(np.isfinite(parts)) & ~both_parts(parts == 0)
 
 
 def _is_mirrored(matrices: NDArray, mirrors: NDArray) -> bool:
@@ -66,17 +73,17 @@ def _is_mirrored(matrices: NDArray, mirrors: NDArray) -> bool:
     return bool(np.isclose(matrices[both], mirrors[both], rtol=1e-2, atol=0).sum() >= 0.9 * both.sum())
 
 
-def _probes(stored: NDArray) -> NDArray:
-    """(probe, plane, input, input) from all over (time, channel, plane, input, input)."""
+def _probes(stored: NDArray) -> list[NDArray]:
+    """Some (plane, input, input) from all over (time, channel, plane, input, input)."""
     places = np.unique(np.linspace(0, stored.shape[0] * stored.shape[1] - 1, _PROBES).astype(int))
-    return stored[np.unravel_index(places, stored.shape[:2])]
+    return [stored[np.unravel_index(place, stored.shape[:2])] for place in places]
 
 
-def _products(probes: NDArray, given: Sequence[str], name: str) -> tuple[str, ...]:
+def _products(probes: list[NDArray], given: Sequence[str], name: str) -> tuple[str, ...]:
     """Four planes come in two usual orders. Only a parallel hand has a real diagonal, which tells which."""
-    count, products = probes.shape[1], tuple(given)
+    count, products = len(probes[0]), tuple(given)
     if not products and count == 4:
-        diagonal = np.nan_to_num(np.diagonal(probes, axis1=-2, axis2=-1))
+        diagonal = np.nan_to_num([np.diagonal(probe, axis1=-2, axis2=-1) for probe in probes])
         imaginary = np.abs(diagonal.imag).sum(axis=(0, 2))
         if imaginary[1] == imaginary[3]:
             raise InputError(f"{name} does not show the order of its four products: give its polarisations")
@@ -108,10 +115,10 @@ def find_layout(stored: NDArray, array: AntennaArray, products: Sequence[str], n
             f"{name} has matrices of {side} inputs, and there are {count} antennas: give a position for each "
             "antenna, and either a row for each or, with no polarisation named, rows X, Y, X, Y, ..."
         )
-    flat = probes.reshape(len(probes), -1)
+    some = np.s_[:: -(-count // _PROBED_ANTENNAS)]
     values, mirrors = (
-        flat[:, layout.index(layout.polarisations)],
-        flat[:, layout.mirror(layout.polarisations)],
+        np.array([probe.flat[index] for probe in probes])
+        for index in (layout.index(layout.polarisations, some), layout.mirror(layout.polarisations, some))
     )
     if not _is_mirrored(values, mirrors):
         raise InputError(f"{name} is not Hermitian, so it holds no covariances: check the order of its axes")
@@ -158,20 +165,26 @@ class ArrayChunk(Chunk):
     def _stored(self) -> NDArray:
         """(time, channel, plane, input, input)."""
         whole = np.load(self.path, mmap_mode="r") if self.held is None else self.held
-        return whole.reshape(self.layout.shape)[self.slots, self.channels.start : self.channels.stop]
+        is_run = (np.diff(self.slots) == 1).all()
+        times = slice(self.slots[0], self.slots[-1] + 1) if is_run else self.slots
+        return whole.reshape(self.layout.shape)[times, self.channels.start : self.channels.stop]
 
     def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
-        stored = self._stored().reshape(len(self), len(self.channels), -1)
-        covariance = stored.take(self.layout.index(polarisations), axis=-1)
-        if not (there := _is_there(covariance)).all():
-            mirrors = stored.take(self.layout.mirror(polarisations), axis=-1).conj()
-            covariance = np.where(there, covariance, mirrors)
-            there = _is_there(covariance)
-        covariance = np.where(there, covariance, 0).astype(np.result_type(covariance.dtype.type, "c8"))
+        stored = np.asarray(self._stored()).reshape(len(self), len(self.channels), -1)
+        kind = np.result_type(stored.dtype.type, "c8")
+        covariance = stored.take(self.layout.index(polarisations), axis=-1, mode="wrap").astype(
+            kind, copy=False
+        )
         shape = (len(self), -1, merged, *covariance.shape[2:])
+        if (there := _is_there(covariance)).all():
+            mean = covariance if merged == 1 else covariance.reshape(shape).mean(axis=2)
+            return mean, np.full((*mean.shape[:2], 1, 1, 1), merged, np.float32), np.ones(())
+        mirrors = stored.take(self.layout.mirror(polarisations), axis=-1, mode="wrap")
+        np.conjugate(mirrors, out=covariance, where=~there)
+        np.copyto(covariance, 0, where=~(there := _is_there(covariance)))
         counts = there.reshape(shape).sum(axis=2, dtype=np.float32)
-        with np.errstate(invalid="ignore"):
-            covariance = covariance.reshape(shape).sum(axis=2) / counts
+        with np.errstate(invalid="ignore", divide="ignore"):
+            covariance = covariance.reshape(shape).sum(axis=2) * (1 / counts.astype(covariance.real.dtype))
         return covariance, counts, there.any(axis=(2, 3, 4)).reshape(shape[:3]).mean(axis=2)
 
     def copy_to(self, target: Path) -> None:

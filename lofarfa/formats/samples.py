@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _BATCH_VALUES = 2**16  # visibilities that are worked on at once: they stay in the cache
-_BOTH_PARTS = 0x0101  # two booleans, as one number
 _MANY_CHANNELS = 32
 
 
@@ -44,9 +43,14 @@ def batches(n_rows: int, cell: tuple[int, ...]) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
+def both_parts(truths: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Where something holds of the real and the imaginary part, which alternate in a contiguous array."""
+    return truths.view(np.uint16) == 0x0101
+
+
 def is_zero(data: NDArray[np.complexfloating]) -> NDArray[np.bool_]:
     """`data == 0` for contiguous data, and several times as quick."""
-    return (data.view(data.real.dtype) == 0).view(np.uint16) == _BOTH_PARTS
+    return both_parts(data.view(data.real.dtype) == 0)
 
 
 def screened(stored: StoredRows) -> Samples:

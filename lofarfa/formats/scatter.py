@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@lru_cache(maxsize=4)
-def _places(first: bytes, second: bytes, count: int) -> NDArray[np.intp] | None:
-    """(antenna, antenna) places among baselines, their mirror images, and one more for what has no row.
-
-    None if a baseline comes twice, or has no antenna.
-    """
-    rows, columns = np.frombuffer(first, np.intp), np.frombuffer(second, np.intp)
+def mirrored_places(rows: NDArray, columns: NDArray, count: int) -> NDArray[np.intp]:
+    """(count, count) places among some elements, then their mirror images, then one for what is absent."""
     numbers, places = np.arange(len(rows)), np.full((count, count), 2 * len(rows))
     places[columns, rows] = numbers + len(rows)
     places[rows, columns] = numbers
+    return places
+
+
+@lru_cache(maxsize=4)
+def _places(first: bytes, second: bytes, count: int) -> NDArray[np.intp] | None:
+    """The `mirrored_places` of baselines. None if one comes twice, or has no antenna."""
+    rows, columns = np.frombuffer(first, np.intp), np.frombuffer(second, np.intp)
+    numbers, places = np.arange(len(rows)), mirrored_places(rows, columns, count)
     mirrors = numbers + len(rows) * (rows != columns)
     is_sound = (places[rows, columns] == numbers).all() and (places[columns, rows] == mirrors).all()
     return places if is_sound and min(rows.min(), columns.min()) >= 0 else None

@@ -17,7 +17,7 @@ from lofarfa.errors import InputError
 from lofarfa.formats.arrays import antennas_in_use, find_array
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.hdf5 import ChangedHDF5, hdf5_names, open_hdf5
-from lofarfa.formats.square import SquareChunk, from_triangle
+from lofarfa.formats.square import SquareChunk, Triangle
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
 
@@ -32,24 +32,25 @@ def is_ska_low(path: Path) -> bool:
 
 
 @cache
-def _elements(n_antennas: int) -> tuple[NDArray, NDArray]:
-    """The row and the column of each stored value. The feed of a baseline's first antenna changes fastest."""
+def _triangle(n_antennas: int) -> Triangle:
+    """The feed of a baseline's first antenna changes fastest."""
     first, second = np.triu_indices(n_antennas)
-    return (2 * first[:, None] + [0, 1, 0, 1]).ravel(), (2 * second[:, None] + [0, 0, 1, 1]).ravel()
+    return Triangle((2 * first[:, None] + [0, 1, 0, 1]).ravel(), (2 * second[:, None] + [0, 0, 1, 1]).ravel())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SkaLowChunk(SquareChunk):
     def read_stored(self) -> NDArray:
         with open_hdf5(self.path) as file:
-            values = np.stack([file[_DATA][slot].ravel() for slot in self.slots])
-        return from_triangle(values, *_elements(len(self.array)))
+            dataset = file[_DATA]
+            return _triangle(len(self.array)).matrices([dataset[slot].ravel() for slot in self.slots])
 
     def _open_copy(self, target: Path) -> AbstractContextManager:
         return ChangedHDF5(target)
 
     def _store(self, file: Any, time: int, matrix: NDArray) -> None:
-        file.file[_DATA][self.slots[time], 0] = matrix[_elements(len(self.array))].reshape(-1, 4)
+        triangle = _triangle(len(self.array))
+        file.file[_DATA][self.slots[time], 0] = matrix[triangle.rows, triangle.columns].reshape(-1, 4)
 
 
 def open_ska_low(path: Path, settings: InputSettings) -> list[Chunk]:

@@ -1,7 +1,7 @@
 """Formats that hold a correlator's matrix of all inputs, or a triangle of it, for each time and subband."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.formats.chunk import Chunk, Subtract
+from lofarfa.formats.samples import both_parts
+from lofarfa.formats.scatter import mirrored_places
 from lofarfa.sky.block import feeds
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
@@ -22,12 +24,25 @@ def flat_index(inputs: NDArray, n_inputs: int, polarisations: tuple[str, ...]) -
     return row[:, :, None] * n_inputs + column[:, None, :]
 
 
-def from_triangle(values: NDArray, rows: NDArray, columns: NDArray) -> NDArray[np.complex64]:
-    """(time, input, input) Hermitian matrices of (time, element) values."""
-    matrices = np.zeros((len(values), *[rows.max() + 1] * 2), np.complex64)
-    matrices[:, columns, rows] = values.conj()
-    matrices[:, rows, columns] = values
-    return matrices
+class Triangle:
+    """The (element,) `rows` and `columns` of the values that are stored of a Hermitian matrix."""
+
+    def __init__(self, rows: NDArray, columns: NDArray) -> None:
+        self.rows, self.columns = rows, columns
+        self._places = mirrored_places(rows, columns, rows.max() + 1)
+
+    def matrices(self, values: Sequence[NDArray]) -> NDArray[np.complex64]:
+        """(time, input, input) of each time's values."""
+        both = np.empty((len(values), 2, len(self.rows)), np.complex64)
+        np.stack(values, out=both[:, 0])
+        np.conjugate(both[:, 0], out=both[:, 1])
+        return both.reshape(len(values), -1).take(self._places, axis=1, mode="wrap")
+
+
+def _is_garbage(values: NDArray) -> NDArray[np.bool_]:
+    """No correlator gives exactly zero or these magnitudes: they were never filled in, or are garbled."""
+    sizes = np.abs(values.view(values.real.dtype))
+    return both_parts(sizes <= 1e-30) | ~both_parts(sizes < 1e30)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,14 +79,13 @@ class SquareChunk(Chunk):
     def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
         stored = self._checked(self.read_stored())
         index = flat_index(self.inputs, stored.shape[1], polarisations)
-        covariance = stored.reshape(len(stored), 1, -1).take(index, axis=-1)
-        # No correlator gives exactly zero or these magnitudes: they were never filled in, or are garbled.
-        size = np.maximum(np.abs(covariance.real), np.abs(covariance.imag))
-        bad = ~((size > 1e-30) & (size < 1e30))
+        covariance = stored.reshape(len(stored), 1, -1).take(index, axis=-1, mode="wrap")
+        bad = _is_garbage(covariance)
         if self.used is not None:
             bad |= ~np.outer(self.used, self.used)
-        covariance[bad] = np.nan
-        return covariance, np.full((len(stored), 1, 1, 1, 1), self.integration_s), ~bad.all(axis=(2, 3, 4))
+        np.copyto(covariance, np.nan, where=bad)
+        filled = np.logical_not(bad.all(axis=(2, 3, 4)))
+        return covariance, np.full((len(stored), 1, 1, 1, 1), self.integration_s), filled
 
     @contextmanager
     def changed_copy(self, target: Path) -> Iterator[Subtract]:

@@ -15,6 +15,7 @@ from lofarfa.errors import InputError
 from lofarfa.formats.arrays import antennas_in_use
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.metadata import Metadata
+from lofarfa.formats.samples import both_parts
 from lofarfa.formats.square import SquareChunk, flat_index
 from lofarfa.formats.station_setup import Setup, find_setup, is_other_subband, is_sweep, sidecar_path
 from lofarfa.settings.common import InputSettings
@@ -73,7 +74,9 @@ class StationChunk(SquareChunk):
         return stored.reshape(len(self), self.n_rcus, self.n_rcus)
 
     def _checked(self, stored: NDArray) -> NDArray:
-        stored[~_is_mirrored(stored)] = np.nan
+        for matrix in stored[:, None]:  # one at a time, to stay in the cache
+            if not (mirrored := _is_mirrored(matrix)).all():
+                matrix[~mirrored] = np.nan
         return stored
 
 
@@ -108,7 +111,8 @@ def _is_hermitian(stored: NDArray) -> bool:
 def _is_mirrored(stored: NDArray) -> NDArray[np.bool_]:
     """Where (time, rcu, rcu) values are the conjugates of those across the diagonal, as they must be."""
     mirror = np.conjugate(stored.swapaxes(-1, -2), order="C")
-    if (mirrored := stored == mirror).all():  # a station writes them exactly; other programs round
+    mirrored = both_parts(np.ascontiguousarray(stored).view(float) == mirror.view(float))
+    if mirrored.all():  # a station writes them exactly; other programs round
         return mirrored
     places = np.flatnonzero(~mirrored)
     own, other = stored.ravel()[places], mirror.ravel()[places]
