@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError
+from lofarfa.sky.nufft import plane_count
 from lofarfa.sky.planes import finufft_plan
 
 _OVERSAMPLING = 1.25
@@ -38,7 +39,9 @@ class BaselineTransform:
         # n runs from just below the array's plane, where a tilted array still has sky, to 1.
         low = -np.sqrt(max(0.0, 1 - axes[2, 2] ** 2))
         self._middle, self._half = (1 + low) / 2, (1 - low) / 2
-        count = _plane_count(2 * np.pi * self._half * w, tolerance)
+        count = plane_count(2 * np.pi * self._half * w, np.full((1, len(w)), 1 / len(w)), tolerance)
+        if count > _MOST_PLANES:
+            raise InputError("the antennas are too far from one plane for a model of the whole sky")
         nodes = np.polynomial.chebyshev.chebpts1(count)
         at_nodes = np.exp(2j * np.pi * np.outer(self._middle + self._half * nodes, w))
         w_terms = np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, count - 1), at_nodes)
@@ -50,14 +53,15 @@ class BaselineTransform:
         n_spread = n_sums * (-(-count // 2) if self._paired else count)
         self._spreader = finufft_plan(1, (n_spread, size, size), *kernel, spreadinterponly=1, spread_sort=0)
         self._to_baselines = finufft_plan(2, (n_sums * count, size, size), *kernel, isign=1)
-        self._to_baselines.setpts(*(2 * np.pi * cell * np.stack([u, v])).astype(np.float32))
+        angles = (2 * np.pi * cell * np.stack([u, v])).astype(np.float32)
+        self._to_baselines.setpts(*angles)
 
-        # What a point at the centre gives is the spreading kernel's transform, which is to be divided out.
+        # A point at the centre shows the spreading kernel, whose transform is to be divided out.
         self._spreader.setpts(*np.zeros((2, 1), np.float32))
-        grids = self._spreader.execute(np.ones((n_spread, 1), np.complex64))[:1].repeat(
-            n_sums * count, axis=0
-        )
-        self._factors = (w_terms / self._to_baselines.execute(grids)[0].real).astype(np.complex64)
+        profile = self._spreader.execute(np.ones((n_spread, 1), np.complex64))[0].real.sum(axis=0)
+        (wings,) = profile.nonzero()
+        along_u, along_v = np.cos(angles[..., None] * (wings - size // 2).astype(np.float32)) @ profile[wings]
+        self._factors = (w_terms * (profile.sum() / (along_u * along_v))).astype(np.complex64)
 
     def look_at(self, directions: NDArray, to_enu: NDArray | None = None) -> None:
         """Set (3, point) unit vectors above the horizon: east, north and up, once `to_enu` turns them."""
@@ -102,11 +106,3 @@ def _in_pairs(planes: NDArray[np.float32]) -> NDArray[np.complex64]:
     pairs = planes[:, ::2].astype(np.complex64, order="C")
     pairs.imag[:, : planes.shape[1] // 2] = planes[:, 1::2]
     return pairs
-
-
-def _plane_count(reaches: NDArray, tolerance: float) -> int:
-    """How many Chebyshev terms give exp(i·reach·x) on [−1, 1] to that r.m.s. error over the baselines."""
-    for count in range(1, _MOST_PLANES + 1):
-        if 2 * np.sqrt(np.mean((reaches / 2) ** (2 * count))) / math.factorial(count) < tolerance:
-            return count
-    raise InputError("the antennas are too far from one plane for a model of the whole sky")
