@@ -28,7 +28,7 @@ _MOST_FACTORS = 4  # besides the strong ones
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
 _ROUGH, _FINE = np.radians([0.75, 0.4])  # the r.m.s. of the gains' last step
 _QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
-_MOST_ROUNDS = 20
+MOST_ROUNDS = 20
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 _FEW_OUTLIERS = 1e-3  # of the samples: leaving them out wrongly moves the gains by 3% of their errors
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
@@ -129,10 +129,11 @@ def _reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray
     corrupt = np.zeros(len(fit), np.intp)
     if len(places := np.flatnonzero(squares > outlier_level())):
         owners = places // squares[0].size
-        # Confusion has a long tail where the Galactic plane lies across a baseline, but stays below this.
-        outliers = sizes.ravel()[places] > fit.powers.sum(axis=1)[owners] / 2
-        weights.flat[places[outliers]] = 0
-        outliers &= squares.flat[places] > outlier_level(CORRUPT_PROBABILITY)
+        # Confusion has a long tail where the Galactic plane lies across a baseline. It seldom reaches half
+        # the calibrators' power, and what is called corrupt must pass all of it.
+        excess = sizes.flat[places] / (fit.powers.sum(axis=1)[owners] + TINY**0.5)
+        weights.flat[places[excess > 0.5]] = 0
+        outliers = (excess > 1) & (squares.flat[places] > outlier_level(CORRUPT_PROBABILITY))
         counts, corrupt = row_sums(weights > 0), np.bincount(owners[outliers], minlength=len(fit)) // 2
     return replace(
         fit,
@@ -220,7 +221,7 @@ def _stepped(
 
 
 def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, free: bool) -> GainModel:
-    """Step on from `best`, whose cost is `least`. Once half have settled, the rest go on alone."""
+    """Step on from `best`, whose cost is `least`. A matrix that has settled waits for no other."""
     fit = descent.fit
     for left in reversed(range(rounds)):
         weighted = fit.weights * fit.residual
@@ -234,7 +235,7 @@ def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, fr
             break
         if not left:
             fit = fit.updated(moving, best[moving])
-        elif 2 * np.count_nonzero(moving) <= len(moving):
+        elif not moving.all():
             part = members((replace(descent, fit=fit), best, least), moving)
             fit = fit.updated(moving, _settled(*part, left, free))
             break
@@ -253,7 +254,7 @@ def _descend(
     slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
     tolerances, pace = (tolerance * np.where(slow, 1, _QUICKER)) ** 2, np.ones((len(fit), 1, 1), np.float32)
     descent = _Descent(matrices, fit, inverse, curvature, tolerances, pace)
-    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), _MOST_ROUNDS, free_amplitudes)
+    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), MOST_ROUNDS, free_amplitudes)
 
 
 def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.fit import TINY, GainModel, beam_sums, normal_matrix
+from lofarfa.calibration.fit import MOST_ROUNDS, TINY, GainModel, beam_sums, normal_matrix
 from lofarfa.calibration.matrices import WhitenedMatrices, row_sums
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import unit
@@ -30,10 +30,11 @@ _RESOLVED = 0.15  # sources whose visibilities correlate more than this cannot c
 
 @dataclass(frozen=True, eq=False)
 class Odds(Stack):
-    """(matrix,) the logarithm of the odds, and whether the Galaxy adds to them."""
+    """(matrix,) the logarithm of the odds, whether the Galaxy adds to them, and whether the fit was slow."""
 
     log_odds: NDArray[np.float64]
     galaxy_seen: NDArray[np.bool_]
+    slow: NDArray[np.bool_]
 
     @property
     def recognised(self) -> NDArray[np.bool_]:
@@ -41,8 +42,11 @@ class Odds(Stack):
 
     @property
     def settled(self) -> NDArray[np.bool_]:
-        """Whether a search for rival solutions is needless."""
-        return self.log_odds > log(LEAST_ODDS) * np.where(self.galaxy_seen, 1, 2)
+        """Whether a search for rival solutions is needless.
+
+        A slow fit may be on its way from a wrong solution to the right one, with fair odds but wrong phases.
+        """
+        return self.log_odds > log(LEAST_ODDS) * np.where(self.galaxy_seen & ~self.slow, 1, 2)
 
 
 def _log_student(values: NDArray, mean: NDArray | float, scale: NDArray | float, freedom: int = 4) -> NDArray:
@@ -117,4 +121,5 @@ def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel) -> Odds:
     steady_jy = sky.fluxes_jy.astype(float) * ~VARIABLE
     per_jy = np.vecdot(steady_jy, fit.powers) / (np.vecdot(steady_jy, steady_jy) + TINY)
     without_galaxy = from_calibrators(per_jy) + log(_GALAXY_HIDDEN)
-    return Odds(np.logaddexp(with_galaxy, without_galaxy), (with_galaxy > without_galaxy) & (right > wrong))
+    seen = (with_galaxy > without_galaxy) & (right > wrong)
+    return Odds(np.logaddexp(with_galaxy, without_galaxy), seen, fit.rounds >= MOST_ROUNDS)

@@ -9,6 +9,7 @@ from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import SkyModel
 from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, fit_gains, follow, noise_weights
 from lofarfa.calibration.gains import Gains, in_data_units, unsolved
+from lofarfa.calibration.lost_samples import refilled
 from lofarfa.calibration.matrices import (
     WhitenedMatrices,
     baselines_to_fit,
@@ -156,6 +157,19 @@ def _cold(solver: _Solver, matrices: WhitenedMatrices) -> tuple[_Attempt, NDArra
     return best, statuses
 
 
+def _with_lost_samples(solver: _Solver, best: _Attempt, statuses: NDArray, masks: NDArray) -> _Attempt:
+    """Solved once more, by the steps that whole data would take. Only measured samples give the errors."""
+    sound = best.quality.sound & (statuses == status.code(status.OK))[:, None]
+    filled, which = refilled(best.matrices, best.fit, replace(best.quality, sound=sound), masks)
+    if not which.any():
+        return best
+    first, second = best[which], solver.best_start(filled)
+    same = alike(unit(first.fit.gains)[:, None], unit(second.fit.gains)[:, None])[:, 0, 0]
+    same &= second.odds.recognised
+    second = replace(first, matrices=second.matrices, fit=replace(second.fit, outliers=first.fit.outliers))
+    return best.updated(which, first.updated(same, second[same]) if same.any() else first)
+
+
 def _from_phases(
     solver: _Solver, matrices: WhitenedMatrices, phases: NDArray
 ) -> tuple[_Attempt, NDArray[np.intp]]:
@@ -230,6 +244,7 @@ def solve_gains(
     if earlier is not None:
         return result.updated(able, _warm(solver, matrices, earlier[able], with_responses))
     best, statuses = _cold(solver, matrices)
+    best = _with_lost_samples(solver, best, statuses, masks[which])
     return result.updated(
         able, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, positions_m)
     )

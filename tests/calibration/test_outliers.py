@@ -7,8 +7,10 @@ import pytest
 from astropy.table import Table
 
 import lofarfa
-from lofarfa.calibration.blocks import self_calibrate
+from lofarfa.calibration.blocks import self_calibrate, solve
+from lofarfa.calibration.records import usable_gains
 from lofarfa.formats.ms.writer import write_ms
+from lofarfa.sky.averaging import average
 from lofarfa.sky.simulation import Scene
 from tests.calibration.results import OUTER, START_S, faults_by_rcu, h5parm_gains, phase_errors_deg
 
@@ -41,6 +43,27 @@ def test_one_percent_of_wild_samples_leaves_real_phases_as_they_were(real, tmp_p
     assert faults_by_rcu(tmp_path / "wild") == faults_by_rcu(tmp_path / "clean")
     # Half of them are in the cross hands, and some of the rest under the mask.
     assert 0.3 * count < Table.read(tmp_path / "wild/fits.ecsv")["outliers"].sum() < 0.7 * count
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options"),
+    [
+        ("rs509/*xst.dat", {"station": "RS509", "antenna_set": "LBA_SPARSE_EVEN"}),
+        ("se607/*xst.dat", {"station": "SE607", "subband": 307}),
+        *((f"cs501/*sb{subband}*", {"station": "CS501"}) for subband in (290, 330)),
+        *((f"ie613/*{epoch}*", {"station": "IE613"}) for epoch in ("111255", "143525", "025755")),
+    ],
+)
+def test_one_slot_does_not_jump_when_samples_are_lost(real, pattern, options):
+    """Each has a factor near its threshold. Noise that is lost moves a gain by a tenth of its error."""
+    block = next(lofarfa.read(real(pattern), **options)).at([0])
+    sigma = np.nanmedian(block.covariance[0, 0, 0].diagonal().real) / np.sqrt(block.n_samples.item())
+    clean, moves_deg = solve(average(block, None)).records, []
+    for seed, most in enumerate(3 * [31, 1e30]):
+        spoilt = replace(block, covariance=with_wild_samples(block.covariance, sigma, most, seed)[0])
+        moves_deg.append(phase_errors_deg(*map(usable_gains, (solve(average(spoilt, None)).records, clean))))
+    assert np.sqrt(np.nanmean(np.square(moves_deg))) < 0.5
+    assert np.sqrt(np.nanmean(np.square(moves_deg), axis=(1, 2, 3, 4))).max() < 0.8
 
 
 def test_antennas_that_deliver_only_noise_get_no_weight(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lofarfa.calibration import status
-from lofarfa.calibration.blocks import solve
+from lofarfa.calibration.blocks import solve, solve_together
 from lofarfa.calibration.calibrators import sky_model
 from lofarfa.calibration.solve import solve_gains
 from lofarfa.sky import catalogue, frames
@@ -163,3 +163,18 @@ def test_a_jump_of_the_gains_is_followed_within_a_block():
 def test_a_mirrored_sky_is_told_from_the_true_one():
     scene = Scene(array=OUTER, gain_spread=1, sources=(catalogue.CAS_A, catalogue.CYG_A))
     assert solved(scene, change=np.conj)[0].statuses == status.code(status.MIRRORED)
+
+
+def test_blocks_that_are_solved_together_get_the_gains_that_they_get_alone():
+    scene = Scene(array=OUTER, gain_spread=1)
+    blocks = [scene.observe(START_S + step, hz) for step, hz in enumerate([5e6, 58e6, 59e6, 60e6, 75e6])]
+    blocks[2] = replace(blocks[2], covariance=blocks[2].covariance * np.nan)
+    blocks[3] = scene.observe(START_S + 10 * np.arange(3), np.array([60e6, 61e6]))
+    for group in (blocks, [blocks[1], blocks[4].parallel_hands()]):
+        for block, together in zip(group, solve_together(group), strict=True):
+            alone = solve(block)
+            assert [row["status"] for row in together.rows] == [row["status"] for row in alone.rows]
+            for name in ("time_s", "frequency_hz", "status", "sound"):
+                np.testing.assert_array_equal(together.records[name], alone.records[name])
+            moves_deg = phase_errors_deg(together.records["gains"], alone.records["gains"])
+            assert not (moves_deg > 0.5).any()

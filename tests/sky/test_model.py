@@ -134,6 +134,16 @@ def test_the_smooth_galaxy_is_like_the_published_sky():
     assert np.vdot(ours, theirs).real > 0.85 * np.linalg.norm(ours) * np.linalg.norm(theirs)
 
 
+def test_neighbouring_frequencies_are_predicted_at_once():
+    frequencies_hz, options = np.array([[49.5e6], [50e6], [50.5e6]]), {"wavelengths": 6}
+    together = predict.predict_diffuse(CS002, TIME_S, frequencies_hz, tolerance=3e-3, **options)
+    assert together.shape == (3, 1, 4, 48, 48)
+    for hz, products in zip(frequencies_hz[:, 0], together[:, 0], strict=True):
+        alone = predict.predict_diffuse(CS002, TIME_S, hz, **options)
+        np.testing.assert_array_equal(products == 0, alone == 0)
+        assert np.linalg.norm(products - alone) < 0.02 * np.linalg.norm(alone)
+
+
 def test_short_baselines_need_few_pixels():
     coarse = predict.predict_diffuse(IE613, TIME_S, 60e6, wavelengths=4)
     fine = predict.predict_diffuse(IE613, TIME_S, 60e6)
