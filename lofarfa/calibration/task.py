@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lofarfa.calibration.blocks import apply, solve_together
 from lofarfa.calibration.held_out import Sample, take_sample
 from lofarfa.calibration.records import succeeded, usable_gains
-from lofarfa.execution.step import Done
+from lofarfa.execution.step import Done, Task
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.settings.calibrate import CalibrateSettings
 from lofarfa.sky.array import AntennaArray
@@ -72,7 +72,8 @@ class CalibrateTask:
     def __call__(self, incoming: Block) -> Done:
         return self.together([incoming])[0]
 
-    def together(self, incoming: Sequence[Block]) -> list[Done]:
+    def together(self, incoming: Sequence[Block], _tasks: Sequence[Task] = ()) -> list[Done]:
+        """The tasks of all units are alike."""
         settings, dones = self.settings, []
         blocks = [average(block.with_gains(None), settings.average) for block in incoming]
         examine = [_holds_any(block, self.examined) for block in blocks]

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lofarfa.calibration import status
+import lofarfa
+from lofarfa.calibration import status, task
 from lofarfa.calibration.blocks import solve, solve_together
 from lofarfa.calibration.calibrators import sky_model
 from lofarfa.calibration.solve import solve_gains
@@ -16,7 +17,7 @@ from lofarfa.sky.mask import baseline_mask
 from lofarfa.sky.predict import predict_sources
 from lofarfa.sky.simulation import Emitter, Scene
 from lofarfa.sky.stations import station_array
-from tests.calibration.results import OUTER, START_S, phase_errors_deg
+from tests.calibration.results import OUTER, START_S, observe, phase_errors_deg
 from tests.independent_sky import IndependentSky, random_gains
 
 MASK = baseline_mask(OUTER.enu_m, 60e6)
@@ -178,3 +179,16 @@ def test_blocks_that_are_solved_together_get_the_gains_that_they_get_alone():
                 np.testing.assert_array_equal(together.records[name], alone.records[name])
             moves_deg = phase_errors_deg(together.records["gains"], alone.records["gains"])
             assert not (moves_deg > 0.5).any()
+
+
+def test_the_small_files_of_a_sweep_reach_the_solver_in_stacks(tmp_path, monkeypatch):
+    sizes = []
+
+    def counted(blocks, *settings, **options):
+        sizes.append(len(blocks))
+        return solve_together(blocks, *settings, **options)
+
+    monkeypatch.setattr(task, "solve_together", counted)
+    data = observe(tmp_path / "data", Scene(array=OUTER, gain_spread=1), range(280, 312))
+    lofarfa.calibrate(data, tmp_path / "out", workers=1, plot=False)
+    assert sum(sizes) == 32 > len(sizes)
