@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 #: Baselines, over all times and subbands, that share one transform.
 BATCH_BASELINES = 2**18
 #: A series is kept short enough to be held, and for the point-spread function to barely change in it.
-_SERIES_SAMPLES, _SERIES_BASELINES, _SERIES_S = 32, 2**21, 1200.0
+_SERIES_SAMPLES, _SERIES_VALUES, _SERIES_S = 32, 2**22, 1200.0
 _EARTH_RAD_PER_S = 7.2921e-5
 _TOLERANCE = 3e-5  # of the interpolation, on the fastest fringe
 
@@ -85,7 +85,7 @@ class Gridder:
         return (
             (sample.frequency_hz, sample.array.key) == (first.frequency_hz, first.array.key)
             and abs(sample.time_s - first.time_s) <= _SERIES_S
-            and len(self.series) < min(_SERIES_SAMPLES, _SERIES_BASELINES / sample.data.size)
+            and len(self.series) < min(_SERIES_SAMPLES, _SERIES_VALUES / sample.data.size)
         )
 
     def _end_series(self) -> None:
