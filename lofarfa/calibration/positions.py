@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,26 +66,21 @@ def _mutual(odds: NDArray, least: float) -> Iterator[tuple[int, int]]:
 
 
 def _exchanges(
-    responses: Responses, whole: PlaceOdds, live: NDArray, places_m: NDArray, scale: float
-) -> Iterator[tuple[tuple[int, int], NDArray, float]]:
-    """Pairs of antennas, those of their (feed, 2) inputs that may have changed places, and the odds of that.
+    whole: PlaceOdds, by_feed: dict[int, PlaceOdds], live: NDArray, places_m: NDArray, scale: float
+) -> Iterator[tuple[tuple[int, int], NDArray, NDArray]]:
+    """Pairs of antennas, those of their (feed, 2) inputs that may have changed places, and the (2,) odds.
 
     The cables of one feed can be exchanged alone, but the other feed has to show that it is in place.
     """
-    by_feed = {
-        feed: PlaceOdds.of(responses.of(responses.feeds == feed), able).at_others(places_m, able)
-        for feed, able in enumerate(live)
-        if able.any()
-    }
-    kinds = whole.at_others(places_m, (live[0] | live[1])), *by_feed.values()
+    alone = {feed: odds.at_others(places_m, live[feed]) for feed, odds in by_feed.items()}
+    kinds = whole.at_others(places_m, live[0] | live[1]), *alone.values()
     paired = np.maximum.reduce([odds + odds.T for odds in kinds]) / scale
     for pair in _mutual(paired, np.log(len(paired) ** 2 / 2 / _FALSE_DOUBT)):
         inputs = live[:, pair]
-        for feed, odds in by_feed.items():
-            inputs[feed] &= np.mean(odds[pair, pair[::-1]][inputs[feed]].tolist() or 0) > -np.log(
-                _IN_PLACE_ODDS
-            )
-        yield pair, inputs, float(paired[pair])
+        for feed, odds in alone.items():
+            if inputs[feed].any():
+                inputs[feed] &= odds[pair, pair[::-1]][inputs[feed]].mean() > -np.log(_IN_PLACE_ODDS)
+        yield pair, inputs, max((odds[pair, pair[::-1]] for odds in kinds), key=sum) / scale
 
 
 def _galaxy_exchanges(array: AntennaArray, sample: Sample, suspects: NDArray) -> list[tuple[int, int]]:
@@ -127,6 +123,22 @@ def _offset_text(offset_m: NDArray) -> str:
     return f"about {abs(east_m):.1f} m {across} and {abs(north_m):.1f} m {along} of its listed position"
 
 
+def _explains(responses: Responses, antenna: int, offset_m: NDArray, feeds: NDArray, usual: NDArray) -> bool:
+    """Whether that place accounts for the χ² of some feeds. The Galaxy's on short baselines remains."""
+    own = replace(responses, values=responses.values[:, [antenna]], weights=responses.weights[:, [antenna]])
+    own = own.of(feeds[responses.feeds])
+    rest, before = own.less((own.wave_vectors @ offset_m)[:, None]).scatter.sum(), own.scatter.sum()
+    return bool(rest < min(before, _LEFT_OVER * before + MOST_MISFIT * usual[feeds].sum()))
+
+
+def _has_sound_neighbours(antenna: int, places_m: NDArray, faulty: NDArray, wavelength_m: float) -> bool:
+    """Whether its match with the Galaxy, which the shortest baselines dominate, is its own doing."""
+    lengths_m = np.linalg.norm(np.delete(places_m, antenna, 0) - places_m[antenna], axis=1)
+    weights = (lengths_m < GALAXY_WAVELENGTHS * wavelength_m) / (lengths_m + TINY**0.5)
+    spoilt = weights @ np.delete(faulty, antenna) > _FEW_NEIGHBOURS * weights.sum()
+    return bool(not spoilt and np.count_nonzero(weights) >= _LEAST_NEIGHBOURS)
+
+
 def position_faults(
     array: AntennaArray,
     responses: Responses,
@@ -142,70 +154,74 @@ def position_faults(
     """
     if not len(responses.feeds):
         return []
-    works, places_m = working[responses.feeds], array.enu_m
+    works, places_m, wavelength_m = working[responses.feeds], array.enu_m, responses.wavelength_m
     matches = np.where(works, responses.galaxy_matches, np.nan)
-    responses = weighted_by_antenna(
-        replace(responses, values=responses.values * works[..., None], galaxy_matches=matches), places_m
-    )
+    responses = replace(responses, values=responses.values * works[..., None], galaxy_matches=matches)
+    responses = weighted_by_antenna(responses, places_m)
     live, scattered, usual = np.zeros(working.shape, bool), np.zeros(working.shape, bool), np.zeros(2)
     for feed in np.unique(responses.feeds):
         live[feed], scattered[feed], usual[feed] = _scattered(responses.of(responses.feeds == feed))
-    if not (count := int((left := (live[0] | live[1])).sum())):
+    if not (left := live[0] | live[1]).any():
         return []
     responses = replace(responses, values=responses.values * live[responses.feeds, :, None])
     steady = without_refraction(responses, places_m)
-    odds = PlaceOdds.of(steady, left)
-    least = np.log(np.where(turned, np.sum(turned), count) / _FALSE_DOUBT)
-    offsets_m, surprise, scale = np.zeros(places_m.shape), np.zeros(len(array)), 1.0
-    if searched := (odds.most > least).any() or scattered.any():
-        offsets_m, surprise, scale = odds.best_places(responses.wavelength_m, left)
-
-    def explains(antenna: int, offset_m: NDArray, feeds: NDArray) -> bool:
-        """Whether that place accounts for its χ². The Galaxy on its true short baselines remains."""
-        own = replace(
-            responses, values=responses.values[:, [antenna]], weights=responses.weights[:, [antenna]]
-        )
-        own = own.of(feeds[responses.feeds])
-        rest, before = own.less((own.wave_vectors @ offset_m)[:, None]).scatter.sum(), own.scatter.sum()
-        return bool(rest < min(before, _LEFT_OVER * before + MOST_MISFIT * usual[feeds].sum()))
+    odds, least = (
+        PlaceOdds.of(steady, left),
+        np.log(np.where(turned, np.sum(turned), left.sum()) / _FALSE_DOUBT),
+    )
 
     findings: list[Finding] = []
-    directional = scattered.any(axis=0) | (surprise > least)
-    if searched:
-        for (one, other), inputs, surprise_of_both in _exchanges(steady, odds, live, places_m, scale):
+    offsets_m, surprise, by_feed = np.zeros(places_m.shape), np.zeros(len(array)), {}
+    if (odds.most > least).any() or scattered.any():
+        offsets_m, surprise, scale = odds.best_places(wavelength_m, left)
+        by_feed = {f: PlaceOdds.of(steady.of(steady.feeds == f), live[f]) for f in (0, 1) if live[f].any()}
+        for (one, other), inputs, theirs in _exchanges(odds, by_feed, live, places_m, scale):
             apart_m = places_m[other] - places_m[one]
+            rivals = (1 - _LEFT_OVER) * inputs.mean() * surprise[[one, other]]  # each one's best place nearby
             if (
-                surprise_of_both > (1 - _LEFT_OVER) * surprise[[one, other]].sum() * inputs.mean()
-                and explains(one, apart_m, inputs[:, 0])
-                and explains(other, -apart_m, inputs[:, 1])
+                theirs.sum() > rivals.sum()
+                and (theirs > rivals - least[[one, other]]).all()
+                and _explains(responses, one, apart_m, inputs[:, 0], usual)
+                and _explains(responses, other, -apart_m, inputs[:, 1], usual)
             ):
                 findings += _exchanged(array, (one, other), inputs)
-                left[[one, other]], directional[[one, other]] = False, True
+                left[[one, other]], surprise[[one, other]] = False, np.inf
+    suspect = scattered.any(axis=0) | (surprise > least)
+    certain = scattered.any(axis=0) | (surprise > least + np.log(_FALSE_DOUBT / _FALSE_ALARM))
 
     off_galaxy, far_off_galaxy = _off_the_galaxy(responses)
-    for antenna in np.flatnonzero(off_galaxy & ~directional):
-        # Its short baselines go wrong with its neighbours', and the Galaxy is brightest on the shortest.
-        lengths = np.linalg.norm(np.delete(places_m, antenna, 0) - places_m[antenna], axis=1)
-        weights = (lengths < GALAXY_WAVELENGTHS * responses.wavelength_m) / (lengths + TINY**0.5)
-        spoilt = weights @ np.delete(directional, antenna) > _FEW_NEIGHBOURS * weights.sum()
-        off_galaxy[antenna] = not spoilt and np.count_nonzero(weights) >= _LEAST_NEIGHBOURS
-    left &= directional | off_galaxy
+    for antenna in np.flatnonzero(off_galaxy & ~suspect).tolist():
+        off_galaxy[antenna] = _has_sound_neighbours(antenna, places_m, suspect, wavelength_m)
+    left &= suspect | off_galaxy
     if sample and (lost := np.flatnonzero(left & off_galaxy)).size > 1:
         for pair in _galaxy_exchanges(array, sample, lost):
             findings += _exchanged(array, pair, live[:, pair])
             left[list(pair)] = False
-    placed = scattered.any(axis=0) | (surprise > least + np.log(_FALSE_DOUBT / _FALSE_ALARM))
+
+    @cache
+    def out_of_place(feed: int) -> NDArray[np.bool_]:
+        """(antenna,) whether that feed is, given that the other is."""
+        return scattered[feed] | (
+            by_feed[feed].best_places(wavelength_m, live[feed])[1] > -np.log(_FALSE_DOUBT)
+        )
+
     for antenna in np.flatnonzero(left).tolist():
-        fault, feeds = MISPLACED, np.flatnonzero(live[:, antenna]).tolist()
-        if off_galaxy[antenna] and not placed[antenna]:
+        fault, feeds, offset_m = MISPLACED, np.flatnonzero(live[:, antenna]).tolist(), offsets_m[antenna]
+        if off_galaxy[antenna] and not certain[antenna]:
             fault = MISPLACED if far_off_galaxy[antenna] else UNSOLVED
             reason = "its short baselines are not those of its listed position"
-        elif not placed[antenna]:
-            fault, reason = UNSOLVED, f"it may stand {_offset_text(offsets_m[antenna])}: too few data tell"
-        elif not scattered[:, antenna].any() or explains(antenna, offsets_m[antenna], live[:, antenna]):
-            reason = f"the calibrators put it {_offset_text(offsets_m[antenna])}"
+        elif not certain[antenna]:
+            fault, reason = UNSOLVED, f"it may stand {_offset_text(offset_m)}: too few data tell"
+        elif not scattered[:, antenna].any() or _explains(
+            responses, antenna, offset_m, live[:, antenna], usual
+        ):
+            reason = f"it fits the sky far better {_offset_text(offset_m)}"
         else:
-            fault, feeds = MISFIT, np.flatnonzero(scattered[:, antenna]).tolist()
+            fault, feeds = MISFIT, [feed for feed in feeds if out_of_place(feed)[antenna]]
             reason = "its baselines fit the sky neither from its listed position nor from near it"
         findings += [Finding(feed, antenna, fault, reason) for feed in feeds]
-    return findings
+    return findings + [
+        Finding(1 - one.feed, one.antenna, UNSOLVED, "its other feed is out of place")
+        for one in findings
+        if (working & ~live)[1 - one.feed, one.antenna]
+    ]

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.blocks import apply, solve_together
+from lofarfa.calibration.geometry import gather_responses
 from lofarfa.calibration.held_out import Sample, take_sample
+from lofarfa.calibration.positions import position_faults
 from lofarfa.calibration.records import succeeded, usable_gains
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.sky_map import diffuse_sky
@@ -34,9 +36,6 @@ class Solved:
 
 def _in_place(array: AntennaArray, records: NDArray) -> NDArray[np.void]:
     """The records, with no sound gain for the inputs that they alone show to be out of place."""
-    from lofarfa.calibration.geometry import gather_responses
-    from lofarfa.calibration.positions import position_faults
-
     flat, records = records.ravel(), records.copy()
     if not (examined := succeeded(flat) & flat["response_weights"].any(axis=-1)).any():
         return records

@@ -163,3 +163,13 @@ def test_moves_that_cas_a_and_cyg_a_cannot_show_are_found(old, tmp_path):
             size, side = re.search(r"about (\S+) m (\w+)", reasons[antenna]).groups()
             east_m = float(size) * (1 if side == "east" else -1)
             assert east_m == pytest.approx(station.moved_m[antenna, 0], abs=0.5)
+
+
+def test_neither_feed_of_an_antenna_far_from_its_place_keeps_a_gain(old, tmp_path):
+    """Three antennas in each other's places make no pair, and no place nearby fits them."""
+    station = Station(np.random.default_rng(0))
+    for ring in ([3, 20, 41], [7, 26, 45]):
+        station.order[CS501.rcus[ring].ravel()] = CS501.rcus[np.roll(ring, 1)].ravel()
+    outcome = station.calibrate(read_sweep(sorted(old.parent.glob("*xst*"))[::2]), tmp_path, None)
+    without_gain = np.isnan(h5parm_gains(outcome.output)).all(axis=(0, 1))
+    assert [np.flatnonzero(feed).tolist() for feed in without_gain] == [[3, 7, 12, 20, 26, 41, 45]] * 2
