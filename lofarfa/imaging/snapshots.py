@@ -48,7 +48,7 @@ def write_snapshot(prefix: str, sample: Visibilities, writer: ImageWriter) -> Sk
 class SnapshotJob:
     """Writes the snapshots of a `part` of a unit, and returns those of the movie's (time, frequency) `shown`.
 
-    A resumed run does not write them again.
+    A resumed run does not write them again, unless it needs them for the movie.
     """
 
     unit: Stored
@@ -61,15 +61,16 @@ class SnapshotJob:
     number: int
 
     def __call__(self) -> list[Frame]:
-        if kept := self.journal.load(self.number):
-            return kept[0]
+        if self.journal.load(self.number):
+            return []
         writer, frames = ImageWriter(self.unit.epoch, self.settings), []
         for sample in self.unit.samples(self.unit.load(self.scalings))[self.part]:
             if images := write_snapshot(self.prefix, sample, writer):
                 (start_s, stop_s), (low_hz, high_hz) = images.span_s, images.band_hz
                 if any(start_s <= time_s < stop_s and low_hz <= hz < high_hz for time_s, hz in self.shown):
                     frames.append(movie_frame(images, self.settings))
-        self.journal.save(self.number, frames)
+        if not frames:
+            self.journal.save(self.number, None)
         return frames
 
 
