@@ -90,6 +90,18 @@ def _spans(chunk: Chunk, bounds: NDArray) -> list[NDArray]:
     return [bounds[first : last + 1] for first, last in itertools.pairwise([*firsts, len(starts_s)])]
 
 
+def _n_units(n_intervals: int, usual: int, least: float, most: float) -> int:
+    """Units that are equal, and come in pairs, leave no core idle at the end. Lengths are in intervals."""
+    count = -(-n_intervals // usual)
+    if least <= 1 and n_intervals < 2 * count <= _LEAST_JOBS:
+        return n_intervals
+    if count == 1 or count % 2 == 0:
+        return count
+    if n_intervals / (count + 1) >= max(1, min(least, usual)):
+        return count + 1
+    return count - 1 if least > 1 and n_intervals / (count - 1) <= most else count
+
+
 def plan_units(chunks: Sequence[Chunk], reading: Reading, average_s: float | None) -> list[Unit]:
     """The units, in order of time.
 
@@ -101,12 +113,7 @@ def plan_units(chunks: Sequence[Chunk], reading: Reading, average_s: float | Non
         per_unit = _intervals_per_unit(chunk, reading, longest := int(np.diff(bounds).max()))
         for own in _spans(chunk, bounds) if reading.least_times > 1 else [bounds]:
             n_intervals = len(own) - 1
-            count = -(-n_intervals // per_unit)
-            if count > 1 and count % 2:  # equal units in pairs leave no core idle at the end
-                if count + 1 <= n_intervals / min(reading.least_times, per_unit):
-                    count += 1
-                elif reading.least_times > 1 and n_intervals / (count - 1) <= _room(chunk) / longest:
-                    count -= 1
+            count = _n_units(n_intervals, per_unit, reading.least_times / longest, _room(chunk) / longest)
             edges = own[np.arange(count + 1) * n_intervals // count].tolist()
             units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])

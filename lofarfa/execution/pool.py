@@ -97,9 +97,6 @@ class Aside:
         with suppress(OSError):  # `result` will find it dead
             self._pipe.send_bytes(self._job)
 
-    def is_done(self) -> bool:
-        return bool(self._pipe.poll())
-
     def result(self) -> Any:
         for tries_left in reversed(range(_TRIES)):
             try:

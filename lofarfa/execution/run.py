@@ -85,6 +85,7 @@ class Run(ExitStack):
     notes, failures : lines for the user. They and `facts` go into run.yaml.
     states : of the inputs that are still to be checked for changes
     spoiled : the inputs that were not wholly processed, and of which no copy may be made
+    afterwards : what is called once the work is done, such as to wait for a job that went on beside it
     """
 
     def __init__(self, output: Output, runner: Runner, states: dict[Path, InputState]) -> None:
@@ -95,6 +96,7 @@ class Run(ExitStack):
         self.failures: list[str] = []
         self.facts: dict[str, Any] = {}
         self.spoiled: set[Path] = set()
+        self.afterwards: list[Callable[[], None]] = []
 
     def table(self, path: Path, columns: Sequence[Column]) -> Callable[[Iterable[Mapping[str, Any]]], None]:
         """Start a table afresh, since a resumed run sees all units again. The result appends rows."""
@@ -206,6 +208,8 @@ def _fill(
             if target.restarted:
                 run.notes.append("settings or inputs changed since the interrupted run, so it started afresh")
             work(run)
+            for conclude in run.afterwards:
+                conclude()
     except InputError as error:
         if not (target.resumed or isinstance(error, Resumable)):
             target.discard()

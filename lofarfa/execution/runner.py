@@ -98,20 +98,6 @@ def _result(workers: Workers, ticket: Any) -> Any:
     return _unless_died(partial(workers.result, ticket))
 
 
-class Started:
-    """Call it for a job's result, or its `Failure`."""
-
-    def __init__(self, result: Job, is_done: Callable[[], bool] = lambda: True) -> None:
-        self._result, self._is_done = cache(result), is_done
-
-    def __call__(self) -> Any:
-        return self._result()
-
-    def is_under_way(self) -> bool:
-        """Whether that would wait for another process."""
-        return not (self._result.cache_info().currsize or self._is_done())
-
-
 class Runner(ExitStack):
     """A context in which jobs are run. They must be picklable, and give a result or a `Failure`."""
 
@@ -121,14 +107,23 @@ class Runner(ExitStack):
         self.workers = settings.workers or usable_cores()
         self._cluster: Workers | None = None
 
+    def _n_processes(self, n_jobs: int) -> int:
+        """One for each core. A few equal jobs keep all cores busy to the end if some more share them."""
+        cores = self.workers
+        if self.settings.workers or cores == 1 or not cores < n_jobs < 4 * cores:
+            return min(cores, n_jobs)
+        counts = range(cores, cores * 3 // 2 + 1)
+        return next((count for count in counts if not 0 < n_jobs % count < cores), cores)
+
     @contextmanager
-    def _workers(self, n_jobs: int) -> Iterator[Workers]:
+    def _workers(self, n_jobs: int, *, is_busy: bool = False) -> Iterator[Workers]:
+        """A lone job is run in this process, unless that `is_busy`."""
         if self.settings.scheduler:
             from lofarfa.execution.cluster import Cluster
 
             self._cluster = self._cluster or self.enter_context(closing(Cluster(self.settings.scheduler)))
             yield self._cluster
-        elif (count := min(self.workers, n_jobs)) > 1:
+        elif (count := self._n_processes(n_jobs)) > 1 or (count and is_busy and self.workers > 1):
             # It also ends with the runner, since an error may leave its results half read.
             pool = self.enter_context(closing(Pool(count)))
             try:
@@ -169,7 +164,8 @@ class Runner(ExitStack):
         """
         pending: deque[tuple[int, tuple[Any] | None, Any]] = deque()
         numbered = enumerate(jobs)
-        with self._workers(total) as workers, ExitStack() as stack:
+        to_import = [name for name in meanwhile if name not in sys.modules]
+        with self._workers(total, is_busy=bool(to_import)) as workers, ExitStack() as stack:
 
             def fill(depth: int) -> None:
                 while len(pending) < depth and (item := next(numbered, None)):
@@ -178,10 +174,9 @@ class Runner(ExitStack):
                     ticket = None if kept else workers.submit(partial(_attempt_with, job))
                     pending.append((number, kept, ticket))
 
-            to_import = [name for name in meanwhile if name not in sys.modules and workers.size()]
             fill(1 + workers.size() * (16 if to_import else 4))
             advance = stack.enter_context(self._progress(label, total))  # its thread starts after the fork
-            for module in to_import:
+            for module in to_import if workers.size() else ():
                 import_module(module)
             while pending:
                 number, kept, ticket = pending.popleft()
@@ -212,16 +207,16 @@ class Runner(ExitStack):
             for ticket in pending:
                 yield _result(workers, ticket)
 
-    def start(self, job: Job) -> Started:
-        """Begin a job on this machine, beside whatever else is run.
+    def start(self, job: Job) -> Job:
+        """Begin a job on this machine, beside whatever else is run. Returns what waits for its result.
 
         With one worker, it is run only when its result is wanted. It may be run twice, and is stopped when
         the runner ends.
         """
         if self.workers == 1:
-            return Started(partial(_attempt_with, job))
+            return cache(partial(_attempt_with, job))
         aside = self.enter_context(closing(Aside(partial(_attempt_with, job))))
-        return Started(partial(_unless_died, aside.result), aside.is_done)
+        return cache(partial(_unless_died, aside.result))
 
     def call(self, job: Job) -> Any:
         """The result of one large job, whose BLAS has a thread for each of --workers. A failure is raised."""

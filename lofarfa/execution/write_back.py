@@ -4,28 +4,30 @@ The leader gathers the units' changes, and each input has one writer. So units n
 own MS is not opened for writing until the last unit is done.
 """
 
+import itertools
 import os
 import pickle
 import shutil
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from lofarfa.errors import InputError
 from lofarfa.execution.journal import fingerprint, size_on_disk
 from lofarfa.execution.output import remove
 from lofarfa.execution.run import COPIES_OF_ARRAYS, InputState
-from lofarfa.execution.runner import Failure, Job, Started, attempt
+from lofarfa.execution.runner import Failure, Job, attempt
 from lofarfa.execution.step import Step
 from lofarfa.execution.survey import about
-from lofarfa.formats.chunk import Chunk, Subtract
+from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.ms.update import before_new_column
 from lofarfa.formats.plain_array import ArrayChunk
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
-_MOST_WAITING_BYTES = 2**26
+_POLL_S = 0.003
 
 
 def copy_names(paths: Sequence[Path]) -> dict[Path, Path]:
@@ -36,72 +38,62 @@ def copy_names(paths: Sequence[Path]) -> dict[Path, Path]:
     return {path: Path(os.path.relpath(path, root) if path in alike else path.name) for path in paths}
 
 
-def _changes(scratch: Path) -> Iterator[tuple[Chunk, ModelVisibilities]]:
-    if (spool := scratch.with_suffix(".changes")).exists():
-        with spool.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
+class _Changes:
+    """What is to be taken out of an input, in a file for each unit. A writer may follow as they come."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._count = folder, 0
+
+    def _put(self, item: tuple[Chunk, ModelVisibilities] | bool) -> None:
+        if not self._count:
+            self.folder.mkdir()
+        with (draft := self.folder / "draft").open("wb") as file:
+            pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
+        draft.rename(self.folder / str(self._count))
+        self._count += 1
+
+    def add(self, unit: Chunk, change: ModelVisibilities) -> None:
+        self._put((unit, change))
+
+    def end(self, *, are_whole: bool) -> None:
+        self._put(are_whole)
+
+    def __iter__(self) -> Iterator[tuple[Chunk, ModelVisibilities]]:
+        for number in itertools.count():
+            while not (path := self.folder / str(number)).exists():
+                time.sleep(_POLL_S)
+            with path.open("rb") as file:
+                item = pickle.load(file)
+            if item is True:
+                return
+            if item is False:
+                raise InputError("some units failed")
+            yield item
 
 
-def _copy(chunk: Chunk, scratch: Path) -> None:
-    """A copy is made and changed at `scratch`, and moved to its place when it is whole."""
+def _write_copy(chunk: Chunk, target: Path, scratch: Path, changes: _Changes) -> None:
+    """The copy is made at `scratch`, and moved to `target` when it is whole."""
+    if target.exists():  # an interrupted run has made it
+        return
     remove(scratch)
     chunk.copy_to(scratch)
-
-
-def _move_copy(chunk: Chunk, target: Path, scratch: Path) -> None:
+    with ExitStack() as stack:
+        opened = cache(lambda: stack.enter_context(chunk.changed_copy(scratch)))
+        for unit, change in changes:
+            opened()(unit, change)
     target.parent.mkdir(parents=True, exist_ok=True)
     for sidecar in chunk.sidecars:
         shutil.copyfile(sidecar, target.with_name(sidecar.name))
     scratch.rename(target)
 
 
-def _write_copy(chunk: Chunk, target: Path, scratch: Path) -> None:
-    if target.exists():  # an interrupted run has made it
-        return
-    _copy(chunk, scratch)
-    if scratch.with_suffix(".changes").exists():
-        with chunk.changed_copy(scratch) as subtract:
-            for unit, change in _changes(scratch):
-                subtract(unit, change)
-    _move_copy(chunk, target, scratch)
-
-
-class _EarlyCopy(ExitStack):
-    """One that is made while the workers begin, and is changed by the leader as their units come in."""
-
-    def __init__(self, chunk: Chunk, target: Path, scratch: Path, start: Callable[[Job], Started]) -> None:
-        super().__init__()
-        self.chunk, self.target, self.scratch = chunk, target, scratch
-        self._copied = start(partial(_copy, chunk, scratch))
-        self._subtract: Subtract | None = None
-        self._waiting: list[tuple[Chunk, ModelVisibilities]] = []
-
-    def _catch_up(self) -> None:
-        if failure := self._copied():
-            raise InputError(failure.message)
-        while self._waiting:
-            self._subtract = self._subtract or self.enter_context(self.chunk.changed_copy(self.scratch))
-            self._subtract(*self._waiting.pop())
-
-    def subtract(self, unit: Chunk, change: ModelVisibilities) -> None:
-        """Changes wait for the copy, so that the workers need not."""
-        self._waiting.append((unit, change))
-        held = sum(own.left.nbytes + own.right.nbytes for _, own in self._waiting)
-        if held > _MOST_WAITING_BYTES or not self._copied.is_under_way():
-            self._catch_up()
-
-    def finish(self) -> None:
-        self._catch_up()
-        self.close()
-        _move_copy(self.chunk, self.target, self.scratch)
-
-
-def _write_column(chunk: Chunk, name: str, job: str, state: InputState | None, scratch: Path) -> None:
+def _write_column(
+    chunk: Chunk, name: str, job: str, state: InputState | None, scratch: Path, changes: _Changes
+) -> None:
     if state and state.has_changed():
         raise InputError(state.message)
     if not ((stamp := scratch.with_suffix(".done")).exists() and before_new_column(chunk.path, name)[1]):
-        chunk.write_new_column(name, job, _changes(scratch))
+        chunk.write_new_column(name, job, changes)
         stamp.touch()
 
 
@@ -131,19 +123,17 @@ class WriteBack:
 
         work = self.run.output.work / "changes"
         work.mkdir(exist_ok=True)
-        for spool in work.glob("*.changes"):
-            spool.unlink()
+        for folder in work.glob("*.changes"):
+            remove(folder)
         self._scratch = {path: work / str(number) for number, path in enumerate(self.inputs)}
-        # With fewer inputs than workers, writing at the end would leave cores idle. Workers never see
-        # the whole of an array in memory.
+        self._changes = {path: _Changes(own.with_suffix(".changes")) for path, own in self._scratch.items()}
+        # Workers never see the whole of an array in memory. And with fewer inputs than workers, to write
+        # only at the end would leave cores idle.
         self._held = {p for p, c in self.inputs.items() if isinstance(c, ArrayChunk) and c.held is not None}
-        is_few = len(self.inputs) < self.run.runner.workers and not column
-        self._early: dict[Path, _EarlyCopy] = {}
-        for path in self.inputs if is_few else self._held:
-            if not (target := self._files(path)[0]).exists():  # or an interrupted run has made it
-                start = Started if path in self._held else self.run.runner.start
-                copy = _EarlyCopy(self.inputs[path], target, self._scratch[path], start)
-                self._early[path] = self.run.enter_context(copy)
+        self._results: dict[Path, Job] = {path: partial(attempt, self._writer(path)) for path in self._held}
+        if len(self.inputs) < self.run.runner.workers and not column:
+            others = (path for path in self.inputs if path not in self._held)
+            self._results |= {path: self.run.runner.start(self._writer(path)) for path in others}
 
     def _files(self, path: Path) -> list[Path]:
         """The input's copy, and those of its sidecars."""
@@ -152,14 +142,8 @@ class WriteBack:
 
     def add(self, unit: Chunk, change: ModelVisibilities | None) -> None:
         """Note what is to be taken out of a unit, as ingest gave it. None is nothing."""
-        if not change or unit.path in self.run.spoiled:
-            return
-        change = change.conjugated() if unit.conjugate else change
-        if copy := self._early.get(unit.path):
-            self._record(unit.path, attempt(partial(copy.subtract, unit, change)))
-        elif self.column or not self._files(unit.path)[0].exists():
-            with self._scratch[unit.path].with_suffix(".changes").open("ab") as file:
-                pickle.dump((unit, change), file, pickle.HIGHEST_PROTOCOL)
+        if change and unit.path not in self.run.spoiled:
+            self._changes[unit.path].add(unit, change.conjugated() if unit.conjugate else change)
 
     def _record(self, path: Path, result: Failure | None) -> None:
         if result:
@@ -167,30 +151,34 @@ class WriteBack:
             self.run.spoiled.add(path)
 
     def _writer(self, path: Path) -> Job:
-        chunk, scratch = self.inputs[path], self._scratch[path]
+        chunk, own = self.inputs[path], (self._scratch[path], self._changes[path])
         if self.column:  # the writer looks for changes itself, since it goes on to make one
-            return partial(
-                _write_column, chunk, self.column, self.job, self.run.states.pop(path, None), scratch
-            )
-        return partial(_write_copy, chunk, self._files(path)[0], scratch)
+            return partial(_write_column, chunk, self.column, self.job, self.run.states.pop(path, None), *own)
+        return partial(_write_copy, chunk, self._files(path)[0], *own)
 
     def finish(self, also: Mapping[str, Job] | None = None) -> None:
-        """Write the inputs. `also` are the jobs of other files, by name, to run side by side with that."""
+        """Write the inputs. `also` are the jobs of other files, by name, to run side by side with that.
+
+        Writers that have begun already go on beside any later stages.
+        """
         run, also = self.run, also or {}
-        paths = [path for path in self.inputs if path not in run.spoiled and path not in self._early]
+        for path, changes in self._changes.items():
+            changes.end(are_whole=path not in run.spoiled)
+        paths = [path for path in self.inputs if path not in run.spoiled and path not in self._results]
         jobs = [*also.values(), *map(self._writer, paths)]
         results = list(run.runner.map(jobs, len(jobs), "Writing"))
-        for path, copy in self._early.items():
-            if path in run.spoiled:
-                attempt(copy.close)
-            else:
-                self._record(path, attempt(copy.finish))
         for name, result in zip(also, results, strict=False):
             if isinstance(result, Failure):
                 run.failures.append(f"{name}: {result.message}")
         for path, result in zip(paths, results[len(also) :], strict=True):
             self._record(path, result)
+        run.afterwards.append(self._conclude)
 
+    def _conclude(self) -> None:
+        run = self.run
+        for path, result in self._results.items():
+            if path not in run.spoiled:
+                self._record(path, result())
         run.check_inputs(self.inputs)
         withheld = [path for path in self.inputs if path in run.spoiled]
         for file in (file for path in withheld if not self.column for file in self._files(path)):

@@ -63,7 +63,7 @@ def tiled_column(name: str, value: Any, value_type: str, shape: tuple[int, ...])
 
 def ms_bytes(n_antennas: int, n_times: int, n_channels: int, n_products: int = 4) -> int:
     """The size of an MS from `write_ms`, a little on the high side."""
-    row = n_products * (8.125 * n_channels + 8) + 42
+    row = n_products * (8.125 * n_channels + 8) + 34
     return int(n_times * n_antennas * (n_antennas + 1) / 2 * row) + _EMPTY_BYTES
 
 
