@@ -15,7 +15,7 @@ from lofarfa.execution.inputs import PathLike, Paths, Source, as_paths
 from lofarfa.execution.journal import fingerprint
 from lofarfa.execution.output import Output
 from lofarfa.execution.results import ResultFiles, read_image, read_table
-from lofarfa.execution.runner import Runner
+from lofarfa.execution.runner import Failure, Job, Runner
 from lofarfa.formats.ecsv import Column, append_ecsv
 from lofarfa.formats.observation import Observation
 from lofarfa.formats.record import RECORD
@@ -104,6 +104,16 @@ class Run(ExitStack):
         path.unlink(missing_ok=True)
         append_ecsv(path, columns, [])
         return partial(append_ecsv, path, columns)
+
+    def later(self, name: str, job: Job) -> None:
+        """Have the file of this name written beside whatever comes next. If that fails, it is recorded."""
+        result = self.runner.start(job)
+
+        def record() -> None:
+            if isinstance(failure := result(), Failure):
+                self.failures.append(f"{name}: {failure.message}")
+
+        self.afterwards.append(record)
 
     def check_inputs(self, paths: Iterable[Path]) -> None:
         """Once these inputs have been read for the last time: fail those that have changed meanwhile."""

@@ -161,16 +161,14 @@ class WriteBack:
 
         Writers that have begun already go on beside any later stages.
         """
-        run, also = self.run, also or {}
+        run = self.run
         for path, changes in self._changes.items():
             changes.end(are_whole=path not in run.spoiled)
+        for name, job in (also or {}).items():
+            run.later(name, job)
         paths = [path for path in self.inputs if path not in run.spoiled and path not in self._results]
-        jobs = [*also.values(), *map(self._writer, paths)]
-        results = list(run.runner.map(jobs, len(jobs), "Writing"))
-        for name, result in zip(also, results, strict=False):
-            if isinstance(result, Failure):
-                run.failures.append(f"{name}: {result.message}")
-        for path, result in zip(paths, results[len(also) :], strict=True):
+        results = list(run.runner.map(map(self._writer, paths), len(paths), "Writing"))
+        for path, result in zip(paths, results, strict=True):
             self._record(path, result)
         run.afterwards.append(self._conclude)
 
