@@ -40,15 +40,17 @@ def test_two_narrow_clusters_of_subbands_do_not_fix_the_delays():
     assert "whole turns" in fit.problem
 
 
-@given(st.permutations(range(9)))
-def test_the_majority_of_a_subbands_solutions_prevails(order):
+@given(st.permutations(range(9)), st.integers(0, 9))
+def test_the_majority_of_a_subbands_solutions_prevails(order, cut):
     phases = np.exp(2j * np.pi * np.random.default_rng(0).random((4, 30)))
     records = empty_records((9,), 30)
     records["gains"] = (phases[[0, 0, 0, 0, 0, 1, 1, 2, 3]] * 1j ** np.arange(9)[:, None])[order, None]
     records["errors"] = records["error"] = 0.05
     records["sound"] = True
     means = SubbandMeans(np.zeros(1), 30)
-    means.add(records, np.ones((9, 2), bool))
+    for piece in np.split(records, [cut]):
+        means.add(piece, np.ones((len(piece), 2), bool))
+    assert (means.offered == 9).all()
     assert phase_errors_deg(means.gains, phases[0]).max() < 1e-3
 
 
