@@ -1,6 +1,7 @@
 """From all the solutions of a run to the health of the inputs, the table, and the decision on it."""
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from lofarfa.calibration.held_out import Comparison, Sample, choose_sample, comp
 from lofarfa.calibration.intervals import Intervals, review_intervals
 from lofarfa.calibration.means import SubbandMeans, disturbed
 from lofarfa.calibration.records import succeeded
-from lofarfa.calibration.report import CalibrationResults, write_report
+from lofarfa.calibration.report import CalibrationResults, draw_and_write_report, figure_jobs, write_report
 from lofarfa.calibration.station import Calibration, calibrate_station
 from lofarfa.calibration.table import NewTable, make_table, write_table
 from lofarfa.errors import InputError, printable
+from lofarfa.execution.runner import Failure
 from lofarfa.formats.ingest import table_gains
 from lofarfa.sky import frames
 from lofarfa.sky.block import feeds, parallel
@@ -67,7 +69,7 @@ def conclude(step: "CalibrateStep") -> None:
     step.run.table(step.folder / "sefd.ecsv", SEFDS)(sefd_rows(calibration, judged))
     if table:
         write_table(step.folder, table, step.array, first, summaries["time_s"].min(), results.sources)
-    write_report(step.folder / "report.html", results, step.run.runner, plot=step.settings.plot)
+    _report(step, results)
     _reject_fits(step, summaries, intervals, hands)
     _record(step, results)
 
@@ -161,6 +163,21 @@ def _compare(
     new = table.at(sample.frequency_hz) if table else new[subband]
     old = None if calibration.previous is None else calibration.previous[subband][:, places]
     return compare(sample, old, new[:, places], independent=held_out)
+
+
+def _report(step: "CalibrateStep", results: CalibrationResults) -> None:
+    """Its figures are drawn beside the later stages, or else by the workers."""
+    path, run = step.folder / "report.html", step.run
+    if step.settings.plot and step.has_successor:
+        run.later(path.name, partial(draw_and_write_report, path, results))
+        return
+    jobs = figure_jobs(results) if step.settings.plot else {}
+    pngs = dict(zip(jobs, run.runner.map(jobs.values(), len(jobs), "Drawing"), strict=True)) if jobs else {}
+    failures = {
+        f"{path.name} has no figures: {png.message}" for png in pngs.values() if isinstance(png, Failure)
+    }
+    run.failures += sorted(failures)
+    write_report(path, results, {} if failures else pngs)
 
 
 def _reject_fits(

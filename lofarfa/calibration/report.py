@@ -18,8 +18,6 @@ from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
 from lofarfa.calibration.status import NO_DATA, OK, STATUSES, code
 from lofarfa.calibration.table import NewTable
-from lofarfa.errors import InputError
-from lofarfa.execution.runner import Failure, Runner
 from lofarfa.factor.robust import median
 from lofarfa.plots.captions import utc_text
 from lofarfa.plots.figures import png_base64
@@ -77,13 +75,13 @@ def _png(draw: Callable[..., Any], *arguments: Any) -> str:
     return png_base64(draw(*arguments), _DPI)
 
 
-def _figures(results: CalibrationResults, runner: Runner) -> dict[str, str]:
-    """As PNGs in base 64, drawn by the workers. Under a wrong clock there is nothing true to show."""
+def figure_jobs(results: CalibrationResults) -> dict[str, Callable[[], str]]:
+    """Each gives a PNG in base 64, the slowest first. Under a wrong clock there is nothing true to show."""
     if not results.rows:
         return {}
     calibration, feeds = results.calibration, list(results.feeds)
     statuses = np.reshape([row["status"].split(",")[0] for row in results.rows], (-1, len(feeds)))
-    jobs = {
+    jobs: dict[str, Callable[[], str]] = {
         "residuals": partial(_png, figures.residuals, calibration, results.intervals, feeds),
         "gains": partial(_png, figures.gain_grid, calibration, (statuses != OK).any(axis=1)),
         "inputs": partial(_png, figures.by_input, calibration, results.feeds),
@@ -95,14 +93,15 @@ def _figures(results: CalibrationResults, runner: Runner) -> dict[str, str]:
             "New table" if results.table else "New gains",
         )
         jobs["sky"] = partial(_png, figures.before_and_after, results.comparison, titles)
-    drawn = dict(zip(jobs, runner.map(jobs.values(), len(jobs), "Drawing"), strict=True))
-    for png in drawn.values():
-        if isinstance(png, Failure):
-            raise InputError(f"the report's figures cannot be drawn ({png.message}): add --no-plot")
-    return drawn
+    return jobs
 
 
-def write_report(path: Path, results: CalibrationResults, runner: Runner, *, plot: bool) -> None:
+def draw_and_write_report(path: Path, results: CalibrationResults) -> None:
+    write_report(path, results, {name: job() for name, job in figure_jobs(results).items()})
+
+
+def write_report(path: Path, results: CalibrationResults, pngs: Mapping[str, str]) -> None:
+    """With what all the `figure_jobs` gave, or none."""
     calibration, summaries, rows = results.calibration, results.summaries, results.rows
     counts = Counter(STATUSES[number] for number in results.intervals.statuses.ravel().tolist())
     del counts[NO_DATA]
@@ -130,6 +129,6 @@ def write_report(path: Path, results: CalibrationResults, runner: Runner, *, plo
         unused=_unused_bands(results),
         feeds=list(results.feeds.values()),
         band_mhz=[edge / 1e6 for edge in figures.band_hz(calibration)],
-        figures=_figures(results, runner) if plot else {},
+        figures=pngs,
     )
     path.write_text(page, encoding="utf-8")
