@@ -111,7 +111,7 @@ def gain_grid(calibration: Calibration, faulty: NDArray[np.bool_]) -> "Figure":
     shown = np.arange(len(array))
     shown = np.sort(np.lexsort((shown % -(-len(array) // MOST_LABELS), ~faulty))[:MOST_LABELS])
     titles = [
-        name if array.rcus is None else f"{name[-6:]}  RCU {', '.join(map(str, array.rcus[number]))}"
+        name if array.rcus is None else f"{name[-6:]}  RCU {','.join(map(str, array.rcus[number]))}"
         for number, name in zip(shown, np.array(array.antenna_names)[shown], strict=True)
     ]
     n_columns = 8
@@ -124,7 +124,7 @@ def gain_grid(calibration: Calibration, faulty: NDArray[np.bool_]) -> "Figure":
     faces = np.where(np.tile(faulty[shown], 2), "#fdf0d8", "#ffffff").tolist()
     axes.add_collection(PolyCollection(list(corners[:, None] + box), fc=faces, ec="#999999", lw=0.4), False)
     for title, x, y in zip(titles, column, 0.84 - row, strict=True):
-        axes.text(x, y, title, size=44 / n_columns, parse_math=False)
+        axes.text(x, y, title, size=FONT_PT - 2, parse_math=False)
 
     low_hz, high_hz = band_hz(calibration)
 
@@ -165,7 +165,7 @@ def _label(axes: "Axes", x: str, y: str) -> None:
 
 
 def by_input(calibration: Calibration, feeds: Mapping[int, str]) -> "Figure":
-    """Phase, delay and SEFD against the RCU's number, as changes if there is a previous table."""
+    """Phase, delay, amplitude and SEFD against the RCU's number. With a previous table, the changes."""
     numbers, (places, name) = input_numbers(calibration), _input_axis(calibration.array)
     rows = [("Phase (°)", numbers["phase"], "phase_error"), ("Delay (ns)", numbers["delay"], "delay_error")]
     if (changes := calibration.changes) and "phase_change" in numbers:
@@ -177,9 +177,10 @@ def by_input(calibration: Calibration, feeds: Mapping[int, str]) -> "Figure":
             ),
             ("Change of delay (ns)", numbers["delay_change"] + 1e9 * changes.shared_delays_s, "delay_error"),
         ]
-    rows = [
-        row for row in (*rows, ("SEFD (MJy)", numbers["sefd"] / 1e6, "")) if np.isfinite(row[1]).any()
-    ] or rows[:1]
+    if len(calibration.frequencies_hz) == 1:  # there is no `gain_grid` to show them
+        rows.append(("Amplitude", numbers["amplitude"], ""))
+    rows.append(("SEFD (MJy)", numbers["sefd"] / 1e6, ""))
+    rows = [row for row in rows if np.isfinite(row[1]).any()] or rows[:1]
     figure = new_figure(PAGE_WIDTH_IN, 0.4 + 1.5 * len(rows))
     layout = {
         "left": 0.08,
@@ -204,24 +205,22 @@ def by_input(calibration: Calibration, feeds: Mapping[int, str]) -> "Figure":
 
 
 def residuals(calibration: Calibration, intervals: Intervals, feeds: Sequence[int]) -> "Figure":
-    """Each input's phase less its fit, against frequency and against time; and its SEFD against frequency."""
+    """Each input's phase less its fit, against time. Over a band, also against frequency, with its SEFD."""
     from matplotlib.ticker import FuncFormatter, MaxNLocator
 
     (places, name), frequencies_hz = _input_axis(calibration.array), calibration.frequencies_hz
-    figure = new_figure(PAGE_WIDTH_IN, 6.2)
-    limit = np.degrees(2 * HARMFUL_PHASE)
-    panels = (
-        (
-            np.angle(calibration.gains * calibration.model(frequencies_hz).conj()),
-            frequencies_hz / 1e6,
-            "Frequency (MHz)",
-        ),
-        (intervals.history, (intervals.history_s - intervals.history_s[0]) / 60, "Minutes from the start"),
-    )
-    for left, (phases, ticks, label) in zip((0.08, 0.52), panels, strict=True):
+    limit, has_band = np.degrees(2 * HARMFUL_PHASE), len(frequencies_hz) > 1
+    figure = new_figure(PAGE_WIDTH_IN, 6.2 if has_band else 3.6)
+    bottom, height, width = (0.45, 0.54, 0.39) if has_band else (0.11, 0.87, 0.83)
+    minutes = (intervals.history_s - intervals.history_s[0]) / 60
+    panels: list[tuple[NDArray, NDArray, str]] = [(intervals.history, minutes, "Minutes from the start")]
+    if has_band:
+        by_subband = np.angle(calibration.gains * calibration.model(frequencies_hz).conj())
+        panels.insert(0, (by_subband, frequencies_hz / 1e6, "Frequency (MHz)"))
+    for left, (phases, ticks, label) in zip((0.08, 0.52), panels, strict=False):
         values = np.full((places.max() + 1, len(phases)), np.nan)
         values[places] = np.degrees(phases).transpose(1, 2, 0)
-        axes = figure.add_axes((left, 0.45, 0.39, 0.54), facecolor=_REJECTED)
+        axes = figure.add_axes((left, bottom, width, height), facecolor=_REJECTED)
         image = axes.imshow(
             values, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", origin="lower", interpolation="nearest"
         )
@@ -230,9 +229,10 @@ def residuals(calibration: Calibration, intervals: Intervals, feeds: Sequence[in
             FuncFormatter(lambda n, _, ticks=ticks: f"{ticks[int(np.clip(n, 0, len(ticks) - 1))]:.1f}")
         )
         _label(axes, label, name * (phases is panels[0][0]))
-    _label(
-        figure.colorbar(image, figure.add_axes((0.92, 0.45, 0.012, 0.54))).ax, "", "Phase less the fit (°)"
-    )
+    bar = figure.colorbar(image, figure.add_axes((0.92, bottom, 0.012, height)))
+    _label(bar.ax, "", "Phase less the fit (°)")
+    if not has_band:
+        return figure
 
     axes = figure.add_axes((0.08, 0.07, 0.83, 0.3))
     frequencies_hz, sefd_jy = binned_sefd_jy(calibration)

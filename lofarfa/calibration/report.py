@@ -87,6 +87,8 @@ def figure_jobs(results: CalibrationResults) -> dict[str, Callable[[], str]]:
         "inputs": partial(_png, figures.by_input, calibration, results.feeds),
         "map": partial(_png, figures.field_map, calibration.array, statuses),
     }
+    if len(calibration.frequencies_hz) == 1:
+        del jobs["gains"]
     if results.comparison:
         titles = (
             "Previous table" if results.previous else "Uncalibrated",
