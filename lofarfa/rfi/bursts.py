@@ -16,7 +16,7 @@ from lofarfa.rfi.reference import find_reference
 from lofarfa.rfi.samples import Samples, stacked
 from lofarfa.rfi.screen import outlying_channels
 from lofarfa.rfi.signatures import with_slopes
-from lofarfa.rfi.subband import STRONG, Region, Subband, mean_products
+from lofarfa.rfi.subband import STRONG, Region, Subband
 from lofarfa.sky.averaging import interval_bounds
 
 _MOST_PASSES = 5
@@ -31,7 +31,7 @@ def _fits(
         RegionFactors(
             region,
             float(block.times_s[region.times].mean()),
-            float(block.frequencies_hz[region.channels].mean()),
+            float(subband.frequencies_hz[region.channels].mean()),
             excess.loadings[number, :, : excess.ranks[number]],
             excess.residual[number : number + 1],
             float(excess.leftover[number]),
@@ -48,7 +48,7 @@ def varying_components(background: Background, components: list[Component]) -> l
     So their flicker and their motion are no excess over the reference, but part of their own factors.
     """
     subband, chosen = background.subband, []
-    least = _WELL_ABOVE_NOISE * noise_edge(subband, subband.block.n_samples.sum(axis=1).max())
+    least = _WELL_ABOVE_NOISE * noise_edge(subband, subband.n_samples.sum(axis=1).max())
     for component in () if subband.block.tracks else components:  # it may have too few inputs for that
         part = component.steady
         if (
@@ -108,25 +108,21 @@ def fit_channels(
     background: Background, integrations: Sequence[Region], fits: Sequence[RegionFactors]
 ) -> list[RegionFactors]:
     """The factors of single channels over all the integrations that hold none: weak carriers."""
-    subband, block = background.subband, background.subband.block
+    subband, spectra = background.subband, background.subband.block.spectra
     busy = {id(fit.region) for fit in fits if fit.loadings.size}
-    quiet = np.zeros(block.n_samples.shape, bool)
+    quiet = np.zeros(subband.n_samples.shape, bool)
     for region in integrations:
         quiet[region] = id(region) not in busy
-    regions = [
-        Region(times, np.full(len(times), channel))
-        for channel, own in enumerate(quiet.T)
-        if len(times := np.flatnonzero(own)) > 1
-    ]
-    if len(regions) < 2:
+    quiet &= quiet.sum(axis=0) > 1
+    if not spectra or quiet.any(axis=0).sum() < 2:
         return []
-    products = mean_products(block, regions)
-    n_samples = np.array([block.n_samples[region].sum() for region in regions])
-    hot = np.flatnonzero(outlying_channels(subband, products[None], n_samples[None])[0])
-    if not len(hot):
+    means = spectra.time_means(quiet)
+    if not len(hot := np.flatnonzero(outlying_channels(subband, means)[0][0])):
         return []
-    regions = [regions[number] for number in hot]
-    differences = subband.means(regions, products[hot]).minus(background.reference.matrix)
+    times = [np.flatnonzero(quiet[:, channel]) for channel in hot]
+    regions = [Region(own, np.full(len(own), channel)) for own, channel in zip(times, hot, strict=True)]
+    products = subband.without_dead(means.matrices(0 * hot, hot), np.array([own[0] for own in times]))
+    differences = subband.means(regions, products).minus(background.reference.matrix)
     return _fits(subband, regions, fit_excess(subband, differences))
 
 

@@ -37,9 +37,7 @@ def classify_components(
         galaxy_power=galaxy_power(background) if others.size else 0.0,
     )
     masts = [
-        mast
-        for mast in policy.masts
-        if abs(mast.frequency_hz - frequency_hz) < subband.block.channel_width_hz
+        mast for mast in policy.masts if abs(mast.frequency_hz - frequency_hz) < subband.channel_width_hz
     ]
     xy_phase = cache(partial(find_xy_phase, subband, background.reference, background.gains, others))
     classes: dict[Component, Classification] = {}

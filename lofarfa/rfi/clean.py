@@ -3,8 +3,9 @@
 `clean` passes each subband through `clean_subband`, which is the whole method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,13 +41,16 @@ from lofarfa.rfi.subband import (
     describe_subband,
     split_subbands,
     whiten,
+    with_spectra,
 )
 from lofarfa.rfi.subtraction import component_terms, gather
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky import frames
+from lofarfa.sky.averaging import STEADY_SKY_S, block_intervals
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
-from lofarfa.sky.model_visibilities import BeforeAndAfter, ModelVisibilities, side_by_side
+from lofarfa.sky.model_visibilities import BeforeAndAfter, ModelVisibilities, joined
+from lofarfa.sky.spectra import joined_in_time
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,22 +75,42 @@ def without_rfi(block: Block, diffuse: DiffuseSky = GALAXY) -> Block:
 
 def clean(block: Block, policy: Policy, settings: FitSettings) -> Cleaning:
     """Work out what to take from a block's raw data. Gains beside them are used if the sky confirms them."""
-    count = len(block.times_s)
-    parts: list[Cleaning] = []
-    nearby = [other for other in block.nearby if other.covariance.shape[1:] == block.covariance.shape[1:]]
-    for channels, own in split_subbands(concatenate([block, *nearby])):
-        middle = (count // 2, (channels.start + channels.stop) // 2)
-        given = [] if block.gains is None else [block.gains[middle]]
-        given += [] if policy.gains is None else [policy.gains[len(parts)]]
+    if np.ptp(block.times_s) > STEADY_SKY_S:  # RFI is sought against a sky that stands still
+        spans = pairwise(block_intervals(block, STEADY_SKY_S))
+        return _joined([clean(block.at(slice(*span)), policy, settings) for span in spans], axis=0)
+    block, count, parts = with_spectra(block), len(block.times_s), []
+    nearby = [other for other in map(with_spectra, block.nearby) if _layout(other) == _layout(block)]
+    whole = concatenate([block, *nearby])
+    if nearby and block.spectra:
+        whole = replace(
+            whole, spectra=joined_in_time([one.spectra for one in (block, *nearby) if one.spectra])
+        )
+    for number, own in enumerate(split_subbands(whole)):
+        given = [] if block.gains is None else [block.gains[count // 2, number]]
+        given += [] if policy.gains is None else [policy.gains[number]]
         parts.append(clean_subband(own, given, policy, settings))
+    found = _joined(parts, axis=1)
     borrowed_s = {time_s for other in nearby for time_s in other.times_s.tolist()}
     borrowed = {frames.iso_time(time_s) for time_s in borrowed_s}
-    snapshots = [part.worst for part in parts if part.worst]
     return Cleaning(
-        side_by_side([part.change for part in parts]).until(count),
-        [seen for part in parts for seen in part.detections if seen.time_s not in borrowed_s],
-        [row for part in parts for row in part.fits if row["time"] not in borrowed],
-        max(snapshots, key=lambda snapshot: snapshot.loss, default=None),
+        found.change.until(count),
+        [seen for seen in found.detections if seen.time_s not in borrowed_s],
+        [row for row in found.fits if row["time"] not in borrowed],
+        found.worst,
+    )
+
+
+def _layout(block: Block) -> Hashable:
+    return block.covariance.shape[1:], block.spectra and block.spectra.layout
+
+
+def _joined(parts: Sequence[Cleaning], axis: int) -> Cleaning:
+    """Those of neighbouring times, for axis 0, or subbands, as one."""
+    return Cleaning(
+        joined([part.change for part in parts], axis),
+        [seen for part in parts for seen in part.detections],
+        [row for part in parts for row in part.fits],
+        max((part.worst for part in parts if part.worst), key=lambda snapshot: snapshot.loss, default=None),
     )
 
 
@@ -101,7 +125,7 @@ def clean_subband(
 
     If there are `faults` of a kind that is still sought, it starts again without them.
     """
-    nothing = ModelVisibilities.nothing(len(block.times_s), len(block.frequencies_hz), len(block.array))
+    nothing = ModelVisibilities.nothing(*(block.spectra or block).n_samples.shape, len(block.array))
     if (subband := describe_subband(block, settings)) is None:
         return Cleaning(nothing)
 
@@ -144,7 +168,7 @@ def clean_subband(
     terms = component_terms(background, list(classes), fits, varying, removed, bursts)
     with_sky = {part.fit for component in classes if component not in removed for part in component.parts}
     ruined = flags.ruined_matrices(background, fits, with_sky) & policy.interference
-    usable = (block.n_samples > 0) & ~ruined
+    usable = (subband.n_samples > 0) & ~ruined
     kept = [component for component in classes if component not in removed]
     background = replace(background, steady=steady_columns(subband, list(classes)))
     more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy, means)
@@ -160,10 +184,10 @@ def clean_subband(
 def preview_subbands(block: Block, policy: Policy, settings: FitSettings) -> list[Preview]:
     """What one snapshot of each subband tells the rest of the run."""
     previews = []
-    for channels, own in split_subbands(block):
+    for own in split_subbands(with_spectra(block)):
         preview = Preview([], np.full((2, len(block.array)), np.nan, complex))
         if subband := describe_subband(own, settings):
-            given = [] if block.gains is None else [block.gains[0, channels.start]]
+            given = [] if own.gains is None else [own.gains[0, 0]]
             background = _find_background(subband, screen(subband), given, policy, settings)[0]
             preview.peaks.extend(find_peaks(background, separate_steady(background, [])))
             if background.gains.confirmed:
@@ -182,7 +206,7 @@ def _find_background(
 ) -> tuple[Background, Samples, list[dict[str, Any]]]:
     """Also returns the regions' whitened means, and the rows of fits.ecsv."""
     block, integrations, ordinary = subband.block, screening.integrations, slice(len(screening.integrations))
-    subband = whiten(subband, integrations, screening.products[ordinary])
+    subband = whiten(subband, integrations, screening.products[ordinary], screening.bandpass)
     means = subband.means(screening.regions, screening.products)
     times_s = block.times_s[[region.times[0] for region in integrations]]
     ground = tracking.ground_factors(subband, means[ordinary], times_s)

@@ -147,7 +147,7 @@ def _motion(background: Background, component: Component, others: list[Part]) ->
     (step,) = nearest_plane_waves(
         ratio[:, None] / np.linalg.norm(ratio),
         block.array.enu_m * [1, 1, 0],
-        block.frequencies_hz.mean(),
+        background.reference.frequency_hz,
         np.eye(3)[2:],
     )
     speed, error = np.hypot(*step.parameters[:2]), np.sqrt(step.direction_variance / 2)
@@ -156,17 +156,17 @@ def _motion(background: Background, component: Component, others: list[Part]) ->
 
 def _extent(background: Background, component: Component) -> dict:
     """Its bandwidth at its strongest time, and how long it stays in those channels."""
-    block, strongest = background.subband.block, component.strongest
+    subband, block, strongest = background.subband, background.subband.block, component.strongest
     if component.steady or strongest.fit.region is None:
         return {}
-    held = np.zeros(block.n_samples.shape, bool)
+    held = np.zeros(subband.n_samples.shape, bool)
     for part in component.parts:
         held[part.fit.region] = True
     times, channels = strongest.fit.region
     count = held[times].sum(axis=1).max()
     return {
-        "bandwidth_hz": float(count * block.channel_width_hz)
-        if 2 * count < len(block.frequencies_hz)
+        "bandwidth_hz": float(count * subband.channel_width_hz)
+        if 2 * count < len(subband.frequencies_hz)
         else np.inf,
         "duration_s": float(block.durations_s[held[:, channels[len(channels) // 2]]][2:].sum()),
     }

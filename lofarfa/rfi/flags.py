@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,25 +29,27 @@ _RUINED = 4.0  # times the usual residual
 
 def corrupt_samples(subband: Subband, screening: Screening) -> NDArray[np.intp]:
     """(n, 6) as in `ModelVisibilities`. They are sought in the regions' means, then in their samples."""
-    block, (_, regions, products) = subband.block, screening
+    block, regions, products = subband.block, screening.regions, screening.products
     times = np.array([region.times[0] for region in regions])
     means = replace(
         block,
         covariance=products[:, None],
         weights=np.ones((len(times), 1, 1, 1, 1)),
-        n_samples=np.array([[block.n_samples[region].sum()] for region in regions]),
+        n_samples=np.array([[subband.n_samples[region].sum()] for region in regions]),
         times_s=block.times_s[times],
         durations_s=block.durations_s[times],
         gains=None,
+        spectra=None,
     )
     screened, found = without_outliers(means), [np.zeros((0, 6), np.intp)]
     if screened.covariance is not means.covariance:
         wild = np.isnan(screened.covariance[:, 0]) & ~np.isnan(products)
+        samples = lru_cache(1)(lambda number: subband.products(regions[number]))
         for number, hand, row, column in np.argwhere(wild):
             (times, channels), (feed, other) = regions[number], feeds(block.polarisations)[hand]
             if (feed, row) > (other, column):  # the conjugate of another
                 continue
-            values = block.covariance[times, channels, hand, row, column].astype(complex)
+            values = samples(number)[:, hand, row, column].astype(complex)
             offsets = power(values - median(values.real) - 1j * median(values.imag))
             outlying = offsets > outlier_level() * median(offsets) / np.log(2)
             places = np.column_stack([times, channels, np.tile([feed, row, other, column], (len(times), 1))])
@@ -97,8 +100,8 @@ def ruined_matrices(
     A sky that moves or scintillates changes the data by less than that. Nothing goes from an integration in
     which a fit is `with_sky`, since what is left there may be part of the event.
     """
-    block = background.subband.block
-    levels, sizes = np.where(block.n_samples > 0, 1.0, np.nan), np.zeros(block.n_samples.shape)
+    subband = background.subband
+    levels, sizes = np.where(subband.n_samples > 0, 1.0, np.nan), np.zeros(subband.n_samples.shape)
     for fit in fits:
         if fit.region is not None and fit.whole:
             sizes[fit.region] = fit.residual.rms()[0]

@@ -56,8 +56,7 @@ def load_signatures(path: Path, chunks: Sequence[Chunk]) -> tuple[NDArray, float
 
 def given_columns(subband: Subband, policy: Policy) -> NDArray:
     """(input, n) the signatures that hold in this subband, whitened."""
-    block = subband.block
-    if policy.signatures is None or not policy.covers(block.frequencies_hz, block.channel_width_hz):
+    if policy.signatures is None or not policy.covers(subband.frequencies_hz, subband.channel_width_hz):
         return np.zeros((len(subband.used), 0), np.complex64)
     columns = policy.signatures[subband.feeds].reshape(len(subband.used), -1)
     columns = columns * (subband.used / subband.scale)[:, None]
@@ -89,8 +88,8 @@ def remove_weak(
             own = amounts[held].mean() * power(column) / subband.used.sum()
             detection = Detection(
                 time_s=float(block.times_s[time]),
-                frequency_hz=float(block.frequencies_hz[region.channels[held]].mean()),
-                bandwidth_hz=float(held.sum() * block.channel_width_hz),
+                frequency_hz=float(subband.frequencies_hz[region.channels[held]].mean()),
+                bandwidth_hz=float(held.sum() * subband.channel_width_hz),
                 kind="signature",
                 removed=True,
                 steady=True,

@@ -14,11 +14,10 @@ from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.policy import Policy
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.sources import SourceFit, SourceModel
-from lofarfa.rfi.subband import Region
+from lofarfa.rfi.subband import Region, Subband
 from lofarfa.rfi.subtraction import Term
 from lofarfa.rfi.tracking import fit_beside_field
 from lofarfa.sky import catalogue, frames
-from lofarfa.sky.block import Block
 from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.wavefront import Wavefront
 
@@ -32,11 +31,12 @@ class Removal:
     fits: list[dict[str, Any]] = field(default_factory=list)
 
 
-def _steering(block: Block, region: Region, directions: NDArray) -> NDArray:
+def _steering(subband: Subband, region: Region, directions: NDArray) -> NDArray:
     """(sample, antenna, source) of (source, 3) ICRS directions."""
+    block = subband.block
     times, number = np.unique(region.times, return_inverse=True)
     delays_s = block.array.icrs_m(block.times_s[times]) @ block.offsets(directions).T / frames.SPEED_OF_LIGHT
-    return frames.turns_to_phasors(delays_s[number] * block.frequencies_hz[region.channels, None, None])
+    return frames.turns_to_phasors(delays_s[number] * subband.frequencies_hz[region.channels, None, None])
 
 
 def _model(background: Background, fit: SourceFit, n_removed: int) -> SourceModel | str:
@@ -75,7 +75,7 @@ def remove_named(
         directions = directions[is_removed | (directions @ to_enu[2] > _LEAST_UP)]
     else:
         directions = np.vstack([directions[: len(removed)], block.phase_centre])
-    steering = _steering(block, region, directions)
+    steering = _steering(subband, region, directions)
     other_sky: NDArray | float = 0
     if background.gains.confirmed:
         skip = directions[: len(removed)] @ to_enu.T
@@ -106,8 +106,8 @@ def remove_named(
             power = powers[region.times == time].mean(axis=0)
             detection = Detection(
                 time_s=float(block.times_s[time]),
-                frequency_hz=float(block.frequencies_hz.mean()),
-                bandwidth_hz=float((region.times == time).sum() * block.channel_width_hz),
+                frequency_hz=float(subband.frequencies_hz.mean()),
+                bandwidth_hz=float((region.times == time).sum() * subband.channel_width_hz),
                 kind=source.name,
                 removed=True,
                 steady=True,

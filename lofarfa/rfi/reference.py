@@ -126,7 +126,7 @@ def reference_block(subband: Subband, reference: Reference) -> Block:
         times_s=np.array([reference.time_s]),
         durations_s=block.durations_s.sum()[None],
         frequencies_hz=np.array([reference.frequency_hz]),
-        channels_per_subband=1,
+        spectra=None,
         gains=None,
         polarisations=tuple(block.polarisations[hand] for hand in subband.hands[rows, columns]),
     )

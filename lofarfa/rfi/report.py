@@ -30,7 +30,7 @@ def _parts_by_time(
             for time in np.unique(region.times).tolist():
                 by_time[time].append((region.channels[region.times == time], part))
     if component.steady and with_steady:
-        for time, filled in enumerate(subband.block.n_samples > 0):
+        for time, filled in enumerate(subband.n_samples > 0):
             if filled.any() and time not in by_time:
                 by_time[time].append((np.flatnonzero(filled), component.steady))
     return by_time
@@ -77,13 +77,13 @@ def detections(
             ):
                 continue  # a steady source that was fitted anew
             floor = max(left[part.fit], left[steady.fit] if steady else 0)
-            is_whole = len(channels) == np.count_nonzero(block.n_samples[time])
+            is_whole = len(channels) == np.count_nonzero(subband.n_samples[time])
             detection = Detection(
                 time_s=float(block.times_s[time]),
                 frequency_hz=float(
-                    (block.frequencies_hz if is_whole else block.frequencies_hz[channels]).mean()
+                    (subband.frequencies_hz if is_whole else subband.frequencies_hz[channels]).mean()
                 ),
-                bandwidth_hz=len(channels) * block.channel_width_hz,
+                bandwidth_hz=len(channels) * subband.channel_width_hz,
                 kind=found.kind,
                 odds=found.odds,
                 removed=is_removed,
@@ -109,7 +109,7 @@ def fit_rows(subband: Subband, fits: Sequence[RegionFactors], flagged: NDArray) 
             np.maximum.at(ranks, fit.region.times, fit.loadings.shape[1])
             np.maximum.at(steps, fit.region.times, fit.steps)
     shared = {
-        "frequency": float(block.frequencies_hz.mean()),
+        "frequency": float(subband.frequencies_hz.mean()),
         "polarisation": " ".join(
             block.polarisations[hand] for hand in np.sort(subband.hands[subband.hands >= 0])
         ),
@@ -125,7 +125,7 @@ def fit_rows(subband: Subband, fits: Sequence[RegionFactors], flagged: NDArray) 
             "iterations": int(steps[time]),
         }
         | {"status": BEYOND_REPAIR if flagged[time].any() else "ok"}
-        for time in np.flatnonzero(block.n_samples.any(axis=1))
+        for time in np.flatnonzero(subband.n_samples.any(axis=1))
     ]
 
 
@@ -146,7 +146,7 @@ def worst_snapshot(
         float(losses[time, channel]),
         block.array,
         float(block.times_s[time]),
-        float(block.frequencies_hz[channel]),
+        float(subband.frequencies_hz[channel]),
         (np.trace(both, axis1=1, axis2=3) / subband.n_feeds).astype(np.complex64),
         background.gains.confirmed,
     )

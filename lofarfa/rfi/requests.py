@@ -43,7 +43,7 @@ def remove_on_request(
         intervals = np.searchsorted(bounds, region.times, side="right")
         for interval in np.unique(intervals):
             own = Region(*(axis[intervals == interval] for axis in region))
-            is_whole = subband.block.n_samples.size == len(own.times) == len(subband.block.times_s)
+            is_whole = subband.n_samples.size == len(own.times) == len(subband.block.times_s)
             in_order = is_whole and (np.diff(subband.block.times_s) > 0).all()
             samples = means if in_order else subband.samples(own)
             named = remove_named(background, own, samples.without(taken[own]), kept, policy)

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from lofarfa.factor import whitening
 from lofarfa.factor.low_rank import grow_low_rank
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import diagonal, power, real_view
+from lofarfa.factor.stacks import diagonal, energy, power, real_view
 from lofarfa.rfi.samples import Samples
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.spectra import matrices_to_spectra
 
 #: The chance that noise gives a matrix one factor too many.
 FALSE_ALARM = 1e-6
@@ -38,6 +39,7 @@ class Subband:
 
     Attributes
     ----------
+    block : has one channel. If the subband has more, they are its `spectra`
     hands : (feed, feed) each product's place among the block's polarisations. Absent cross hands are −1, and
         count as measured zeros, so that each factor then lies in one feed
     used : (input,) whether it has data
@@ -54,6 +56,19 @@ class Subband:
     scale: NDArray[np.float64]
     bandpass: NDArray[np.float64]
     has_autos: bool = False
+
+    @property
+    def n_samples(self) -> NDArray[np.float64]:
+        """(time, channel) bandwidth × time."""
+        return (self.block.spectra or self.block).n_samples
+
+    @property
+    def frequencies_hz(self) -> NDArray[np.float64]:
+        return (self.block.spectra or self.block).frequencies_hz
+
+    @property
+    def channel_width_hz(self) -> float:
+        return (self.block.spectra or self.block).channel_width_hz
 
     @property
     def n_feeds(self) -> int:
@@ -81,27 +96,38 @@ class Subband:
         per_feed = power(columns).reshape(self.n_feeds, -1).sum(axis=1)
         return float((per_feed / self.used.reshape(self.n_feeds, -1).sum(axis=1)).max())
 
-    def joined(self, products: NDArray) -> NDArray[np.complex64]:
-        """(..., input, input) of (..., polarisation, antenna, antenna)."""
-        count, lead = products.shape[-1], products.shape[:-3]
-        whole = np.empty((*lead, self.n_feeds, count, self.n_feeds, count), np.complex64)
+    def joined(self, products: NDArray, factors: NDArray | None = None) -> NDArray[np.complex64]:
+        """(..., input, input) of (..., polarisation, antenna, antenna), times (input, input) factors."""
+        count, lead, size = products.shape[-1], products.shape[:-3], len(self.used)
+        whole = np.empty((*lead, size, size), np.complex64)
         for (row, column), hand in np.ndenumerate(self.hands):
-            whole[..., row, :, column, :] = products[..., hand if hand >= 0 else self.hands[row, row], :, :]
+            place = np.s_[..., row * count : (row + 1) * count, column * count : (column + 1) * count]
             if hand < 0:
-                whole[..., row, :, column, :] *= 0
-        whole = whole.reshape(*lead, self.n_feeds * count, -1)
-        return whole if (self.hands >= 0).all() else whole + 0 * whole.mT
+                own, other = (products[..., self.hands[feed, feed], :, :] for feed in (row, column))
+                np.multiply(own, 0 * other, whole[place])
+            elif factors is None:
+                whole[place] = products[..., hand, :, :]
+            else:
+                np.multiply(products[..., hand, :, :], factors[place], whole[place])
+        return whole
+
+    @cached_property
+    def _whitening(self) -> NDArray[np.complex64]:
+        return np.outer(*[(1 / self.scale).astype(np.complex64)] * 2)
+
+    @cached_property
+    def _crossed(self) -> NDArray[np.float32]:
+        """(1, input, input) `Samples.present` where nothing is missing."""
+        return 1 - np.eye(len(self.used), dtype=np.float32)[None]
 
     def whitened(self, products: NDArray, n_samples: NDArray, bandpass: NDArray) -> Samples:
         """Of (sample, polarisation, antenna, antenna) data, with each one's bandwidth × time and bandpass."""
-        values = self.joined(products)
-        values *= np.outer(1 / self.scale, 1 / self.scale).astype(np.float32)
+        values = self.joined(products, self._whitening)
         if (bandpass != 1).any():
-            values *= (1 / bandpass).astype(np.float32)[:, None, None]
+            real_view(values)[...] *= (1 / bandpass).astype(np.float32)[:, None]
         diagonal(values)[...] = 0
-        flat = real_view(values)
-        if np.isfinite(np.vecdot(flat, flat)).all():
-            return Samples(values, 1 - np.eye(len(self.used), dtype=np.float32)[None], n_samples)
+        if np.isfinite(energy(values)).all():
+            return Samples(values, self._crossed, n_samples)
         present = np.isfinite(values)
         diagonal(present)[...] = False
         np.copyto(values, 0, where=~present)
@@ -109,25 +135,74 @@ class Subband:
             values, (present[:1] if (present == present[0]).all() else present).astype(np.float32), n_samples
         )
 
+    @cached_property
+    def _dead(self) -> NDArray[np.bool_]:
+        """(time, polarisation, antenna, antenna) what the block lacks, though its spectra may hold it."""
+        return np.isnan(self.block.covariance[:, 0])
+
+    def without_dead(self, products: NDArray, times: NDArray) -> NDArray:
+        """Make missing, in (sample, polarisation, antenna, antenna) of the spectra, what the block lacks."""
+        if self._dead.any():
+            np.copyto(products, np.nan, where=self._dead[times])
+        return products
+
+    def products(self, region: Region) -> NDArray:
+        """(sample, polarisation, antenna, antenna) of a region, in the data's units. It may be a view."""
+        if self.block.spectra:
+            return self.without_dead(self.block.spectra.matrices(*region), region.times)
+        is_run = len(region.times) and (np.diff(region.times) == 1).all()
+        times = slice(region.times[0], region.times[-1] + 1) if is_run else region.times
+        return self.block.covariance[times, 0].astype(np.complex64, copy=False)
+
+    def mean_products(self, regions: Sequence[Region]) -> NDArray:
+        """The same for the mean of each region, which lies in one integration."""
+        times = np.array([region.times[0] for region in regions], np.intp)
+        if not self.block.spectra:
+            return self.products(Region(times, 0 * times))
+        chosen = np.zeros((len(regions), len(self.frequencies_hz)), bool)
+        for own, region in zip(chosen, regions, strict=True):
+            own[region.channels] = True
+        return self.without_dead(self.block.spectra.channel_means(times, chosen), times)
+
     def samples(self, region: Region) -> Samples:
         """Each sample of a region."""
-        return self.whitened(
-            self.block.covariance[region], self.block.n_samples[region], self.bandpass[region.channels]
-        )
+        return self.whitened(self.products(region), self.n_samples[region], self.bandpass[region.channels])
 
     def means(self, regions: Sequence[Region], products: NDArray) -> Samples:
         """Each region's mean, from its `mean_products`."""
-        n_samples = np.array([self.block.n_samples[region].sum() for region in regions])
+        n_samples = np.array([self.n_samples[region].sum() for region in regions])
         return self.whitened(
             products, n_samples, np.array([self.bandpass[r.channels].mean() for r in regions])
         )
 
 
-def split_subbands(block: Block) -> Iterator[tuple[slice, Block]]:
-    """Each subband's channels, and their data."""
-    for first in range(0, len(block.frequencies_hz), block.channels_per_subband):
-        part = slice(first, first + block.channels_per_subband)
-        own = replace(
+def with_spectra(block: Block) -> Block:
+    """With one channel for each subband. If the subbands have more, those become its `spectra`."""
+    if (count := block.channels_per_subband) == 1:
+        return block
+    shared = ("n_samples", "frequencies_hz", "channel_width_hz", "channels_per_subband")
+    fields = {name: getattr(block, name) for name in shared}
+    spectra = matrices_to_spectra(block.covariance, block.polarisations, **fields)
+    return replace(
+        block,
+        covariance=spectra.averaged(np.arange(len(block.times_s))),
+        weights=np.ones((len(block.times_s), 1, 1, 1, 1)),
+        n_samples=block.n_samples.reshape(len(block.times_s), -1, count).sum(axis=2),
+        frequencies_hz=block.frequencies_hz.reshape(-1, count).mean(axis=1),
+        channel_width_hz=block.channel_width_hz * count,
+        channels_per_subband=1,
+        gains=None if block.gains is None else block.gains[:, count // 2 :: count],
+        outliers=None,
+        spectra=spectra,
+    )
+
+
+def split_subbands(block: Block) -> Iterator[Block]:
+    """Of a block `with_spectra`."""
+    spectra = block.spectra.subbands() if block.spectra else [None] * len(block.frequencies_hz)
+    for number, own in enumerate(spectra):
+        part = slice(number, number + 1)
+        yield replace(
             block,
             covariance=block.covariance[:, part],
             weights=block.weights[:, part] if block.weights.shape[1] > 1 else block.weights,
@@ -135,17 +210,17 @@ def split_subbands(block: Block) -> Iterator[tuple[slice, Block]]:
             frequencies_hz=block.frequencies_hz[part],
             gains=None if block.gains is None else block.gains[:, part],
             outliers=None,
+            spectra=own,
         )
-        yield part, own
 
 
 def _measured(block: Block) -> NDArray:
     """(polarisation, antenna, antenna) the cross-correlations that any sample has."""
-    measured = np.isfinite(block.covariance[0, len(block.frequencies_hz) // 2])
+    measured = np.isfinite(block.covariance[0, 0])
     diagonal(measured)[...] = True
-    for products in block.covariance if not measured.all() else ():
+    if not measured.all():
         lacking = ~measured
-        measured[lacking] = np.isfinite(products[:, lacking]).any(axis=0)
+        measured[lacking] = np.isfinite(block.covariance[1:, 0, lacking]).any(axis=0)
     diagonal(measured)[...] = False
     return measured
 
@@ -168,39 +243,8 @@ def describe_subband(block: Block, settings: FitSettings) -> Subband | None:
         np.logical_or.reduce(measured[parallel]),
     )
     used, long = measured[parallel].any(axis=2).ravel(), np.tile(~mask, hands.shape)
-    return Subband(
-        block, hands, used, long, wavelengths, np.ones(len(used)), np.ones(len(block.frequencies_hz))
-    )
-
-
-def mean_products(block: Block, regions: Sequence[Region]) -> NDArray:
-    """(region, polarisation, antenna, antenna) means of what is not missing, in the units of the data.
-
-    Each region lies in one integration or in one channel.
-    """
-    means = np.empty((len(regions), *block.covariance.shape[2:]), np.complex64)
-    for mean, (times, channels) in zip(means, regions, strict=True):
-        if len(times) == 1:
-            mean[:] = block.covariance[times[0], channels[0]]
-            continue
-        line, places = (
-            (block.covariance[times[0]], channels)
-            if times[0] == times[-1]
-            else (block.covariance[:, channels[0]], times)
-        )
-        values = line[places[0] : places[-1] + 1].reshape(places[-1] + 1 - places[0], -1)
-        weights = np.zeros(len(values), values.real.dtype)
-        weights[places - places[0]] = block.n_samples[times, channels]
-        with np.errstate(invalid="ignore", over="ignore"):
-            total = (weights / weights.sum()).astype(values.dtype) @ values
-            if (gaps := np.isnan(total)).any():
-                values = values if gaps.all() else values[:, gaps]
-                present = np.isfinite(values)
-                total[gaps] = (
-                    weights.astype(values.dtype) @ np.where(present, values, 0) / (weights @ present)
-                )
-        mean[:] = total.reshape(mean.shape)
-    return means
+    bandpass = np.ones(len((block.spectra or block).frequencies_hz))
+    return Subband(block, hands, used, long, wavelengths, np.ones(len(used)), bandpass)
 
 
 def autocorrelations(subband: Subband, products: NDArray) -> NDArray:
@@ -209,32 +253,16 @@ def autocorrelations(subband: Subband, products: NDArray) -> NDArray:
     return np.where(autos > 0, autos, np.nan)
 
 
-def _bandpass(subband: Subband, regions: Sequence[Region]) -> NDArray:
-    """(channel,) from the autocorrelations of these regions' samples, and interpolated between them."""
-    block, channels = subband.block, np.arange(len(subband.bandpass))
-    if len(channels) == 1 or not subband.has_autos:
-        return subband.bandpass
-    times, own = (np.concatenate(side) for side in zip(*regions, strict=True))
-    levels = np.full(block.n_samples.shape, np.nan)
-    levels[times, own] = median(
-        autocorrelations(subband, block.covariance)[times, own] / subband.scale**2, -1
-    )
-    shape = median(levels / median(levels, 1, keepdims=True))
-    known = np.isfinite(shape)
-    return np.interp(channels, channels[known], shape[known]) if known.any() else subband.bandpass
-
-
-def whiten(subband: Subband, regions: Sequence[Region], products: NDArray) -> Subband:
+def whiten(subband: Subband, regions: Sequence[Region], products: NDArray, bandpass: NDArray) -> Subband:
     """Measure each input's noise in one of the quieter integrations. Strong factors are no part of it."""
-    block, flat = subband.block, real_view(products)
-    sizes = np.vecdot(flat, flat)
+    block, flat, sizes = subband.block, real_view(products), energy(products)
     sizes = sizes if np.isfinite(sizes).all() else np.nanmean(np.square(flat, dtype=float), axis=1)
     number = np.argsort(sizes)[len(sizes) // 4]
     matrix = subband.joined(products[number])
     if (gaps := np.isnan(matrix)).any():
         others = subband.joined(products)[:, gaps]
         matrix[gaps] = median(others.real) + 1j * median(others.imag)
-    n_samples = block.n_samples[regions[number]].sum()
+    n_samples = subband.n_samples[regions[number]].sum()
     white = whitening.whiten(matrix, subband.long)
     level = np.hypot(n_samples**-0.5, 0 if block.tracks else _CONFUSION)
     correlation = np.sqrt((white.weights * power(white.data)).sum() / max(white.weights.sum(), 1))
@@ -248,5 +276,5 @@ def whiten(subband: Subband, regions: Sequence[Region], products: NDArray) -> Su
             tolerance=1e-2,
         )
         white, _ = whitening.rewhiten(white, fit.loadings[0], level=level)
-    subband = replace(subband, scale=white.scale, has_autos=bool(white.trusted))
-    return replace(subband, bandpass=_bandpass(subband, regions))
+    bandpass = bandpass if white.trusted else subband.bandpass
+    return replace(subband, scale=white.scale, has_autos=bool(white.trusted), bandpass=bandpass)

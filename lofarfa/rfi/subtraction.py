@@ -37,12 +37,12 @@ def batches(subband: Subband, region: Region) -> Iterator[Region]:
 
 
 def all_samples(subband: Subband) -> Region:
-    return Region(*np.nonzero(subband.block.n_samples > 0))
+    return Region(*np.nonzero(subband.n_samples > 0))
 
 
 def gather(subband: Subband, terms: Sequence[Term]) -> tuple[NDArray, NDArray]:
     """(time, channel, input, term) L and R of all the terms."""
-    counts = np.zeros(subband.block.n_samples.shape, np.intp)
+    counts = np.zeros(subband.n_samples.shape, np.intp)
     for term in terms:
         counts[term.region] += term.left.shape[-1]
     left, right = np.zeros((2, *counts.shape, counts.max(), len(subband.used)), np.complex64)
@@ -112,7 +112,7 @@ def _region_terms(background: Background, fit: RegionFactors, kept: list[Part]) 
     # A strong factor's products with the noise differ from sample to sample, and so it is fitted in each.
     least = max(
         STRONG * subband.used.sum() / subband.n_feeds,
-        2 * noise_edge(subband, subband.block.n_samples[region].min()),
+        2 * noise_edge(subband, subband.n_samples[region].min()),
     )
     staying = orthogonal(staying)
     strong, stays = (power(columns).sum(axis=0) > least for columns in (going, staying))
@@ -149,7 +149,7 @@ def component_terms(
         for part in component.parts:
             parts.get(part.fit, []).append((component, part))
     terms: list[Term] = []
-    unfitted = subband.block.n_samples > 0
+    unfitted = subband.n_samples > 0
     for fit, own in parts.items():
         if fit.whole and own:
             unfitted[fit.region] = False
@@ -159,7 +159,7 @@ def component_terms(
         (Region(*np.nonzero(unfitted)), 1, [c for c in removed if c in varying]),
         (all_samples(subband), 1, [c for c in removed if c not in varying]),
         (
-            Region(*np.nonzero((subband.block.n_samples > 0) & ~unfitted)),
+            Region(*np.nonzero((subband.n_samples > 0) & ~unfitted)),
             -1,
             [c for c in bursts if c in varying and c not in removed],
         ),
@@ -176,7 +176,7 @@ def projection_terms(subband: Subband, terms: Sequence[Term]) -> Iterator[Term]:
         columns = taken[batch]
         basis, values, _ = np.linalg.svd(columns, full_matrices=False)
         basis = basis * (values > 1e-5 * values[:, :1])[:, None]
-        autos = autocorrelations(subband, subband.block.covariance[batch]) / subband.scale**2
+        autos = autocorrelations(subband, subband.products(batch)) / subband.scale**2
         autos = np.nan_to_num(autos / subband.bandpass[batch.channels, None] - power(columns).sum(axis=2))
         images = subband.samples(batch).without(columns).values @ basis
         images = images + autos[..., None] * subband.has_autos * basis

@@ -1,11 +1,12 @@
 """What a stage takes out of a block, in a form that is small enough to keep until it is written back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.stacks import adjoint, widened
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
 
@@ -83,43 +84,59 @@ class ModelVisibilities:
     def matrices(self, times: int | slice | NDArray, polarisations: tuple[str, ...]) -> NDArray[np.complex64]:
         """(..., channel, polarisation, antenna, antenna) of some times."""
         row, column = feeds(polarisations).T
-        return self.left[times][..., row, :, :] @ self.right[times][..., column, :, :].conj().swapaxes(-1, -2)
+        return outer_products(self.left[times][..., row, :, :], self.right[times][..., column, :, :])
+
+    def _changes(self, polarisations: tuple[str, ...]) -> Iterator[tuple[int, NDArray, NDArray]]:
+        """Each time that is touched, its channels that are, and their matrices: NaN where flagged."""
+        (row, column), touched, has_flags = feeds(polarisations).T, self.touched, self.has_flags
+        for time in np.flatnonzero(touched.any(axis=1)).tolist():
+            channels = np.flatnonzero(touched[time])
+            left, right = self.left[time, channels], self.right[time, channels]
+            matrices = outer_products(left[:, row], right[:, column])
+            if has_flags[time].any():
+                matrices[self.flags(time, polarisations)[channels]] = np.nan
+            yield time, channels, matrices
 
     def applied(self, block: Block) -> Block:
         """The block without it. What is flagged becomes missing."""
-        if not self.touched.any():
+        if not len(times := np.flatnonzero(self.touched.any(axis=1))):
             return block
-        covariance = block.covariance.copy()
-        for time in np.flatnonzero(self.touched.any(axis=1)):
-            covariance[time] -= self.matrices(time, block.polarisations)
-        for time in np.flatnonzero(self.has_flags.any(axis=1)):
-            covariance[time][self.flags(time, block.polarisations)] = np.nan
-        return replace(block, covariance=covariance, n_samples=block.n_samples * ~self.flagged)
+        covariance, changes = block.covariance.copy(), self._changes(block.polarisations)
+        if block.spectra is None:
+            for time, channels, matrices in changes:
+                is_run = channels[-1] - channels[0] < len(channels)
+                covariance[time, slice(channels[0], channels[-1] + 1) if is_run else channels] -= matrices
+            return replace(block, covariance=covariance, n_samples=block.n_samples * ~self.flagged)
+        spectra = replace(block.spectra.less(changes), n_samples=block.spectra.n_samples * ~self.flagged)
+        covariance[times] = np.where(np.isnan(covariance[times]), np.nan, spectra.averaged(times))
+        n_samples = spectra.n_samples.reshape(*block.n_samples.shape, -1).sum(axis=2)
+        return replace(block, covariance=covariance, n_samples=n_samples, spectra=spectra)
 
 
-def side_by_side(parts: Sequence[ModelVisibilities]) -> ModelVisibilities:
-    """Those of neighbouring ranges of channels, as one."""
+def outer_products(left: NDArray, right: NDArray) -> NDArray:
+    """L Rᴴ of (..., row, term) and (..., column, term)."""
+    if left.shape[-1] == 1:  # NumPy would not hand this to BLAS, and is slow at it
+        left, right = widened(left, 2), widened(right, 2)
+    return left @ adjoint(right)
+
+
+def joined(parts: Sequence[ModelVisibilities], axis: int) -> ModelVisibilities:
+    """Those of neighbouring ranges of times, for axis 0, or of channels, for axis 1, as one."""
     if len(parts) == 1:
         return parts[0]
     most = max(part.left.shape[-1] for part in parts)
-    firsts = np.cumsum([0, *(part.flagged.shape[1] for part in parts[:-1])])
+    firsts = np.cumsum([0, *(part.flagged.shape[axis] for part in parts[:-1])])
 
-    def padded(factors: NDArray) -> NDArray:
-        return np.pad(factors, [(0, 0)] * 4 + [(0, most - factors.shape[-1])])
-
-    def moved(places: NDArray, first: int) -> NDArray:
-        return places + first * (np.arange(places.shape[1]) == 1)
+    def moved(places: list[NDArray]) -> NDArray:
+        along = np.arange(places[0].shape[1]) == axis
+        return np.concatenate([own + first * along for own, first in zip(places, firsts, strict=True)])
 
     return ModelVisibilities(
-        np.concatenate([padded(part.left) for part in parts], axis=1),
-        np.concatenate([padded(part.right) for part in parts], axis=1),
-        np.concatenate([part.flagged for part in parts], axis=1),
-        np.concatenate(
-            [moved(part.flagged_inputs, first) for part, first in zip(parts, firsts, strict=True)]
-        ),
-        np.concatenate(
-            [moved(part.flagged_samples, first) for part, first in zip(parts, firsts, strict=True)]
-        ),
+        np.concatenate([widened(part.left, most) for part in parts], axis=axis),
+        np.concatenate([widened(part.right, most) for part in parts], axis=axis),
+        np.concatenate([part.flagged for part in parts], axis=axis),
+        moved([part.flagged_inputs for part in parts]),
+        moved([part.flagged_samples for part in parts]),
     )
 
 

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """Data with many channels, kept as each baseline's spectrum: only a few of them need ever be matrices."""
 
 from collections.abc import Hashable, Iterable, Sequence
