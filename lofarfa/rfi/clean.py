@@ -125,7 +125,8 @@ def clean_subband(
 
     If there are `faults` of a kind that is still sought, it starts again without them.
     """
-    nothing = ModelVisibilities.nothing(*(block.spectra or block).n_samples.shape, len(block.array))
+    n_times, n_channels = (block.spectra or block).n_samples.shape
+    nothing = ModelVisibilities.nothing(n_times, n_channels, len(block.array))
     if (subband := describe_subband(block, settings)) is None:
         return Cleaning(nothing)
 

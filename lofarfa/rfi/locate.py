@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run
 from lofarfa.execution.step import Done, Task
@@ -26,6 +25,7 @@ from lofarfa.rfi.tables import (
     write_ground_map,
 )
 from lofarfa.settings.subtract import LocateSettings
+from lofarfa.sky.array import refuse_tracking
 from lofarfa.sky.block import Block
 
 _MOST_DRAWN = 20
@@ -48,11 +48,11 @@ class LocateStep(RfiStep):
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: LocateSettings) -> None:
         super().__init__(run, folder, chunks, settings)
         for chunk in chunks:
-            if chunk.phase_centre is not None:
-                raise InputError(
-                    f"{chunk.path.name} has dishes or beamformed stations, whose phases toward the "
-                    "ground are unknown: locate needs an all-sky array, such as one station's XST files"
-                )
+            refuse_tracking(
+                chunk.path.name,
+                chunk.tracks,
+                "locate needs an all-sky array, such as one station's XST files",
+            )
         self.policy = replace(self.policy, precise=True)
         self.imports = ("astropy.io.fits", *PLOT_MODULES * settings.plot)
         self.claim(["emitters.ecsv", "emitters.geojson", "ground_map*.fits", "ground_map*.png"])

@@ -46,7 +46,7 @@ class _PreviewTask(RfiTask):
 
 class RfiStep(Step):
     settings: RfiSettings
-    cross_hands = channels = True
+    cross_hands = spectra = True
     least_times = 8
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: RfiSettings) -> None:

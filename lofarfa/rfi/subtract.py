@@ -16,6 +16,7 @@ from lofarfa.execution.step import Done, Task
 from lofarfa.execution.write_back import WriteBack
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.formats.chunk import Chunk
+from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.rfi.clean import Cleaning, clean
 from lofarfa.rfi.coincidence import Coincidence, Waiting, may_be_pulse
@@ -64,6 +65,7 @@ class SubtractStep(RfiStep):
             project=settings.method == "project",
         )
         self.claim(["summary.png"] * settings.plot)
+        self.imports = PLOT_MODULES * settings.plot
         self.write_back = WriteBack(self, settings.column)
         self.add_removed = run.table(folder / "emitters.ecsv", DETECTIONS)
         self.add_kept = run.table(folder / "kept.ecsv", DETECTIONS)

@@ -141,11 +141,13 @@ class Spectra:
 
     def time_means(self, chosen: NDArray[np.bool_]) -> "Spectra":
         """One time: the mean of each channel's (time, channel) `chosen` samples."""
-        usual, shape = chosen.any(axis=1), self.values.shape[1:]
+        usual, shape = np.asarray(chosen.any(axis=1)), self.values.shape[1:]
         odd = np.flatnonzero((chosen != usual[:, None]).any(axis=0) & chosen.any(axis=0))
         w_m = None if self.w_m is None else self.w_m[usual].mean(axis=0, keepdims=True)
-        weights = usual[None, None].astype(np.complex64)
-        if self.w_m is not None:  # within a subband, w changes too little for the channels to differ
+        weights: NDArray = usual[None, None].astype(np.complex64)
+        if (
+            self.w_m is not None and w_m is not None
+        ):  # w changes too little for a subband's channels to differ
             turns = (self.w_m - w_m).T[:, None] * (self.frequencies_hz.mean() / SPEED_OF_LIGHT)
             weights = weights * turns_to_phasors(turns)
         with np.errstate(all="ignore"):

@@ -121,14 +121,14 @@ def _descend(
 ) -> list[Wavefront]:
     """Gauss–Newton from (wave, 3) starts toward the most power in (row, antenna) vectors.
 
-    The rows are the feeds of a unit signature, or an orthonormal basis. The first `free` parameters move.
+    The rows are the feeds of a unit signature, or an orthonormal basis, and each wave may have its own.
+    The first `free` parameters move.
     """
     parameters, wavenumber = np.array(starts, float), 2 * np.pi * frequency_hz / SPEED_OF_LIGHT
     for _ in range(_MOST_STEPS):
         path, slopes = _paths(enu_m, parameters)
         undone = np.exp(-1j * wavenumber * path)
-        sums = undone @ rows.T
-        aligned = undone * (sums.conj() @ rows)
+        aligned = undone * np.vecmat(np.matvec(rows, undone), rows)
         power = aligned.real.sum(axis=1, keepdims=True) + np.finfo(float).tiny
         share = np.abs(aligned)
         share /= share.sum(axis=1, keepdims=True) + np.finfo(float).tiny
@@ -148,7 +148,7 @@ def _descend(
     pulls = gains * (errors / (1 - np.minimum(leverage, 0.9)))[..., None]
     covariance = np.zeros((len(parameters), 3, 3))
     covariance[:, :free, :free] = _CORRELATED_ERRORS**2 * pulls.mT @ pulls + 1e-8 * inverse
-    used = max(int(rows.any(axis=0).sum()), 1)
+    used = np.maximum(rows.any(axis=-2).sum(axis=-1), 1)
     matches = power[:, 0] / used
     # An arbitrary vector has a share m along a given one with probability (1 − m)^(p − 1). The sky has
     # about 2πD² beams to try, and each bends in about D ways.
@@ -166,8 +166,11 @@ def wave_matches(basis: NDArray, vectors: NDArray) -> NDArray[np.float64]:
 
 
 def nearest_plane_waves(basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray) -> list[Wavefront]:
-    """For each of (source, 3) directions, the plane wave near it that best matches an orthonormal basis."""
-    return _descend(basis.T, enu_m, frequency_hz, enu * [1, 1, 0], 2)
+    """For each of (source, 3) directions, the plane wave near it that best matches an orthonormal basis.
+
+    That is (antenna, m), or (source, antenna, m) if each has its own.
+    """
+    return _descend(basis.mT, enu_m, frequency_hz, enu * [1, 1, 0], 2)
 
 
 def best_plane_wave(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefront:
