@@ -79,10 +79,8 @@ def name_stack(
     for count in set(counts.tolist()):
         alike = np.flatnonzero(counts == count)
         numbers = chosen[alike, :count]
-        pairs = zip(bases[alike], known[alike[:, None], numbers], strict=True) if count else ()
-        waves = [
-            wave for basis, enu in pairs for wave in nearest_plane_waves(basis, enu_m, frequency_hz, enu)
-        ]
+        starts = known[alike[:, None], numbers].reshape(-1, 3)
+        waves = nearest_plane_waves(bases[alike.repeat(count)], enu_m, frequency_hz, starts) if count else []
         fitted = np.reshape([wave.enu for wave in waves], (len(alike), count, 3))
         rotation = rotate_out(loadings[alike], steering(enu_m, frequency_hz, fitted))
         for fit, sources, directions, (columns, powers, matches, _, rest) in zip(
