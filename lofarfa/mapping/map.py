@@ -20,7 +20,7 @@ from lofarfa.mapping.figure import draw_map
 from lofarfa.mapping.operator import Operator
 from lofarfa.mapping.plane import Plane, make_plane
 from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage
-from lofarfa.mapping.spectrum import PowerLaw, scale_on_diffuse_sky
+from lofarfa.mapping.spectrum import PowerLaw, scale_on_diffuse_sky, split_band
 from lofarfa.mapping.task import MapTask, Reduced
 from lofarfa.plots.captions import array_text, utc_text
 from lofarfa.plots.figures import PLOT_MODULES
@@ -49,7 +49,7 @@ class MapStep(Step):
         for chunk in chunks:
             refuse_unfit(chunk)
         count = len({hz for chunk in chunks for hz in chunk.subband_frequencies_hz.tolist()})
-        if settings.channels_out > count:
+        if (settings.channels_out or 1) > count:
             raise InputError(f"the inputs hold {count} subbands: lower --channels-out")
         self.diffuse, self.average_s = diffuse_sky(settings.sky_model), settings.average
         self.imports = (
@@ -85,14 +85,17 @@ class MapStep(Step):
         self._account_for_unsolved()
         scales = self._flux_scales()
         frequencies_hz = np.unique([subband.frequency_hz for subband in scales])
-        groups = np.array_split(frequencies_hz, min(self.settings.channels_out, len(frequencies_hz)))
         planes = [
             self._plane({s: scale for s, scale in scales.items() if s.frequency_hz in group})
-            for group in groups
+            for group in split_band(frequencies_hz, self.settings.channels_out)
         ]
         write_sky_map(self.folder / "map.fits", [plane.table() for plane in planes])
         self.add_sources(row for plane in planes for row in plane.sources)
         self.run.facts["map"] = [plane.facts() for plane in planes]
+        if len(planes) == 1 and (check := planes[0].validation):
+            self.run.notes.append(
+                f"with {check.left_out} left out, the map predicts {check.explained:.0%} of their power"
+            )
         if self.settings.plot:
             shown = planes[(len(planes) - 1) // 2]
             draw_map(self.folder / "map.png", shown, self._title(shown))
@@ -143,10 +146,6 @@ class MapStep(Step):
         where = f"{spectrum.frequency_hz / 1e6:.2f} MHz"
         if not plane.converged:
             self.run.failures.append(f"the map at {where} did not converge")
-        if (check := plane.validation) and settings.channels_out == 1:
-            self.run.notes.append(
-                f"with {check.left_out} left out, the map predicts {check.explained:.0%} of their power"
-            )
         return plane
 
     def _title(self, plane: Plane) -> str:

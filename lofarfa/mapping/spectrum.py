@@ -87,3 +87,13 @@ class PowerLaw:
         fit = covariance @ (design.T * weights @ logs + prior @ [galaxy.SPECTRAL_INDEX + 2, 0])
         self.index, self.index_error = float(fit[0] - 2), float(np.sqrt(covariance[0, 0]))
         return self.fluxes * np.exp((logs - design @ fit) * weights * own)
+
+
+def split_band(frequencies_hz: NDArray, count: int | None) -> list[NDArray]:
+    """Rising frequencies in that many planes, or else in planes of at most an octave: one power law holds."""
+    if count:
+        return np.array_split(frequencies_hz, min(count, len(frequencies_hz)))
+    octaves = np.log2(frequencies_hz / frequencies_hz[0])
+    count = max(1, int(np.ceil(octaves[-1])))
+    ends = np.searchsorted(octaves, octaves[-1] * np.arange(1, count) / count, side="right")
+    return [group for group in np.split(frequencies_hz, ends) if len(group)]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,8 @@ from lofarfa.mapping.snapshots import SubbandCoverage, Sums, without_bright_sour
 from lofarfa.rfi.clean import without_rfi
 from lofarfa.settings.map import MapSettings
 from lofarfa.sky import catalogue
-from lofarfa.sky.averaging import STEADY_SKY_S, average, block_intervals
-from lofarfa.sky.block import Block, concatenate, feeds
+from lofarfa.sky.averaging import average
+from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.flux_scale import BRIGHT_SOURCES, calibrator_samples, source_beams
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.imager import baseline_values
@@ -54,12 +53,8 @@ class MapTask:
         settings, diffuse = self.settings, diffuse_sky(self.settings.sky_model)
         is_raw = not incoming.calibrated and incoming.gains is None
         calibrates = is_raw if settings.calibrate is None else settings.calibrate
-        parts = (
-            [without_rfi(part, diffuse) for part in _steady_parts(incoming)]
-            if self.removes_rfi
-            else [incoming]
-        )
-        block = concatenate([average(part.parallel_hands(), settings.average) for part in parts])
+        block = without_rfi(incoming, diffuse) if self.removes_rfi else incoming
+        block = average(block.parallel_hands(), settings.average)
         failed: list[dict] = []
         if calibrates:
             block, failed = self_calibrate(block, None, diffuse)
@@ -71,11 +66,6 @@ class MapTask:
         return Done(
             incoming, rows, Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved)
         )
-
-
-def _steady_parts(block: Block) -> list[Block]:
-    """RFI is sought against a sky that stands still."""
-    return [block.at(slice(*bounds)) for bounds in pairwise(block_intervals(block, STEADY_SKY_S))]
 
 
 def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp], list[dict]]:

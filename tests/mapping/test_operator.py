@@ -12,6 +12,7 @@ from lofarfa.mapping.prior import Multiresolution
 from lofarfa.mapping.restore import through_beam
 from lofarfa.mapping.snapshots import SiderealBins, SubbandCoverage, without_bright_sources
 from lofarfa.mapping.solver import MapSolver
+from lofarfa.mapping.spectrum import split_band
 from lofarfa.sky import frames, healpix, stations
 from lofarfa.sky.grid import SkyGrid
 from lofarfa.sky.imager import baseline_values, pairs
@@ -141,3 +142,17 @@ def test_a_quarter_of_the_sphere_gives_all_pixels_and_their_refinement():
     values, (pixels, weights) = np.random.default_rng(0).normal(size=12 * 4**2), healpix.refinement(4)
     expected = healpix.interpolate(values, directions)
     np.testing.assert_allclose((values[pixels] * weights).sum(axis=1), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("mhz", "count", "expected"),
+    [
+        ([58], None, [[58]]),
+        ([30, 45, 60], None, [[30, 45, 60]]),
+        ([30, 40, 55, 80], None, [[30, 40], [55, 80]]),
+        ([20, 25, 150], None, [[20, 25], [150]]),
+        ([20, 25, 150], 1, [[20, 25, 150]]),
+    ],
+)
+def test_a_plane_spans_an_octave_at_most_by_default(mhz, count, expected):
+    assert [group.tolist() for group in split_band(np.array(mhz), count)] == expected
