@@ -109,13 +109,10 @@ class WriteBack:
         self.inputs = {chunk.path: chunk for chunk in step.chunks}
         self.names = copy_names(list(self.inputs))
         self.job = fingerprint((step.settings.plain(), str(self.run.output.folder)), [])
-        for path, chunk in self.inputs.items():
-            if column:
+        if column:
+            for chunk in self.inputs.values():
                 chunk.check_new_column(column, self.job, overwrite=step.settings.overwrite)
-            elif not chunk.can_copy:
-                cure = "run `lofarfa convert` on it first"
-                raise InputError(f"{path.name} is in a format that cannot be written: {cure}")
-        if not column:
+        else:
             files = (file for path in self.inputs for file in self._files(path))
             self.run.output.claim((file.relative_to(self.run.folder).as_posix() for file in files), keep=True)
             size = sum(map(size_on_disk, self.inputs))

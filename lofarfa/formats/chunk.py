@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +41,6 @@ class Chunk(ABC):
     caltable, conjugate : what ingest is to apply; `read` gives the data as they are stored
     excluded : (feed, antenna) the inputs that the user leaves out
     """
-
-    #: Whether the format has `changed_copy`.
-    can_copy: ClassVar[bool] = False
 
     path: Path
     array: AntennaArray
@@ -110,9 +107,9 @@ class Chunk(ABC):
         """Copy the whole input, in its own format."""
         copy_tree(self.path, target)
 
+    @abstractmethod
     def changed_copy(self, target: Path) -> AbstractContextManager[Subtract]:
         """A context with the function that changes such a copy."""
-        raise NotImplementedError
 
     def check_new_column(self, name: str, job: str, *, overwrite: bool) -> None:
         """Refuse a column that `write_new_column` could not write, or may not replace."""

@@ -145,8 +145,6 @@ class ArrayChunk(Chunk):
     held : the array as its owner shaped it, if it is in memory and not in the file `path`
     """
 
-    can_copy = True
-
     layout: Layout
     channels: range
     held: NDArray | None = None

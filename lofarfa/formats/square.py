@@ -55,8 +55,6 @@ class SquareChunk(Chunk):
     used : (antenna,) False for those that the station has out of use
     """
 
-    can_copy = True
-
     inputs: NDArray[np.intp]
     used: NDArray[np.bool_] | None = None
 

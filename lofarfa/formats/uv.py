@@ -4,19 +4,16 @@ pyuvdata's own partial reads parse every row's metadata again, which would make 
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, one_line
 from lofarfa.formats.baselines import (
-    BaselineChunk,
-    Fetch,
     group_times,
     ordered_polarisations,
     refuse_overlaps,
@@ -25,10 +22,9 @@ from lofarfa.formats.baselines import (
     with_feed_angles,
 )
 from lofarfa.formats.chunk import Chunk
-from lofarfa.formats.hdf5 import hdf5_names, open_hdf5
+from lofarfa.formats.hdf5 import hdf5_names
 from lofarfa.formats.metadata import Metadata
-from lofarfa.formats.samples import StoredRows
-from lofarfa.formats.scatter import Baselines
+from lofarfa.formats.uv_rows import ROW, UVChunk
 from lofarfa.formats.uvw import antenna_uvw_m, matching_sign, sample_rows
 from lofarfa.settings.common import InputSettings
 from lofarfa.sky import frames
@@ -38,12 +34,8 @@ from lofarfa.sky.block import feeds
 
 _PRODUCTS = {1: "I", -1: "RR", -2: "LL", -3: "RL", -4: "LR", -5: "XX", -6: "YY", -7: "XY", -8: "YX"}
 _MOUNTS = {"alt-az": "ALT-AZ", "equatorial": "EQUATORIAL"}
-_ROW = np.dtype([("slot", "i4"), ("number", "i8"), ("first", "i2"), ("second", "i2"), ("w_m", "f8")])
 _MAX_UVFITS_BYTES = 2**33  # pyuvdata loads all of a UVFITS file to get at its metadata
 _JD_OF_MJD_ZERO = 2400000.5
-
-#: The data, flags and weights of the rows of these numbers.
-_Read = Callable[[NDArray], tuple[NDArray, NDArray, NDArray]]
 
 
 def is_uvh5(path: Path) -> bool:
@@ -55,69 +47,6 @@ def is_uvfits(path: Path) -> bool:
         return path.suffix.lower() in (".uvfits", ".uvf")
     with path.open("rb") as file:
         return b"GROUPS  =                    T" in file.read(2880)
-
-
-@contextmanager
-def _uvfits_samples(path: Path, channels: slice) -> Iterator[_Read]:
-    from astropy.io import fits
-
-    def read(rows: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        stored = file[0].data.data
-        stored = stored.reshape(len(stored), -1, *stored.shape[-2:])[rows, channels].astype(np.float32)
-        # pyuvdata's sign is not that of AIPS, and a flag is the sign of the weight.
-        return stored[..., 0] - 1j * stored[..., 1], np.signbit(stored[..., 2]), stored[..., 2]
-
-    with fits.open(path, memmap=True) as file:
-        yield read
-
-
-@contextmanager
-def _uvh5_samples(path: Path, channels: slice) -> Iterator[_Read]:
-    def read(rows: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        index = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
-        # Older files have an axis of length one for the window.
-        data, flags, weights = (
-            stored[(index, 0, channels) if stored.ndim == 4 else (index, channels)] for stored in columns
-        )
-        return data["r"] + 1j * data["i"] if data.dtype.names else data, flags, weights
-
-    with open_hdf5(path) as file:
-        columns = [file[f"Data/{name}"] for name in ("visdata", "flags", "nsamples")]
-        yield read
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class UVChunk(BaselineChunk):
-    """Part of one spectral window.
-
-    Attributes
-    ----------
-    rows : (row,) by rising slot: the number in the file, the places in `array`, and the w to undo
-    """
-
-    rows: NDArray
-    is_fits: bool
-
-    def cut(self, start: int, stop: int) -> Self:
-        part = super().cut(start, stop)
-        first, last = np.searchsorted(self.rows["slot"], [part.slots[0], part.slots[-1] + 1])
-        return replace(part, rows=self.rows[first:last])
-
-    @contextmanager
-    def _open_rows(self) -> Iterator[tuple[Baselines, Fetch]]:
-        rows = self.rows[np.argsort(self.rows["number"])]
-        time, first, second = (own.astype(np.intp) for own in (rows["slot"], rows["first"], rows["second"]))
-        channels = slice(self.channels.start, self.channels.stop)
-        with (_uvfits_samples if self.is_fits else _uvh5_samples)(self.path, channels) as read:
-
-            def fetch(part: slice, out: NDArray) -> StoredRows:
-                out[...], flags, weights = read(rows["number"][part])
-                return StoredRows(out, flags.astype(bool), weights.astype(np.float32))
-
-            yield (
-                Baselines(time - self.slots[0], first, second, rows["w_m"], len(self), len(self.array)),
-                fetch,
-            )
 
 
 @contextmanager
@@ -268,7 +197,7 @@ def open_uv(path: Path, settings: InputSettings) -> list[Chunk]:
         integration_s = float(np.median(intervals_s))
         times_s, slot = group_times(row_times_s[numbers], integration_s)
         refuse_overlaps(path, times_s, intervals_s, "UVData.upsample_in_time")
-        rows = np.empty(len(numbers), _ROW)
+        rows = np.empty(len(numbers), ROW)
         rows["slot"], rows["number"] = slot, numbers
         rows["first"], rows["second"], rows["w_m"] = first[numbers], second[numbers], w_m[numbers]
         rows = rows[np.argsort(slot, kind="stable")]

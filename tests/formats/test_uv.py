@@ -10,6 +10,7 @@ import lofarfa
 from lofarfa.formats import uv as uv_format
 from lofarfa.formats.inputs import data_in, open_input
 from lofarfa.settings.common import InputSettings
+from lofarfa.sky.model_visibilities import ModelVisibilities
 from tests.formats.cases import peak_offset_deg, read
 
 pyuvdata = pytest.importorskip("pyuvdata")
@@ -128,3 +129,42 @@ def test_a_galactic_phase_centre(real_ms, tmp_path):
     centre = SkyCoord(field["cat_lon"], field["cat_lat"], unit="rad").galactic
     field.update(cat_frame="galactic", cat_lon=centre.l.rad, cat_lat=centre.b.rad, cat_epoch=None)
     assert_same(save(uv, tmp_path / "a.uvh5"), real_ms("lofar_hba"))
+
+
+@pytest.mark.parametrize("name", ["se607_casa", "lofar_hba"])
+@pytest.mark.parametrize("suffix", [".uvfits", ".uvh5", ".int.uvh5"])
+def test_a_copy_loses_the_model_and_pyuvdata_sees_its_flags(real_ms, tmp_path, name, suffix):
+    uv, path = load(real_ms(name), ignore_single_chan=False), tmp_path / f"a{suffix}"
+    uv.data_array *= 1e6 / np.nanmax(np.abs(uv.data_array))
+    with uv_format.offline():
+        uv.reorder_blts(np.random.default_rng(0).permutation(uv.Nblts), run_check=False)
+        if "int" in suffix:
+            uv.write_uvh5(str(path), run_check=False, data_write_dtype=np.dtype([("r", "<i4"), ("i", "<i4")]))
+        else:
+            save(uv, path)
+    unit = open_input(path, InputSettings())[0]
+    before = unit.read(cross_hands=True, channels=True)
+    factors = np.random.default_rng(1).normal(0, 100, (*before.n_samples.shape, 2, len(unit.array), 4))
+    change = ModelVisibilities(
+        *[factors.view(complex).astype(np.complex64)] * 2,
+        np.zeros(before.n_samples.shape, bool),
+        flagged_inputs=np.array([[0, len(unit.frequencies_hz) // 2, 1, 2]]),
+    )
+    unit.copy_to(copy := tmp_path / f"b{suffix}")
+    with unit.changed_copy(copy) as subtract:
+        subtract(unit, change)
+    after = open_input(copy, InputSettings())[0].read(cross_hands=True, channels=True)
+    np.testing.assert_allclose(after.covariance, change.applied(before).covariance, rtol=1e-4, atol=2)
+    with uv_format.offline():
+        old, new = (pyuvdata.UVData.from_file(str(own), run_check=False) for own in (path, copy))
+    assert (new.flag_array >= old.flag_array).all() and new.flag_array.sum() > old.flag_array.sum()
+    np.testing.assert_array_equal(new.uvw_array, old.uvw_array)
+
+
+@pytest.mark.parametrize("suffix", [".uvfits", ".uvh5"])
+def test_subtract_cleans_them_as_it_does_the_ms(one_time, tmp_path, suffix):
+    path = save(load(one_time, ignore_single_chan=False), tmp_path / f"a{suffix}")
+    lofarfa.subtract([path], tmp_path / "uv", remove="Cas A", plot=False, workers=1)
+    lofarfa.subtract([one_time], tmp_path / "ms", remove="Cas A", plot=False, workers=1)
+    assert_same(tmp_path / "uv" / path.name, tmp_path / "ms" / one_time.name, tolerance=1e-2)
+    assert not np.allclose(read(path).covariance, read(tmp_path / "uv" / path.name).covariance, rtol=0.1)

@@ -255,8 +255,3 @@ def test_a_change_reads_back_as_it_was_meant_whoever_wrote_the_ms(real_ms, tmp_p
     np.testing.assert_allclose(
         after.covariance, change.applied(before).covariance, rtol=1e-4, atol=1e-3 * size
     )
-
-
-def test_formats_that_cannot_be_written_are_refused(refusal, monkeypatch, ms):
-    monkeypatch.setattr("lofarfa.formats.ms.rows.MSChunk.can_copy", False)
-    assert "lofarfa convert" in refusal("subtract", ms)

@@ -44,8 +44,6 @@ class MSChunk(BaselineChunk):
     opened : the main table, within `held_open`
     """
 
-    can_copy = True
-
     runs: NDArray[np.int64]
     places: NDArray[np.intp]
     n_window_channels: int

@@ -21,7 +21,8 @@ from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
 from lofarfa.formats.ms.writer import tiled_column
-from lofarfa.formats.samples import batches, is_zero
+from lofarfa.formats.row_changes import pieces
+from lofarfa.formats.samples import is_zero
 from lofarfa.sky.model_visibilities import ModelVisibilities
 
 Changes = Iterable[tuple[MSChunk, ModelVisibilities]]
@@ -32,7 +33,6 @@ _CHECKSUM = "LOFARFA_CHECKSUM"
 _CHECKED_ROWS = 256
 _EXACT_MANAGERS = ("Tiled", "StandardStMan", "StManAipsIO", "IncrementalStMan")
 _COPY_VALUES = 2**20
-_MODEL_ELEMENTS = 2**16
 _VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
 _SPARE_BYTES = 2**19
 
@@ -87,53 +87,23 @@ def _finish_column(table: Any, name: str) -> None:
     table.renamecol(UNFINISHED, name)
 
 
-def _touched_parts(unit: MSChunk, change: ModelVisibilities) -> Iterator[tuple[slice, slice]]:
-    """Times and channels that hold all of the change, each with few enough matrices to stay in the cache."""
-    touched = change.touched
-    edges = np.flatnonzero(np.diff(touched.any(axis=1), prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2).tolist():
-        some = np.flatnonzero(touched[start:stop].any(axis=0)).tolist()
-        step = max(1, _MODEL_ELEMENTS // ((some[-1] + 1 - some[0]) * len(unit.array) ** 2))
-        for first in range(start, stop, step):
-            yield slice(first, min(first + step, stop)), slice(some[0], some[-1] + 1)
-
-
 def _apply(
     table: MainTable, column: str, unit: MSChunk, change: ModelVisibilities, *, set_flags: bool
 ) -> None:
     """Samples that were flagged or empty stay as they are. Without `set_flags`, lost ones become NaN."""
-    has_flags, products = change.has_flags, [unit.correlations.index(name) for name in unit.polarisations]
-    change = change.conjugated() if unit.uvw_sign < 0 else change
-    for times, channels in _touched_parts(unit, change):
-        piece = unit.cut(times.start, times.stop).cut_channels(channels.start, channels.stop, 1)
-        where = times, channels
-        own = ModelVisibilities(change.left[where], change.right[where], change.flagged[where])
-        matrices = np.ascontiguousarray(own.matrices(slice(None), unit.polarisations), np.complex64)
-        lost = None
-        if has_flags[times].any():
-            lost = np.ascontiguousarray(change.flags(times, unit.polarisations)[:, channels])
-        rows, main, start = piece.find_rows(table)
-        for part in batches(len(rows), (len(piece.channels), len(piece.correlations))):
-            place, stored = (start + part.start, part.stop - part.start), piece.stored_channels
-            data, known = main.get(column, *place, stored), rows.known[part, None, None]
-            left_alone = piece.flags(main, *place) | is_zero(data)
-            if not known.all():
-                left_alone |= ~known
-            kept = data[left_alone]
-            phasing = piece.unphasing(-rows.w_m[part, None], piece.frequencies_hz) * (1 / unit.scale**2)
-            for product, values in zip(products, rows.take(matrices, part), strict=True):
-                values *= phasing
-                data[..., product] -= values
-            data[left_alone] = kept
-            if lost is not None:
-                bad = np.zeros(data.shape, bool)
-                bad[..., products] = np.stack(rows.take(lost, part), axis=-1) & known
-                bad |= own.flagged[rows.time[part]][..., None]
-                if set_flags:
-                    main.put("FLAG", place[0], main.get("FLAG", *place, stored) | bad, stored)
-                else:
-                    data[bad] = np.nan
-            main.put(column, place[0], data, stored)
+    for piece in pieces(unit, change):
+        (rows, main, first), channels = piece.chunk.find_rows(table), piece.chunk.stored_channels
+        for part, removed, bad in piece.by_row(rows):
+            start, count = first + part.start, len(removed)
+            data = main.get(column, start, count, channels)
+            if (left_alone := piece.chunk.flags(main, start, count) | is_zero(data)).any():
+                removed[left_alone] = 0
+            data -= removed
+            if bad is not None and set_flags:
+                main.put("FLAG", start, main.get("FLAG", start, count, channels) | bad, channels)
+            elif bad is not None:
+                data[bad] = np.nan
+            main.put(column, start, data, channels)
 
 
 def copy_ms(source: Path, target: Path, column: str) -> None:
