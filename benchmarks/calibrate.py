@@ -67,7 +67,7 @@ def against_dp3(folder: Path, n_integrations: int, rounds: int) -> None:
     ours_s, theirs_s = best_times(
         lambda: programs.lofarfa("calibrate", ms, "--no-plot", output=folder / "ours"), theirs, rounds=rounds
     )
-    report(f"calibrate, 96 antennas, {n_integrations} integrations", ours_s, "DP3", theirs_s, target=2)
+    report(f"calibrate, 96 antennas, {n_integrations} integrations", ours_s, "DP3", theirs_s, target=3)
     found = [
         errors(path, scene.gains(FREQUENCY_HZ)) for path in (folder / "ours/gains.h5", folder / "dp3.h5")
     ]

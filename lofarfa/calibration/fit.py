@@ -28,7 +28,7 @@ _MOST_FACTORS = 4  # besides the strong ones
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
 _ROUGH, _FINE = np.radians([0.75, 0.4])  # the r.m.s. of the gains' last step
 _QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
-MOST_ROUNDS = 20
+MOST_ROUNDS, _MOST_ROUGH_ROUNDS = 20, 8  # of one descent; only wrong starts need more of the rough ones
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 _FEW_OUTLIERS = 1e-3  # of the samples: leaving them out wrongly moves the gains by 3% of their errors
 _OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
@@ -254,7 +254,8 @@ def _descend(
     slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
     tolerances, pace = (tolerance * np.where(slow, 1, _QUICKER)) ** 2, np.ones((len(fit), 1, 1), np.float32)
     descent = _Descent(matrices, fit, inverse, curvature, tolerances, pace)
-    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), MOST_ROUNDS, free_amplitudes)
+    rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
+    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
 
 
 def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:

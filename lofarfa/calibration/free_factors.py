@@ -56,6 +56,11 @@ class Shrinkage(Stack):
         shares = (2 - 2 * threshold / np.maximum(candidate.eigenvalue, threshold + _TINY)).clip(0, 1)
         return candidate.column * np.sqrt(shares)[:, None, None], shares > _NEGLIGIBLE
 
+    def effective_number(self, factors: NDArray, cost: NDArray) -> NDArray[np.float32]:
+        """(matrix,) each counts by its share of the power that least squares would give it."""
+        taken, threshold = self._eigenvalues(factors, cost)
+        return (taken / (np.maximum(taken, threshold + taken / 2) + _TINY)).sum(axis=(1, 2))
+
     def without_faded(self, factors: NDArray, cost: NDArray) -> NDArray:
         """With zeros, at the end, for those that have shrunk to nothing."""
         taken, threshold = self._eigenvalues(factors := orthogonal(factors), cost)
@@ -66,7 +71,7 @@ class Shrinkage(Stack):
 def shrinkage(weights: NDArray, counts: NDArray, shrinks: NDArray | bool) -> Shrinkage:
     """For weights on so many (matrix,) samples."""
     means = weights.mean(axis=(1, 2))
-    slopes = np.maximum(
-        eigenvalue_threshold(weights, 1 / counts, _FALSE_ALARM), np.sqrt(_WORTH_A_FACTOR * means)
-    )
+    of_noise = eigenvalue_threshold(weights, 1 / counts, _FALSE_ALARM) ** 2 / (means + _TINY)
+    # The cost includes what the factor would take out of it, which is no noise.
+    slopes = np.sqrt(np.maximum(of_noise / (1 + of_noise), _WORTH_A_FACTOR) * means)
     return Shrinkage(slopes.astype(np.float32) * shrinks, means)

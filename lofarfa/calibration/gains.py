@@ -100,11 +100,11 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
+def per_jy(sky: SkyModel, powers: NDArray) -> NDArray[np.float64]:
     """(matrix,) the flux scale of the steady calibrators; NaN if none is seen."""
     weights = ~VARIABLE * sky.fluxes_jy / sky.flux_errors**2
-    per_jy = np.vecdot(weights, powers) / np.vecdot(weights, sky.fluxes_jy)
-    return np.where(per_jy > 0, per_jy, np.nan)
+    scale = np.vecdot(weights, powers) / np.vecdot(weights, sky.fluxes_jy)
+    return np.where(scale > 0, scale, np.nan)
 
 
 def in_data_units(
@@ -141,7 +141,7 @@ def in_data_units(
         toward_weights,
         matches,
         arms_m,
-        _per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
+        per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         fit.diffuse * sizes[:, 0] ** 2,
         fit.factors * matrices.scale[..., None],
         fit.outliers,

@@ -48,9 +48,9 @@ def refilled(
     n_lost, n_all = (row_sums(chosen).sum(axis=1, dtype=float) for chosen in (lost, pairs))
     moves = median(quality.errors, axis=1) * np.sqrt(n_lost / n_all.clip(1))
     wanted = (moves > _LEAST_MOVE) & (n_lost < _MOST_LOST * n_all) & (n_lost * n_all < 2 * _MOST_DISTANCES)
-    part, own, lost = matrices[wanted], fit[wanted], lost[wanted]
     if not wanted.any():
-        return part, wanted
+        return matrices, wanted
+    part, own, lost = matrices[wanted], fit[wanted], lost[wanted]
     # The model itself, since a wild sample leaves nothing of it in the residual's precision.
     models = -own.refreshed(replace(part, data=np.zeros_like(part.data))).residual
     data = part.data.copy()
@@ -60,6 +60,5 @@ def refilled(
         confusion = _kriged(uv[gaps], uv[kept], (own.residual[number] * turns.conj())[kept])
         data[number][gaps] = values = models[number][gaps] + confusion * turns[gaps]
         data[number].T[gaps] = values.conj()
-    return replace(
-        part, data=data, fitted=np.maximum(part.fitted, lost), suspect=part.suspect & ~lost
-    ), wanted
+    fitted, suspect = np.maximum(part.fitted, lost), part.suspect & ~lost
+    return replace(part, data=data, fitted=fitted, suspect=suspect), wanted

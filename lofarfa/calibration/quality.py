@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel
-from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks, row_sums
+from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, row_sums
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, unit
@@ -64,10 +64,11 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
 
     The `redundancy` changes slowly, and may be that of a moment ago.
     """
-    counts = fit.counts
+    counts, squares = fit.counts, np.vecdot(fit.weights, np.square(np.abs(fit.residual)))
+    n_factors = fit.shrinkage.effective_number(fit.factors, squares.sum(axis=1))
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
-    free = (1 - 2 * (1 + ranks(fit.factors)) / matrices.partners).clip(0.05)[:, None]
-    variances = np.vecdot(fit.weights, np.square(np.abs(fit.residual))) / (free * counts.clip(1))
+    free = (1 - 2 * (1 + n_factors) / matrices.partners).clip(0.05)[:, None]
+    variances = squares / (free * counts.clip(1))
     # An input with few baselines may fit well by chance.
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
     model = fit.sky(matrices)

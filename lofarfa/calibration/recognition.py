@@ -30,11 +30,16 @@ _RESOLVED = 0.15  # sources whose visibilities correlate more than this cannot c
 
 @dataclass(frozen=True, eq=False)
 class Odds(Stack):
-    """(matrix,) the logarithm of the odds, whether the Galaxy adds to them, and whether the fit was slow."""
+    """(matrix,) the logarithm of the odds, and whether the Galaxy adds to them.
+
+    A fit may be part of the way to the right solution, with fair odds but wrong phases. It shows in that the
+    fit was `slow`, or that its brightest calibrator is `too_bright` for the Galaxy.
+    """
 
     log_odds: NDArray[np.float64]
     galaxy_seen: NDArray[np.bool_]
     slow: NDArray[np.bool_]
+    too_bright: NDArray[np.bool_]
 
     @property
     def recognised(self) -> NDArray[np.bool_]:
@@ -42,11 +47,9 @@ class Odds(Stack):
 
     @property
     def settled(self) -> NDArray[np.bool_]:
-        """Whether a search for rival solutions is needless.
-
-        A slow fit may be on its way from a wrong solution to the right one, with fair odds but wrong phases.
-        """
-        return self.log_odds > log(LEAST_ODDS) * np.where(self.galaxy_seen & ~self.slow, 1, 2)
+        """Whether a search for rival solutions is needless."""
+        confirmed = self.galaxy_seen & ~self.too_bright
+        return ~self.slow & (self.log_odds > log(LEAST_ODDS) * np.where(confirmed, 1, 2))
 
 
 def _log_student(values: NDArray, mean: NDArray | float, scale: NDArray | float, freedom: int = 4) -> NDArray:
@@ -122,4 +125,5 @@ def odds_of_sky(matrices: WhitenedMatrices, fit: GainModel) -> Odds:
     per_jy = np.vecdot(steady_jy, fit.powers) / (np.vecdot(steady_jy, steady_jy) + TINY)
     without_galaxy = from_calibrators(per_jy) + log(_GALAXY_HIDDEN)
     seen = (with_galaxy > without_galaxy) & (right > wrong)
-    return Odds(np.logaddexp(with_galaxy, without_galaxy), seen, fit.rounds >= MOST_ROUNDS)
+    slow, too_bright = fit.rounds >= MOST_ROUNDS, (ratio > 2 * _RIGHT_FLUX) & ~VARIABLE[first]
+    return Odds(np.logaddexp(with_galaxy, without_galaxy), seen, slow, too_bright)

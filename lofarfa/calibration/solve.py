@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration import status
-from lofarfa.calibration.calibrators import SkyModel
+from lofarfa.calibration.calibrators import VARIABLE, SkyModel
 from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, fit_gains, follow, noise_weights
-from lofarfa.calibration.gains import Gains, in_data_units, unsolved
+from lofarfa.calibration.gains import Gains, in_data_units, per_jy, unsolved
+from lofarfa.calibration.gauge import relative_phases
 from lofarfa.calibration.lost_samples import refilled
 from lofarfa.calibration.matrices import (
     WhitenedMatrices,
@@ -26,6 +27,7 @@ from lofarfa.calibration.start import alike, galaxy_phases, quick_phases, starti
 from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
+from lofarfa.factor.robust import robust_sigma
 from lofarfa.factor.stacks import energy
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.sky.mirror import vote
@@ -33,6 +35,8 @@ from lofarfa.sky.mirror import vote
 _DEPTHS, _TRIES = 3, 2  # of a cold search: factors taken out beforehand, and starts for each
 _FALSE_ALARM = 1e-4  # that noise is taken for a signal
 _MOST_GALAXY_FITTED = 0.1  # the share of its baselines; with more, a fit would keep what that start gave it
+_FLARING = 10  # times its quiet level, from which the Sun may be a transmitter
+_MOST_DISAGREEMENT = 2  # of two solutions' phases, in units of their errors
 _HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference hides it
 
 
@@ -74,11 +78,11 @@ class _Solver:
         """Follow up the most promising starts, until one is beyond doubt. `tried` others came before."""
         weights = self.rough_weights(matrices)
         if tried or matrices.sky.is_map.any():
-            return self.thorough_start(matrices, weights, tried)
+            return _unless_transmitter(self, self.thorough_start(matrices, weights, tried))
         best = self.attempt(matrices, weights, quick_phases(matrices, weights))
         if (again := ~(best.odds.settled & best.odds.galaxy_seen)).any():
             best = _better(best, again, self.thorough_start(matrices[again], weights[again], tried))
-        return best
+        return _unless_transmitter(self, best)
 
     def thorough_start(self, matrices: WhitenedMatrices, weights: NDArray, tried: int) -> _Attempt:
         phases, merits = starting_phases(matrices, weights)
@@ -102,16 +106,23 @@ class _Solver:
         stays in doubt, its leading factor is taken out exactly, and the rest is searched again. The last
         start is from the Galaxy, for calibrators that it outshines. The fit must then be free to leave it.
         """
-        best, pending, given = self.best_start(matrices), np.ones(len(matrices), bool), matrices
+        best, given = self.best_start(matrices), matrices
+        if (doubtful := ~best.odds.settled).any():
+            doubtful[doubtful] = ~_only_noise(matrices[doubtful])
+        pending = doubtful
         for depth in range(1, _DEPTHS + 1):
-            if not (pending := pending & ~best.odds.settled).any():
+            # One factor is all that can hide in a calibrator.
+            odds = replace(best.odds, too_bright=best.odds.too_bright & (depth == 1))
+            if not (pending := pending & ~odds.settled).any():
                 break
             deeper, grew = with_another_factor(matrices[pending])
             matrices = matrices.updated(pending, deeper)
             pending[pending] = grew
             if pending.any():
                 best = _better(best, pending, self.best_start(matrices[pending], depth * _TRIES))
-        if (again := ~best.odds.recognised & (given.galaxy_fitted < _MOST_GALAXY_FITTED)).any():
+        if (again := doubtful & ~best.odds.recognised).any():
+            again &= given.galaxy_fitted < _MOST_GALAXY_FITTED
+        if again.any():
             part = given[again]
             rival = self.attempt(part, self.rough_weights(part), galaxy_phases(part), (_DEPTHS + 1) * _TRIES)
             best = _better(best, again, rival)
@@ -139,6 +150,28 @@ def _hidden(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
         matrices.fitted * data for data in (matrices.data, without(matrices.data, matrices.strong))
     )
     return energy(rest) < _HIDDEN * energy(whole)
+
+
+def _unless_transmitter(solver: _Solver, best: _Attempt) -> _Attempt:
+    """A transmitter below the Sun can pass for a flare, and then sets the phases. So the rest must agree."""
+    sky, powers = best.matrices.sky, best.fit.powers
+    sun, quiet = (
+        powers @ VARIABLE,
+        np.fmax(per_jy(sky, powers), best.fit.diffuse) * (sky.fluxes_jy @ VARIABLE),
+    )
+    if not (flaring := sun > np.maximum(_FLARING * quiet, powers @ ~VARIABLE)).any():
+        return best
+    first = best[flaring]
+    part, sky = first.matrices, first.matrices.sky
+    if (weak := ranks(part.strong) == 0).any():
+        part = part.updated(weak, with_another_factor(part[weak])[0])
+    sunless = replace(sky, wavefronts=sky.wavefronts * ~VARIABLE, fluxes_jy=sky.fluxes_jy * ~VARIABLE)
+    rival = solver.best_start(replace(part, sky=sunless))
+    offsets = relative_phases(np.where(rival.quality.sound, first.fit.gains * rival.fit.gains.conj(), np.nan))
+    disagrees = robust_sigma(offsets / rival.quality.errors, 1) > _MOST_DISAGREEMENT
+    wins = rival.odds.recognised & (disagrees | ~first.odds.recognised)
+    flaring[flaring] = wins
+    return best.updated(flaring, rival[wins]) if wins.any() else best
 
 
 def _cold(solver: _Solver, matrices: WhitenedMatrices) -> tuple[_Attempt, NDArray[np.intp]]:
@@ -175,7 +208,7 @@ def _from_phases(
 ) -> tuple[_Attempt, NDArray[np.intp]]:
     """From earlier phases. Where those no longer hold, from a cold start."""
     best = solver.attempt(matrices, matrices.fitted / np.float32(SKY_CORRELATION**2), phases)
-    statuses = np.full(len(matrices), status.code(status.OK))
+    best, statuses = _unless_transmitter(solver, best), np.full(len(matrices), status.code(status.OK))
     same = alike(unit(best.fit.gains)[:, None], phases[:, None])[:, 0, 0]
     if (lost := ~(same & best.odds.recognised)).any():
         found, statuses[lost] = _cold(solver, matrices[lost])

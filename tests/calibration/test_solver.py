@@ -11,6 +11,7 @@ import lofarfa
 from lofarfa.calibration import status, task
 from lofarfa.calibration.blocks import solve, solve_together
 from lofarfa.calibration.calibrators import sky_model
+from lofarfa.calibration.records import usable_gains
 from lofarfa.calibration.solve import solve_gains
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.mask import baseline_mask
@@ -86,6 +87,17 @@ def test_a_transmitter_below_a_rising_calibrator_is_not_taken_for_it():
     fit, error_deg = solved(Scene(array=OUTER, gain_spread=1, emitters=(emitter,)), START_S + 9 * 3600)
     assert fit.good
     assert error_deg < 3
+
+
+@pytest.mark.parametrize("distance_m", [300, 1e6])
+def test_a_transmitter_below_the_sun_is_not_taken_for_a_flare(distance_m):
+    array, noon_s = station_array("CS002", "LBA_INNER"), START_S - 5 * 3600
+    emitter = Emitter(power=3, point_enu_m=distance_m * frames.enu_direction(191, 1))
+    scene = Scene(array=array, gain_spread=1, emitters=(emitter,))
+    records = solve(scene.observe(noon_s, 50e6)).records[0, 0]
+    true = phase_errors_deg(usable_gains(records), scene.gains(50e6))
+    assert (np.nanmedian(true, axis=-1) < 6).all()
+    assert not ((true > 15) & (true > 5 * np.degrees(records["errors"]))).any()
 
 
 @settings(max_examples=10)
