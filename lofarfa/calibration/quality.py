@@ -20,6 +20,7 @@ HARMFUL_PHASE = np.radians(15)
 LEAST_AMPLITUDE = 0.25
 _MOST_ERROR = 0.4  # radians: beyond it, errors are far from Gaussian
 _LEAST_NEIGHBOURS = 4
+_UNEVEN = 0.7  # the scatter of a factor's power over its mean: 0 for a plane wave, and 1 for noise
 _MOST_PARTNERS = 48  # on which the redundancy is sampled
 _LEAST_ERROR = 1e-3  # of a converged fit
 _DETECTED = (-2 * np.log(OUTLIER_PROBABILITY)) ** -0.5  # the error of a gain that noise alone cannot mimic
@@ -80,7 +81,9 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (
         amplitudes > LEAST_AMPLITUDE
     )
-    misfit = (fit.misfits > MOST_MISFIT) & (variances * counts > HARMFUL_PHASE**2 * signal)
+    # The median of k sound baselines passes 2 + 20 / k less than once in a thousand.
+    most = np.maximum(MOST_MISFIT, 2 + 20 / counts.clip(1))
+    misfit = (fit.misfits > most) & (variances * counts > HARMFUL_PHASE**2 * signal)
 
     return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), redundancy, sees_sky & ~misfit)
 
@@ -105,10 +108,16 @@ def responses(
 ) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
     """(matrix, antenna, calibrator) each input's whitened gain toward each calibrator alone.
 
-    Also (matrix, calibrator) one over their variance, for the typical input. Only strong factors are taken
-    off first: weaker ones may have taken up the very errors of geometry that these gains are to show.
+    Also (matrix, calibrator) one over their variance, for the typical input. Factors may have taken up the
+    very errors of geometry that these gains are to show. So only those are taken off that cannot have: the
+    strong ones, and any that rival a calibrator but reach the antennas unevenly, as a near transmitter does.
     """
-    strong = fit.factors * (power(fit.factors).mean(axis=1, keepdims=True) > STRONG)
+    shares = power(fit.factors)
+    means = shares.mean(axis=1, keepdims=True)
+    near = (2 * means > fit.powers.max(axis=1)[:, None, None]) & (
+        shares.std(axis=1, keepdims=True) > _UNEVEN * means
+    )
+    strong = fit.factors * ((means > STRONG) | near)
     rest = replace(fit, powers=0 * fit.powers, factors=strong).refreshed(matrices).residual
     # A baseline that is truly short holds far more of the Galaxy than all the calibrators could give.
     most = 2 * fit.powers.sum(axis=1)[:, None, None]

@@ -155,11 +155,9 @@ def _hidden(matrices: WhitenedMatrices) -> NDArray[np.bool_]:
 def _unless_transmitter(solver: _Solver, best: _Attempt) -> _Attempt:
     """A transmitter below the Sun can pass for a flare, and then sets the phases. So the rest must agree."""
     sky, powers = best.matrices.sky, best.fit.powers
-    sun, quiet = (
-        powers @ VARIABLE,
-        np.fmax(per_jy(sky, powers), best.fit.diffuse) * (sky.fluxes_jy @ VARIABLE),
-    )
-    if not (flaring := sun > np.maximum(_FLARING * quiet, powers @ ~VARIABLE)).any():
+    quiet = np.fmax(per_jy(sky, powers), best.fit.diffuse) * (sky.fluxes_jy @ VARIABLE)
+    flaring = powers @ VARIABLE > np.maximum(_FLARING * quiet, powers @ ~VARIABLE)
+    if not (flaring := flaring & (sky.fluxes_jy @ ~VARIABLE > 0)).any():
         return best
     first = best[flaring]
     part, sky = first.matrices, first.matrices.sky
