@@ -10,28 +10,17 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.calibrators import VARIABLE
 from lofarfa.calibration.free_factors import Shrinkage, shrinkage
-from lofarfa.calibration.matrices import WhitenedMatrices, ranks, row_sums, with_column, without
+from lofarfa.calibration.matrices import WhitenedMatrices, row_sums, without
 from lofarfa.calibration.stack import Stack
-from lofarfa.calibration.stefcal import information, products, stefcal, unit
-from lofarfa.factor.rotation import rotate_out, subspace_match
-from lofarfa.factor.stacks import applied, inner, members, orthogonal, outer, power
+from lofarfa.factor.stacks import applied, inner, outer
 from lofarfa.sky.noise import CORRUPT_PROBABILITY, fit_noise, outlier_level
 
 TINY = np.finfo(np.float32).tiny
-_AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
-LOW_AMPLITUDE = 1 - 4 * _AMPLITUDE_SPREAD
+AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
+LOW_AMPLITUDE = 1 - 4 * AMPLITUDE_SPREAD
 MOST_MISFIT = np.float32(3)  # the median of 40 sound baselines passes this once in a million
-_STEADY = 0.7  # a model still held if fitting it anew leaves this share of its cost
-_MOST_FACTORS = 4  # besides the strong ones
-_TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
-_ROUGH, _FINE = np.radians([0.75, 0.4])  # the r.m.s. of the gains' last step
-_QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
-MOST_ROUNDS, _MOST_ROUGH_ROUNDS = 20, 8  # of one descent; only wrong starts need more of the rough ones
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
-_FEW_OUTLIERS = 1e-3  # of the samples: leaving them out wrongly moves the gains by 3% of their errors
-_OVERSHOOT = 1.2  # a round that raises the cost by this factor is taken back
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +70,7 @@ class GainModel(Stack):
         """With the residual of its other fields."""
         rest = without(matrices.data, self.factors)
         if self.powers.any() or self.diffuse.any():
-            rest = _less_sky(rest, self.gains, self.sky(matrices))
+            rest = less_sky(rest, self.gains, self.sky(matrices))
         return replace(self, residual=rest)
 
     def cost(self) -> NDArray[np.float32]:
@@ -89,7 +78,7 @@ class GainModel(Stack):
         return inner(self.residual, self.weights * self.residual)
 
 
-def _less_sky(data: NDArray, gains: NDArray, sky: NDArray) -> NDArray[np.complex64]:
+def less_sky(data: NDArray, gains: NDArray, sky: NDArray) -> NDArray[np.complex64]:
     """R − G M Gᴴ."""
     model = outer(gains[:, None])
     model *= sky
@@ -110,16 +99,15 @@ def noise_weights(matrices: WhitenedMatrices, residual: NDArray, positions_m: ND
     )
 
 
-def _reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray) -> GainModel:
+def reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray) -> GainModel:
     """With the noise model of its residual. Outliers get no weight, and inputs that fit badly get less.
 
     All the baselines of such an input may be far off, so they count as outliers only against its own level.
     """
     weights, sizes = noise_weights(matrices, fit.residual, positions_m), np.abs(fit.residual)
     squares, counts = weights * np.square(sizes), row_sums(weights > 0)
-    middle = (
-        squares.shape[-1] - 1 - (counts.astype(np.intp)[..., None] - [1, 0]).clip(0) // 2
-    )  # zeros are first
+    # The median of the last `counts` in order, since those without weight are zero.
+    middle = squares.shape[-1] - 1 - (counts.astype(np.intp)[..., None] - [1, 0]).clip(0) // 2
     misfits = np.take_along_axis(np.sort(squares), middle, -1).sum(axis=-1) / np.float32(2 * np.log(2))
     if (misfits > MOST_MISFIT).any():
         shares = MOST_MISFIT / np.maximum(misfits, MOST_MISFIT)
@@ -165,139 +153,6 @@ def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
     return np.linalg.inv(normal + np.eye(normal.shape[-1], dtype=np.float32) * (0.02 * largest + TINY**0.5))
 
 
-def _stepped_gains(
-    matrices: WhitenedMatrices, rest: NDArray, sky: NDArray, fit: GainModel, free_amplitudes: bool
-) -> NDArray[np.complex64]:
-    """Two steps of StEFCal, on the data less the factors.
-
-    Mixing a factor into a calibrator's signature leaves the fit nearly as it is, but makes the amplitudes
-    uneven. So they are first held at 1, but for inputs that clearly have less, and then drawn toward 1 by a
-    prior with heavy tails. An input that has lost its autocorrelation is free throughout.
-    """
-    cross, squares = products(rest, sky, fit.weights)
-    if free_amplitudes:
-        # Only the amplitude feels this prior, and half of a complex gain's variance is the amplitude's.
-        weight = ~matrices.guessed / (2 * (_AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2))
-        return stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
-    sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
-    sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
-    held = np.where(((sizes < LOW_AMPLITUDE) | matrices.guessed) & (sizes > 0), sizes, 1)
-    return stefcal(cross, squares, unit(fit.gains) * held, steps=2, phase_only=True)
-
-
-@dataclass(frozen=True, eq=False)
-class _Descent(Stack):
-    """The `fit` to try next, and what the steps from it need.
-
-    Attributes
-    ----------
-    inverse, curvature : for the steps of the calibrators' powers, and of the Galaxy's
-    tolerance : (matrix,) the mean square of a last step of the gains
-    pace : (matrix, 1, 1) the share of the factors' step that is taken
-    """
-
-    matrices: WhitenedMatrices
-    fit: GainModel
-    inverse: NDArray[np.float32]
-    curvature: NDArray[np.float32]
-    tolerance: NDArray[np.float64]
-    pace: NDArray[np.float32]
-
-
-def _stepped(
-    descent: _Descent, fit: GainModel, weighted: NDArray, cost: NDArray, free_amplitudes: bool
-) -> GainModel:
-    """Take Newton steps of the fluxes and the factors from the weighted residual, then solve the gains."""
-    matrices, gains, factors = descent.matrices, fit.gains, fit.factors
-    powers = fit.powers + np.matvec(descent.inverse, beam_sums(weighted, fit.signatures(matrices)))
-    along = np.vecdot(gains, np.matvec(weighted * matrices.sky.diffuse_jy.conj(), gains)).real
-    diffuse = np.maximum(fit.diffuse + along / descent.curvature, 0)
-    if factors.size:
-        factors = factors + descent.pace * fit.shrinkage.step(factors, weighted, fit.weights, cost)
-    fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
-    rest, sky = without(matrices.data, factors), fit.sky(matrices)
-    gains = _stepped_gains(matrices, rest, sky, fit, free_amplitudes)
-    return replace(fit, gains=gains, residual=_less_sky(rest, gains, sky), rounds=fit.rounds + 1)
-
-
-def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, free: bool) -> GainModel:
-    """Step on from `best`, whose cost is `least`. A matrix that has settled waits for no other."""
-    fit = descent.fit
-    for left in reversed(range(rounds)):
-        weighted = fit.weights * fit.residual
-        if (worse := ~((cost := inner(fit.residual, weighted)) <= _OVERSHOOT * least)).any():
-            fit, cost = fit.updated(worse, best[worse]), np.where(worse, least, cost)
-            weighted = fit.weights * fit.residual
-            descent.pace[worse] /= 3
-        best, least, fit = fit, cost, _stepped(descent, fit, weighted, cost, free)
-        moving = ~(power(fit.gains - best.gains).mean(axis=1) < descent.tolerance)
-        if not moving.any():
-            break
-        if not left:
-            fit = fit.updated(moving, best[moving])
-        elif not moving.all():
-            part = members((replace(descent, fit=fit), best, least), moving)
-            fit = fit.updated(moving, _settled(*part, left, free))
-            break
-    return replace(fit, factors=fit.shrinkage.without_faded(fit.factors, least)) if fit.factors.size else fit
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _descend(
-    matrices: WhitenedMatrices, fit: GainModel, tolerance: float, *, free_amplitudes: bool = False
-) -> GainModel:
-    """To the nearest best fit with these weights and this many factors."""
-    fit = replace(fit, factors=orthogonal(fit.factors))
-    inverse = damped_inverse(normal_matrix(fit.signatures(matrices), fit.weights))
-    squares = fit.weights * np.square(np.abs(matrices.sky.diffuse_jy))
-    curvature = np.vecdot(power(fit.gains), information(squares, fit.gains)) + TINY**0.5
-    slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
-    tolerances, pace = (tolerance * np.where(slow, 1, _QUICKER)) ** 2, np.ones((len(fit), 1, 1), np.float32)
-    descent = _Descent(matrices, fit, inverse, curvature, tolerances, pace)
-    rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
-    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
-
-
-def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:
-    """Factors that hold a calibrator, such as a flaring Sun, give up that power to it."""
-    sky = matrices.sky
-    for _ in range(fit.factors.shape[-1]):
-        signatures = fit.signatures(matrices) * matrices.used[..., None]
-        unbounded = sky.bounded(np.eye(len(VARIABLE), dtype=np.float32)[:, None]).diagonal(0, 0, 2) >= 1
-        matches = subspace_match(fit.factors, signatures) * unbounded
-        if not (taken := matches.max(axis=1) > _TAKEN).any():
-            break
-        part, source = fit[taken], matches[taken].argmax(axis=1)
-        rotation = rotate_out(part.factors, signatures[taken, :, source, None])
-        powers = part.powers + rotation.powers * np.eye(len(VARIABLE), dtype=np.float32)[source]
-        fit = fit.updated(
-            taken, replace(part, powers=powers, factors=rotation.rest).refreshed(matrices[taken])
-        )
-    return fit
-
-
-def _with_more_factors(
-    matrices: WhitenedMatrices, fit: GainModel, most: NDArray | int, *, free_amplitudes: bool = False
-) -> GainModel:
-    """Add factors for as long as they have any power, up to (matrix,) so many."""
-    growing = (count := ranks(fit.factors)) < most
-    while growing.any():
-        part = fit[growing]
-        weighted = part.weights * part.residual
-        column, wanted = part.shrinkage.another(weighted, part.weights, inner(part.residual, weighted))
-        growing[growing] = wanted
-        if growing.any():
-            part, column = members((part, column), wanted)
-            part = replace(
-                part, factors=with_column(part.factors, column), residual=without(part.residual, column)
-            )
-            fit = fit.updated(
-                growing, _descend(matrices[growing], part, _ROUGH, free_amplitudes=free_amplitudes)
-            )
-            growing &= (count < (count := ranks(fit.factors))) & (count < most)
-    return fit
-
-
 @dataclass(frozen=True, eq=False)
 class Start(Stack):
     """The first four fields of a `GainModel`."""
@@ -323,51 +178,3 @@ class Start(Stack):
             none,
             none,
         ).refreshed(matrices)
-
-
-def follow(
-    matrices: WhitenedMatrices, start: Start, positions_m: NDArray, n_factors: int | None
-) -> tuple[GainModel, NDArray[np.bool_]]:
-    """From the fit of a moment ago: the new fit, and where nothing but the interferers has changed much."""
-    fit = start.model(matrices, matrices.fitted, n_factors)
-    if matrices.strong.size:  # their own noise alone may change them by more than the sky
-        factors = orthogonal(fit.factors)
-        step = fit.shrinkage.step(factors, fit.weights * fit.residual, fit.weights, 0 * fit.diffuse)
-        strong = np.arange(factors.shape[-1]) < ranks(matrices.strong)[:, None, None]
-        fit = replace(fit, factors=factors + strong * step).refreshed(matrices)
-    before = _reweighted(matrices, fit, positions_m)
-    fit = _descend(matrices, before, _QUICKER * _FINE, free_amplitudes=True)
-    if n_factors is None:
-        most = np.minimum(ranks(matrices.strong) + _MOST_FACTORS, matrices.most_factors)
-        fit = _with_more_factors(matrices, fit, most, free_amplitudes=True)
-    return fit, (fit.cost() > _STEADY * before.cost()) & (before.misfits <= MOST_MISFIT).all(axis=1)
-
-
-def fit_gains(
-    matrices: WhitenedMatrices,
-    weights: NDArray,
-    phases: NDArray,
-    positions_m: NDArray,
-    n_factors: int | None = None,
-    most_added: int = _MOST_FACTORS,
-) -> GainModel:
-    """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
-    start = Start(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong)
-    fit = _calibrators_out_of_factors(matrices, start.model(matrices, weights, n_factors))
-    if n_factors is not None:
-        fit = replace(fit, factors=fit.factors[..., :n_factors]).refreshed(matrices)
-    rough = _reweighted(matrices, _descend(matrices, fit, _ROUGH), positions_m)
-    if n_factors is None:
-        most = ranks(rough.factors) + np.minimum(most_added, matrices.most_factors)
-        fit = _calibrators_out_of_factors(matrices, _with_more_factors(matrices, rough, most))
-    else:
-        fit = _with_more_factors(matrices, rough, n_factors)
-    if (grown := ranks(fit.factors) > ranks(rough.factors)).any():
-        fit = fit.updated(grown, _reweighted(matrices[grown], fit[grown], positions_m))
-    fit = _descend(matrices, fit, _FINE, free_amplitudes=True)
-    # What stood out of a rough model need not stand out of this one.
-    many = fit.counts.sum(axis=1) < (1 - _FEW_OUTLIERS) * matrices.fitted.sum(axis=(1, 2))
-    if (again := many | (fit.misfits > MOST_MISFIT).any(axis=1)).any():
-        part = _reweighted(own := matrices[again], fit[again], positions_m)
-        fit = fit.updated(again, _descend(own, part, _FINE, free_amplitudes=True))
-    return fit

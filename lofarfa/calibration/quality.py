@@ -129,7 +129,7 @@ def responses(
     normals += (0.01 * seen + TINY**0.5)[..., None, None] * np.eye(n_sources, dtype=np.float32)
     sums = np.linalg.solve(normals, ((weights * rest) @ signatures)[..., None])[..., 0]
     sums *= matrices.sky.wavefronts.conj()
-    usual = median(np.where(matrices.used, seen, np.nan), axis=1, keepdims=True)
+    usual = median(np.where(matrices.used, seen, np.nan), axis=1, keepdims=True) + TINY**0.5
     # A calibrator that is not where the model has it shows in each row, though its fitted power is low.
     shown = median(np.where(matrices.used[..., None], power(sums), np.nan), axis=1) - MOST_MISFIT / usual
     powers = np.maximum(fit.powers, np.sqrt(shown.clip(0)))

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.fit import MOST_ROUNDS, TINY, GainModel, beam_sums, normal_matrix
+from lofarfa.calibration.descent import MOST_ROUNDS
+from lofarfa.calibration.fit import TINY, GainModel, beam_sums, normal_matrix
 from lofarfa.calibration.matrices import WhitenedMatrices, row_sums
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import unit

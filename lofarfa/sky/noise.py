@@ -29,12 +29,10 @@ class Noise:
 
     Attributes
     ----------
-    thermal : (...) the variance that the number of samples gives
     levels : (..., feed, feed, ring) the whole variance, in rings of baselines of rising length
     rings : (antenna, antenna) the ring of each baseline
     """
 
-    thermal: NDArray[np.floating]
     levels: NDArray[np.floating]
     rings: NDArray[np.intp]
 
@@ -47,11 +45,6 @@ class Noise:
         n_inputs = levels.shape[-2] * len(self.rings)
         by_feed = levels.take(self.rings, axis=-1, mode="wrap")  # which spares the check of each index
         return by_feed.swapaxes(-2, -3).reshape(*levels.shape[:-3], n_inputs, n_inputs)
-
-    @property
-    def confusion(self) -> NDArray[np.floating]:
-        """(..., input, input) the part of the variance that averaging over seconds does not lower."""
-        return self.variance - self.thermal[..., None, None]
 
     def weights(self, present: NDArray) -> NDArray[np.floating]:
         """(..., input, input) inverse variances, and zero where a sample is not `present`."""
@@ -131,4 +124,4 @@ def fit_noise(residual: NDArray, present: NDArray, positions_m: NDArray, n_sampl
     levels = np.fmax(levels, levels.swapaxes(-2, -3)) if n_feeds > 1 else levels
     thermal = np.broadcast_to(1 / np.asarray(n_samples, float), stack).astype(sizes.dtype)
     least = np.maximum(thermal, np.finfo(sizes.dtype).tiny ** 0.5)
-    return Noise(thermal, np.fmax(levels, least[..., None, None, None]), rings)
+    return Noise(np.fmax(levels, least[..., None, None, None]), rings)

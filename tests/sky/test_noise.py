@@ -23,7 +23,7 @@ def test_it_finds_thermal_noise_and_confusion_that_falls_with_length():
     ratio = (noise.variance.mean(axis=0) / truth)[CROSS]
     assert np.median(ratio) == pytest.approx(1, abs=0.04)
     assert np.quantile(abs(ratio - 1), 0.9) < 0.15
-    assert (noise.confusion >= 0).all()
+    assert noise.variance.min() >= 1e-5
 
 
 def test_each_pair_of_feeds_has_its_own_level():
