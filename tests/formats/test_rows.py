@@ -115,3 +115,18 @@ def test_convert_keeps_a_clean_ms(tmp_path):
     (truth,) = build_ms(tmp_path / "a.ms", [CHANNELS_HZ])
     written = lofarfa.convert(tmp_path / "a.ms", tmp_path / "out", workers=1).files[0]
     assert_same(channels(written)[0].covariance, products(truth))
+
+
+@pytest.mark.parametrize("order", [range(N_ROWS), range(N_ROWS)[::-1], range(1, N_ROWS)])
+def test_a_column_of_free_shape_is_plain_only_if_it_was_filled_in_order(tmp_path, order):
+    column = tables.makearrcoldesc("A", 0.0, 1, valuetype="float", datamanagergroup="Free")
+    manager = {"TYPE": "TiledShapeStMan", "NAME": "Free", "SPEC": {"DEFAULTTILESHAPE": np.int32([2, 8])}}
+    managers = {"*1": manager | {"COLUMNS": ["A"]}}
+    with tables.table(
+        str(tmp_path / "t"), tables.maketabdesc(column), N_ROWS, dminfo=managers, ack=False
+    ) as table:
+        for row in order:
+            table.putcell("A", row, np.float32([row, -row]))
+    with open_table(tmp_path / "t") as table, Columns(table, plain_columns(table)) as columns:
+        assert bool(plain_columns(table)) == (order == range(N_ROWS))
+        np.testing.assert_array_equal(columns.get("A", 3, 2), [[3, -3], [4, -4]])

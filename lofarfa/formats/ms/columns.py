@@ -1,7 +1,7 @@
 """Ranges of rows of an MS's main table.
 
 For each row of each column, casacore spends about as long as it takes to copy 200 bytes, which is most of
-the time for data with few channels. A TiledColumnStMan whose tiles hold whole cells keeps its rows one after
+the time for data with few channels. A tiled column whose tiles hold whole cells keeps its rows one after
 another in a plain file, and such a column is read and written there.
 """
 
@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+#: The one cube that holds all rows in order, by the storage manager and the number of entries in its index.
+_CUBES = {("TiledColumnStMan", None): 0, ("TiledShapeStMan", 1): 1}
 _TYPES = {"complex": np.complex64, "float": np.float32, "double": np.float64, "boolean": np.bool_}
 
 
@@ -31,15 +33,17 @@ def plain_columns(table: Any) -> dict[str, PlainColumn]:
     """Those of an open table."""
     found = {}
     for manager in table.getdminfo().values() if table.endianformat() == sys.byteorder else ():
-        name, file = manager["COLUMNS"][0], f"table.f{manager['SEQNR']}_TSM0"
-        # A selection has no files of its own.
-        if manager["TYPE"] != "TiledColumnStMan" or not Path(table.name(), file).is_file():
+        name, spec = manager["COLUMNS"][0], manager["SPEC"]
+        number = _CUBES.get((manager["TYPE"], spec.get("IndexSize")))
+        file = f"table.f{manager['SEQNR']}_TSM{number}"
+        if not Path(table.name(), file).is_file() or len(spec["HYPERCUBES"]) != 1:  # a selection has no files
             continue
-        (cube,), kind = manager["SPEC"]["HYPERCUBES"].values(), _TYPES.get(table.coldatatype(name))
-        (*cell, _), (*tile, tile_rows) = cube["CubeShape"].tolist(), cube["TileShape"].tolist()
+        (cube,), kind = spec["HYPERCUBES"].values(), _TYPES.get(table.coldatatype(name))
+        (*cell, n_rows), (*tile, tile_rows) = cube["CubeShape"].tolist(), cube["TileShape"].tolist()
         bits = 1 if kind is np.bool_ else 8 * np.dtype(kind).itemsize
         # A tile is larger if it also holds other columns, or ends within a byte.
-        if kind and tile == cell and 8 * cube["BucketSize"] == bits * prod(tile) * tile_rows:
+        has_no_gaps = tile == cell and 8 * cube["BucketSize"] == bits * prod(tile) * tile_rows
+        if kind and has_no_gaps and n_rows == table.nrows():
             found[name] = PlainColumn(file, tuple(cell[::-1]), np.dtype(kind))
     return found
 
@@ -96,11 +100,14 @@ class Columns(ExitStack):
     def get(
         self, name: str, start: int, count: int, channels: slice | None = None, out: NDArray | None = None
     ) -> NDArray:
-        """The rows' cells: in `out`, if that is given."""
+        """The rows' cells: in `out`, if such an array of complex64 is given."""
         if file := self._files.get(name):
             if channels is None and (out is None or out.dtype == file.dtype):
                 return file.read(start, count, out)
             values = file.read(start, count)[:, channels or slice(None)]
+        elif channels is None and out is not None and self.table.coldatatype(name) == "complex":
+            self.table.getcolnp(name, out, start, count)
+            return out
         elif channels is None:
             values = self.table.getcol(name, start, count)
         else:
