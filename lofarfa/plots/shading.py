@@ -98,10 +98,14 @@ def _round_ticks(scale: ColourScale, unit: str) -> tuple[dict[float, str], str]:
         return {}, "empty"
     ticks: list[float] = []
     candidates = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+    largest = max(abs(low), abs(high))
+    if (
+        scale.shares(np.array(low + (high - low) / 10)) > 2 * _TICK_SPACING
+    ):  # the low end has room for decades
+        candidates = np.union1d(candidates, 10 ** (np.floor(np.log10(largest)) - np.arange(3)))
     for tick in candidates[(low <= candidates) & (candidates <= high)]:
         if not ticks or np.diff(scale.shares(np.array([ticks[-1], tick]))) > _TICK_SPACING:
             ticks.append(tick)
-    largest = max(abs(low), abs(high))
     power = 0 if 0.1 < largest < 1e5 else 3 * int(np.floor(np.log10(largest) / 3))
     exponent = str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
     texts = {tick: f"{tick / 10.0**power + 0:.6g}".replace("-", "−") for tick in ticks}

@@ -20,6 +20,18 @@ def test_sky_and_azimuth_plots_both_have_east_on_the_left():
         assert y == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_peak_is_drawn_at_its_place_and_a_log_scale_has_decades():
+    values = np.zeros((64, 64))
+    values[48, 20] = 1
+    figure = sky_figure("", [Panel("", values, stretch="log")], "Jy")
+    figure.canvas.draw()
+    picture = np.asarray(figure.canvas.buffer_rgba())[::-1]
+    for place, colour in (((20, 48), (252, 255, 164)), ((20, 16), (0, 0, 4)), ((0, 0), (255, 255, 255))):
+        x, y = figure.axes[0].transData.transform(place).astype(int)
+        np.testing.assert_allclose(picture[y, x, :3], colour, atol=20)
+    assert {"0", "0.01", "0.1"} <= {text.get_text() for text in figure.texts}
+
+
 def test_shrinking_keeps_a_peak_of_one_pixel():
     values = np.zeros((1000, 1000))
     values[501, 3] = 7
