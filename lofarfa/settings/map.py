@@ -16,9 +16,9 @@ class MapSettings(SkyModelSettings, InputSettings, RunSettings):
     nside: int | None = option(
         None, "HEALPix resolution, a power of 2 (default: from the baselines)", "N", within=(8, FINEST_NSIDE)
     )
-    channels_out: int = option(
-        1,
-        "planes in frequency; the subbands of each are combined with a spectral index",
+    channels_out: int | None = option(
+        None,
+        "planes in frequency, each with one spectral index (default: one for each octave)",
         "N",
         within=(1, 512),
     )
