@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.stacks import adjoint, diagonal, every
 
 _SMALL = 24  # above this size, matrix products invert far more quickly than LAPACK does
+_MANY = 8  # matrices, which repay the calls of one more halving
 
 
 def cholesky(stack: NDArray) -> NDArray:
@@ -25,7 +26,7 @@ def pivots(stack: NDArray) -> NDArray:
 
 def inverse(stack: NDArray, out: NDArray) -> NDArray:
     """Write the inverses of well-conditioned matrices to `out`, and return (n,) their log determinants."""
-    if stack.shape[-1] <= _SMALL:
+    if stack.shape[-1] <= (_SMALL if len(stack) < _MANY else _SMALL // 2):
         log_det = np.log(pivots(stack)).sum(axis=1)
         if not every(definite := np.isfinite(log_det)):
             stack = np.where(definite[:, None, None], stack, np.eye(stack.shape[-1]))

@@ -20,12 +20,14 @@ from lofarfa.factor.blocks import Diagonal, Layout
 from lofarfa.factor.secants import GaussNewton, Secants
 from lofarfa.factor.stacks import applied, assign, distinct, energy, inner, members, repeated
 
-_ROUNDS = 24
+_ROUNDS = 40
+_PATIENCE = 5  # rounds, in which the forecast must fall to a third
 _STEPS = 2  # of the loadings, in each round
-_RUNAWAY = 30  # a forecast this far above the least so far
-# What is still to be gained, as fitted to simulated and real matrices: these shares of the energy of the
-# first equation's residual, and of what the loadings' last step gained.
-_OF_RESIDUAL, _OF_LAST_STEP = 0.012, 0.3
+_RUNAWAY = 100  # a forecast this far above the least so far
+# What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
+# of the loadings' last step. Each counts by a share, which doubles where it has only fallen to so much of
+# the one before. These were fitted to some 1400 real and simulated matrices.
+_OF_RESIDUAL, _OF_LAST_STEP = (0.007, 0.1), (0.08, 0.22)
 
 
 class State(NamedTuple):
@@ -56,15 +58,20 @@ def solve(
     count, is_warm = len(covariance), isinstance(start, State)
     with np.errstate(all="ignore"):  # what runs away is given up
         climb, solution = _Climb.of(covariance, weights, layout, start), None
-        places, least = np.arange(count), np.full(count, np.inf)
+        places, (least, earlier) = np.arange(count), np.full((2, count), np.inf)
         for number in range(_ROUNDS):
+            before = climb.misfit
             if (number or not is_warm) and not isinstance(layout, Diagonal):
                 climb.refine_noise()
             # The more rounds it has taken, the flatter the valley, and the more the forecast falls short.
-            forecast = climb.refine_loadings() * (_OF_LAST_STEP * (1 + (number / 3) ** 2))
-            forecast += climb.split()
+            forecast = _remainder(*climb.refine_loadings(), *_OF_LAST_STEP) * (1 + (number / 3) ** 2)
+            forecast += _remainder(before, climb.misfit, *_OF_RESIDUAL) * climb.stiffness
+            if not number:  # the residual cannot yet show how far Ψ's own change has moved ΨΛΨ
+                forecast += 0.01 * before
             converged, least = forecast <= tolerance, np.minimum(least, forecast)
-            ends = converged | ~(forecast < (_RUNAWAY if number < _ROUNDS - 1 else 0) * least)
+            ends = converged | ~(forecast < _RUNAWAY * least) | (number == _ROUNDS - 1)
+            if number % _PATIENCE == 1:
+                ends, earlier = ends | (least > earlier / 3), least
             if not (ended := np.count_nonzero(ends)):
                 continue
             now = Solution(climb.state, climb.noise, np.full(len(ends), number + 1), converged)
@@ -74,9 +81,14 @@ def solve(
                 assign(solution, places[ends], members(now, ends))
             if ended == len(ends):
                 break
-            climb, places, least, tolerance = members((climb, places, least, tolerance), ~ends)
+            climb, places = members((climb, places), ~ends)
+            least, earlier, tolerance = members((least, earlier, tolerance), ~ends)
     assert solution is not None
     return solution
+
+
+def _remainder(before: NDArray, last: NDArray, share: float, slow: float) -> NDArray:
+    return share * last * (1 + (last / (slow * np.maximum(before, last) + np.finfo(last.dtype).tiny)) ** 2)
 
 
 @dataclass
@@ -94,6 +106,7 @@ class _Climb:
     secants: Secants
     noise: NDArray  # R̂ − AAᴴ − ΨΛΨ on the mask
     residual: NDArray  # and off it
+    misfit: NDArray  # (n,) the energy of that
     last: tuple[NDArray, ...] = ()  # the last round's new Λ and ΨΛΨ before they were mixed, and its move
 
     @classmethod
@@ -101,15 +114,15 @@ class _Climb:
         within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
         unmasked = layout.take(weights).astype(covariance.dtype)
         masked, unmasked = repeated(1 - unmasked, count), repeated(unmasked, count)
-        noise = residual = within[:, :0]
+        noise, residual, misfit = within[:, :0], within[:, :0], np.zeros(count)
         if not isinstance(start, State):
-            noise, residual = _split(within, layout.outer(start), masked)
+            noise, residual, misfit = _split(within, layout.outer(start), masked)
             inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
             half_square = layout.product(inverse, 0.5 * inverse)
             start = State(start, layout.applied(inverse, start), zero, zero.copy(), inverse, half_square)
-        stiffness = _OF_RESIDUAL * start.inverse[layout.diagonal(covariance.shape[-1])].real.max(axis=1) ** 2
+        stiffness = start.inverse[layout.diagonal(covariance.shape[-1])].real.max(axis=1) ** 2
         steps = GaussNewton.at(start.rows, weights), Secants.none(start.rows)
-        return cls(layout, covariance, within, masked, unmasked, stiffness, start, *steps, noise, residual)
+        return cls(layout, covariance, within, masked, unmasked, stiffness, start, *steps, noise, residual, misfit)
 
     def refine_noise(self) -> None:
         """A step of Λ by Ψ⁻¹ r Ψ⁻¹ for the residual r, which is (Ψ⁻² r + r Ψ⁻²)/2 to first order."""
@@ -131,13 +144,11 @@ class _Climb:
             multiplier, product = last[:2]
         self.state = state._replace(multiplier=multiplier, product=product)
 
-    def refine_loadings(self) -> NDArray:
-        """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what the last was to gain."""
+    def refine_loadings(self) -> list[NDArray]:
+        """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what each of the last two was to gain."""
         layout, (rows, duals, _, product, inverse, _) = self.layout, self.state
-        if not rows.size:
-            return np.zeros(len(rows))
-        left, before = self.within - product, None
-        for _ in range(_STEPS):
+        left, before, gains = self.within - product, None, [np.zeros(len(rows))] * 2
+        for _ in range(_STEPS if rows.size else 0):
             noise = layout.outer(rows)
             np.subtract(left, noise, noise)
             noise *= self.masked
@@ -149,20 +160,15 @@ class _Climb:
                 self.secants = self.secants.learn(before[0], before[1] - downhill)
             step = self.secants.step(self.guess, downhill)
             rows, duals, before = rows + step, duals + layout.applied(inverse, step), (step, downhill)
+            gains.append(np.abs(np.vecdot(downhill, step).real).sum(axis=1))
         self.state = State(rows, duals, *self.state[2:])
-        return np.abs(np.vecdot(downhill, step).real / (1 + overlaps.diagonal(0, 1, 2).real)).sum(axis=1)
-
-    def split(self) -> NDArray:
-        """Renew `noise` and `residual`. Returns (n,) about what is still to be gained by Λ."""
-        model = self.layout.outer(self.state.rows)
-        model += self.state.product
-        self.noise, self.residual = _split(self.within, model, self.masked)
-        return self.stiffness * energy(self.residual)
+        self.noise, self.residual, self.misfit = _split(left, layout.outer(rows), self.masked)
+        return gains[-2:]
 
 
-def _split(data: NDArray, model: NDArray, masked: NDArray) -> tuple[NDArray, NDArray]:
-    """The difference on the mask, and off it. The latter takes the place of the model."""
+def _split(data: NDArray, model: NDArray, masked: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The difference on the mask; that off it, in the model's place; and (n,) the latter's energy."""
     difference = np.subtract(data, model, model)
     noise = difference * masked
     difference -= noise
-    return noise, difference
+    return noise, difference, energy(difference)

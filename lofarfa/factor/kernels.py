@@ -3,6 +3,7 @@
 Matrices are in Fortran order, which these routines take without a copy.
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,7 +76,8 @@ def _shifted(matrix: NDArray, shift: float) -> NDArray:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep BLAS to one thread. More only slow down matrices of an array's size."""
-    pools = _thread_pools("scipy.linalg" in sys.modules)
+    is_limited = os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+    pools = [] if is_limited else _thread_pools("scipy.linalg" in sys.modules)
     threaded = [(pool, count) for pool in pools if (count := pool.get_num_threads()) != 1]
     for pool, _ in threaded:
         pool.set_num_threads(1)

@@ -48,7 +48,7 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray) -> Climbe
 
     def from_least_squares(part: Batch) -> Solution:
         white, start = part.white, widened(orthogonal(part.fit.loadings), rank).mT.copy()
-        solution = solve(white.data, white.weights, layout, start, tolerance[part.places])
+        solution = solve(white.data, white.weights, layout, start, tolerance[part.places] * _clearance(part, start))
         rows = np.where(solution.converged[:, None, None], solution.state.rows, start)
         assign(found, part.places, Climbed(rows, solution.noise, white.scale, *solution[2:]))
         return solution
@@ -71,6 +71,22 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray) -> Climbe
         for part in grow(batch, rank):
             from_least_squares(part)
     return found
+
+
+def _weakest(rows: NDArray, weights: NDArray) -> NDArray:
+    """(n,) the least energy that a factor has on the unmasked baselines."""
+    shares = power(rows)
+    return np.vecdot(shares, shares @ distinct(weights)).min(axis=1, initial=np.inf)
+
+
+def _clearance(batch: Batch, rows: NDArray) -> NDArray:
+    """(n,) 1 if the weakest factor is twice the greatest eigenvalue of a residual of noise, and less below.
+
+    A surplus factor lies in a valley that is that much flatter than it is forecast.
+    """
+    edges = 4 * batch.fit.cost / rows.shape[-1]  # squared, as an energy is
+    ratios = np.sqrt(edges / (_weakest(rows[:, : batch.rank], batch.white.weights) + 1e-30))
+    return np.clip(2 - 2 * ratios, 0.02, 1)
 
 
 def _leaders(batch: Batch) -> NDArray:
@@ -98,8 +114,7 @@ def _is_near(data: NDArray, weights: NDArray, led: Batch, solution: Solution, wh
 
     A new source could displace the weakest factor only if it had as much energy.
     """
-    shares, theirs = power(solution.state.rows), distinct(led.white.weights)
-    weakest = np.vecdot(shares, shares @ theirs).min(axis=1, initial=np.inf)
+    weakest, theirs = _weakest(solution.state.rows, led.white.weights), distinct(led.white.weights)
     difference = led.white.data[whose]
     difference -= data
     difference *= weights
