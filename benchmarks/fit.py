@@ -6,13 +6,17 @@ The real matrices are read from the folder that LOFARFA_DATA names.
 import os
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import best_times, report
 from lofarfa.factor import fit_factors, log_likelihood
-from lofarfa.sky import stations
+from lofarfa.sky import frames, stations
+from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.simulation import Scene
 from tests.factor import scenes
 
 
@@ -22,28 +26,72 @@ def fitter(case: scenes.Case, n_factors: int | None, solver: str = "quasi-newton
     )
 
 
-def against_eigh(case: scenes.Case, name: str) -> None:
-    matrix = case.covariance.astype(complex)
-    fixed, automatic = fitter(case, 2), fitter(case, None)
-    times = best_times(
-        fixed, automatic, partial(np.linalg.eigh, matrix), rounds=50 if len(matrix) < 100 else 5
-    )
-    report(f"{name}, p = {len(matrix)}, 2 factors", times[0], "eigh", times[2], target=0.2)
-    report(
-        f"{name}, p = {len(matrix)}, chose {automatic().n_factors}", times[1], "eigh", times[2], target=0.2
-    )
-    copies = max(150_000 // matrix.size, 2)
-    stack = np.stack([case.covariance] * copies)
-    stacked = partial(fit_factors, stack, mask=case.mask, n_samples=case.n_samples, workers=1)
-    ours_s, eigh_s = best_times(stacked, partial(np.linalg.eigh, stack.astype(complex)), rounds=3)
-    report(f"{name}, p = {len(matrix)}, in a stack", ours_s / copies, "eigh", eigh_s / copies)
-    # Claiming more samples tightens the stopping rule, and leaves the maximum where it is.
-    maximum = fixed(n_samples=1000 * case.n_samples).log_likelihood / 1000
-    print(f"  {fixed().iterations} steps, to {maximum - fixed().log_likelihood:.2f} below the maximum")
+class Stack(NamedTuple):
+    covariance: np.ndarray  # (..., p, p)
+    mask: np.ndarray
+    n_samples: np.ndarray | float
+
+
+def against_eigh(stack: Stack, name: str, target: float | None) -> None:
+    """Both on one core. `target` is the greatest cost that is wanted, with the number of factors given."""
+    covariance, mask, n_samples = stack
+    count, p = covariance[..., 0, 0].size, covariance.shape[-1]
+    fit = partial(fit_factors, covariance, mask=mask, n_samples=n_samples, workers=1)
+    eigh = partial(np.linalg.eigh, np.nan_to_num(covariance))
+    *times_s, eigh_s = best_times(partial(fit, 2), fit, eigh, rounds=5 if count > 1 else 30)
+    for n_factors, ours_s in zip((2, None), times_s, strict=True):
+        # Claiming more samples tightens the stopping rule, and leaves the maximum where it is.
+        found, maximum = fit(n_factors), fit(n_factors, n_samples=1000 * n_samples)
+        same = found.n_factors == maximum.n_factors
+        shortfall = np.max(maximum.log_likelihood / 1000 - found.log_likelihood, where=same, initial=0)
+        case = f"{name}, {count} × {p}, {'2 factors' if n_factors else 'chosen'}"
+        report(case, ours_s / count, "eigh", eigh_s / count, target=n_factors and target and 1 / target)
+        print(f"  {np.mean(found.iterations):.1f} rounds, to at most {shortfall:.2f} below the maximum")
+
+
+def simulated(array: AntennaArray, count: int, step_s: float, integration_s: float) -> Stack:
+    """Both hands at 58 MHz, in single precision as files hold them."""
+    times_s = frames.parse_time("2020-11-11T17:00:00") + step_s * (np.arange(count) - count // 2)
+    block = Scene(array=array, gain_spread=1).observe(times_s, 58e6, integration_s)
+    covariance = block.covariance[:, 0, :2].astype(np.complex64)
+    return Stack(covariance, choose_mask(array.enu_m, 58e6)[0], block.n_samples[0, 0])
+
+
+def stacked(cases: list[scenes.Case]) -> Stack:
+    return Stack(*(np.array([getattr(case, name) for case in cases]) for name in Stack._fields))
+
+
+def unrelated(stack: Stack) -> Stack:
+    """With other gains for each matrix, so that no fit can start from another."""
+    gains = np.exp(2j * np.pi * np.random.default_rng(0).random(stack.covariance.shape[:-1]))
+    turns = (gains[..., :, None] * gains[..., None, :].conj()).astype(stack.covariance.dtype)
+    return stack._replace(covariance=stack.covariance * turns)
+
+
+def simulated_against_eigh() -> None:
+    for array, count in (
+        (stations.station_array("CS002", "LBA_OUTER"), 100),
+        (stations.station_array("DE603", "LBA_INNER"), 56),
+        (stations.superterp_array(6), 6),
+        (stations.superterp_array(12), 2),
+    ):
+        cold = unrelated(simulated(array, count, 3600 / count, 10))
+        against_eigh(cold._replace(covariance=cold.covariance[0, 0]), f"{array.name}, alone", None)
+        against_eigh(cold, f"{array.name}, cold", 2)
+        for step_s in (1, 10):
+            against_eigh(simulated(array, count, step_s, step_s), f"{array.name}, every {step_s} s", 1.2)
+
+
+def real_against_eigh(root: Path) -> None:
+    """CS501 has 27 subbands of ten seconds. The 96 antennas of SE607 and IE613 have no time series."""
+    for name, copies in (("cs501", 2), ("se607", 14), ("ie613", 1)):
+        cases = list(scenes.station_cases(root / name))
+        against_eigh(unrelated(stacked(cases * copies)), f"real {name.upper()}, cold", 2)
+    against_eigh(stacked(list(scenes.station_cases(root / "cs501", 1))), "real CS501, every 1 s", 1.2)
 
 
 def against_steepest_ascent(cases: list[scenes.Case]) -> None:
-    """Both solvers have the same scaling, start and precision, and that shared work is in both times."""
+    """One matrix a call. Both solvers have the same scaling and start, and that work is in both times."""
     rows = []
     for case in cases:
         ours, theirs = fitter(case, 2), fitter(case, 2, "steepest-ascent")
@@ -94,20 +142,12 @@ def against_scikit_learn(p: int, m: int, n_samples: int) -> None:
 
 
 def main() -> None:
-    for array in (
-        stations.station_array("CS002", "LBA_OUTER"),
-        stations.station_array("DE603", "LBA_INNER"),
-        stations.superterp_array(6),
-    ):
-        against_eigh(scenes.simulated(array, 58e6, gain_spread=1), f"simulated {array.name}, 58 MHz")
+    simulated_against_eigh()
     if root := os.environ.get("LOFARFA_DATA"):
-        cases = [case for name in scenes.ANTENNA_SETS for case in scenes.station_cases(Path(root) / name)]
-        for name in ("cs501", "se607"):
-            near = min(
-                (case for case in cases if name in case.name), key=lambda case: abs(case.frequency_hz - 58e6)
-            )
-            against_eigh(near, f"real {name.upper()}, {near.frequency_hz / 1e6:.0f} MHz")
-        against_steepest_ascent(cases)
+        real_against_eigh(Path(root))
+        against_steepest_ascent(
+            [case for name in scenes.ANTENNA_SETS for case in scenes.station_cases(Path(root) / name)]
+        )
     else:
         print("LOFARFA_DATA is not set, so the real matrices are left out")
     for size in ((10, 2, 1000), (48, 3, 10_000), (200, 10, 2000), (500, 5, 1000)):

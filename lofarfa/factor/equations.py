@@ -27,7 +27,7 @@ _RUNAWAY = 100  # a forecast this far above the least so far
 # What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
 # of the loadings' last step. Each counts by a share, which doubles where it has only fallen to so much of
 # the one before. These were fitted to some 1400 real and simulated matrices.
-_OF_RESIDUAL, _OF_LAST_STEP = (0.007, 0.1), (0.08, 0.22)
+_OF_RESIDUAL, _OF_LAST_STEP = (0.008, 0.1), (0.1, 0.22)
 
 
 class State(NamedTuple):
@@ -40,6 +40,10 @@ class State(NamedTuple):
     inverse: NDArray  # Ψ⁻¹ at the start
     half_square: NDArray  # half its square
 
+    def loadings_only(self) -> "State":
+        """A copy without the rest, which is costly to copy."""
+        return State(self.rows.copy(), *[part[:, :0].copy() for part in self[1:]])
+
 
 class Solution(NamedTuple):
     state: State
@@ -51,9 +55,9 @@ class Solution(NamedTuple):
 def solve(
     covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State, tolerance: NDArray
 ) -> Solution:
-    """From (n, m, p) orthogonal rows or an earlier state, to (n,) `tolerance` in log det R + tr R⁻¹R̂.
+    """From (n, m, p) orthogonal rows or one earlier state, to (n,) `tolerance` in log det R + tr R⁻¹R̂.
 
-    `weights` are 0 on the mask and 1 elsewhere.
+    `weights` are 0 on the mask and 1 elsewhere. Only a fit from rows returns a state to start others from.
     """
     count, is_warm = len(covariance), isinstance(start, State)
     with np.errstate(all="ignore"):  # what runs away is given up
@@ -74,7 +78,8 @@ def solve(
                 ends, earlier = ends | (least > earlier / 3), least
             if not (ended := np.count_nonzero(ends)):
                 continue
-            now = Solution(climb.state, climb.noise, np.full(len(ends), number + 1), converged)
+            state = climb.state.loadings_only() if is_warm else climb.state
+            now = Solution(state, climb.noise, np.full(len(ends), number + 1), converged)
             if solution is None:
                 solution = now  # the others go on in copies
             else:
@@ -97,9 +102,10 @@ class _Climb:
 
     layout: Layout
     covariance: NDArray
-    within: NDArray  # its blocks
+    within: NDArray | None  # its blocks, unless there is but one
     masked: NDArray  # 1 or 0
     unmasked: NDArray
+    metric: NDArray  # (n, 1, p) the diagonal of Ψ⁻¹
     stiffness: NDArray  # (n,) by which the residual's energy counts
     state: State
     guess: GaussNewton
@@ -120,9 +126,18 @@ class _Climb:
             inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
             half_square = layout.product(inverse, 0.5 * inverse)
             start = State(start, layout.applied(inverse, start), zero, zero.copy(), inverse, half_square)
-        stiffness = start.inverse[layout.diagonal(covariance.shape[-1])].real.max(axis=1) ** 2
-        steps = GaussNewton.at(start.rows, weights), Secants.none(start.rows)
-        return cls(layout, covariance, within, masked, unmasked, stiffness, start, *steps, noise, residual, misfit)
+        start = State(*[repeated(part, count) for part in start])
+        metric = start.inverse[layout.diagonal(covariance.shape[-1])][:, None]
+        steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)
+        fixed = (
+            covariance,
+            None if within is covariance else within,
+            masked,
+            unmasked,
+            metric,
+            metric.real.max(axis=(1, 2)) ** 2,
+        )
+        return cls(layout, *fixed, start, *steps, noise, residual, misfit)
 
     def refine_noise(self) -> None:
         """A step of Λ by Ψ⁻¹ r Ψ⁻¹ for the residual r, which is (Ψ⁻² r + r Ψ⁻²)/2 to first order."""
@@ -147,20 +162,21 @@ class _Climb:
     def refine_loadings(self) -> list[NDArray]:
         """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what each of the last two was to gain."""
         layout, (rows, duals, _, product, inverse, _) = self.layout, self.state
-        left, before, gains = self.within - product, None, [np.zeros(len(rows))] * 2
+        within = self.covariance if self.within is None else self.within
+        left, before, gains = within - product, None, [np.zeros(len(rows))] * 2
         for _ in range(_STEPS if rows.size else 0):
             noise = layout.outer(rows)
             np.subtract(left, noise, noise)
             noise *= self.masked
             duals = duals + layout.applied(inverse, rows - layout.applied(noise, duals))
             overlaps = duals @ rows.conj().mT
-            pull = applied(self.covariance, duals) - overlaps @ rows - layout.applied(noise, duals)
-            downhill = layout.applied(inverse, pull)
+            downhill = applied(self.covariance, duals) - overlaps @ rows - layout.applied(noise, duals)
             if before is not None:
                 self.secants = self.secants.learn(before[0], before[1] - downhill)
             step = self.secants.step(self.guess, downhill)
-            rows, duals, before = rows + step, duals + layout.applied(inverse, step), (step, downhill)
-            gains.append(np.abs(np.vecdot(downhill, step).real).sum(axis=1))
+            dual_step, before = step * self.metric, (step, downhill)
+            rows, duals = rows + step, duals + dual_step
+            gains.append(np.abs(np.vecdot(downhill, dual_step).real).sum(axis=1))
         self.state = State(rows, duals, *self.state[2:])
         self.noise, self.residual, self.misfit = _split(left, layout.outer(rows), self.masked)
         return gains[-2:]

@@ -1,11 +1,14 @@
 """How many factors a mask leaves room for."""
 
 from math import sqrt
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import diagonal
+
+Count = TypeVar("Count", int, NDArray)
 
 
 def degrees_of_freedom(mask: NDArray, n_factors: int, *, real: bool = False) -> int:
@@ -32,7 +35,7 @@ def unmasked(mask: NDArray) -> NDArray:
     return ~either
 
 
-def freedom(p: int, entries: int, m: int, real: bool) -> int:
+def freedom(p: int, entries: Count, m: int, real: bool) -> Count:
     """The degrees of freedom of m factors fitted to so many entries, counting both triangles."""
     return entries // 2 - p * m + m * (m - 1) // 2 if real else entries - 2 * p * m + m * m
 

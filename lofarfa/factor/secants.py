@@ -19,9 +19,14 @@ class GaussNewton(NamedTuple):
     root: NDArray  # (..., m, p) of the inverse curvature
 
     @classmethod
-    def at(cls, rows: NDArray, weights: NDArray, ridge: float | NDArray = RIDGE) -> "GaussNewton":
-        """For symmetric (..., p, p) weights. `ridge` damps the step, as a share of the mean curvature."""
-        conjugate, tiny = rows.conj(), np.finfo(rows.dtype).tiny
+    def at(
+        cls, rows: NDArray, weights: NDArray, ridge: float | NDArray = RIDGE, metric: NDArray | None = None
+    ) -> "GaussNewton":
+        """For symmetric (..., p, p) weights, and with (..., 1, p) more for each antenna as a partner.
+
+        `ridge` damps the step, as a share of the mean curvature.
+        """
+        conjugate, tiny = rows.conj() if metric is None else rows.conj() * metric, np.finfo(rows.dtype).tiny
         share = (rows * conjugate).real.copy()
         curvature, ones = share @ weights, np.ones((rows.shape[-1], 1), share.dtype)
         curvature += (curvature @ ones) * (ridge / len(ones)) + tiny

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.blocks import Layout
 from lofarfa.factor.equations import Solution, solve
 from lofarfa.factor.growth import Batch, grow
+from lofarfa.factor.identify import freedom
 from lofarfa.factor.stacks import (
     assign,
     distinct,
@@ -18,6 +19,7 @@ from lofarfa.factor.stacks import (
     real_view,
     widened,
 )
+from lofarfa.factor.whitening import Whitened
 
 _ALIKE = 0.12  # the energy of two matrices' difference on the unmasked baselines, over that of either
 _LEAST_FOLLOWERS = 4  # fewer do not repay a second pass
@@ -48,25 +50,28 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray) -> Climbe
 
     def from_least_squares(part: Batch) -> Solution:
         white, start = part.white, widened(orthogonal(part.fit.loadings), rank).mT.copy()
-        solution = solve(white.data, white.weights, layout, start, tolerance[part.places] * _clearance(part, start))
+        solution = solve(
+            white.data, white.weights, layout, start, tolerance[part.places] * _steepness(part, start)
+        )
         rows = np.where(solution.converged[:, None, None], solution.state.rows, start)
         assign(found, part.places, Climbed(rows, solution.noise, white.scale, *solution[2:]))
         return solution
 
-    leaders = _leaders(batch)
-    waiting = leaders != batch.places
-    if waiting.any():
-        is_followed = np.isin(batch.places, leaders[waiting])
-        for part in grow(members(batch, is_followed), rank):
+    if followers := _followers(batch):
+        is_leader = np.isin(batch.places, list(followers))
+        for part in grow(members(batch, is_leader), rank):
             solution = from_least_squares(part)
-            places, whose = np.nonzero((leaders[:, None] == part.places[None]) & waiting[:, None])
-            data, weights = members((batch.white.data, batch.white.weights), places)
-            near = solution.converged[whose] & _is_near(data, weights, part, solution, whose)
-            if near.any():
-                data, weights, places, whose = members((data, weights, places, whose), near)
-                warm = solve(data, weights, layout, members(solution.state, whose), tolerance[places])
-                assign(found, places, Climbed(warm.state.rows, warm.noise, found.scale[places], *warm[2:]))
-        batch = members(batch, ~(found.converged | is_followed))
+            for index in np.flatnonzero(solution.converged):
+                leader, state = members((part.white, solution.state), slice(index, index + 1))
+                places = followers[part.places[index]]
+                data, weights = members((batch.white.data, batch.white.weights), places)
+                if np.count_nonzero(near := _is_near(data, weights, leader, state.rows)):
+                    data, places = members((data, places), near)
+                    warm = solve(data, leader.weights, layout, state, tolerance[places])
+                    assign(
+                        found, places, Climbed(warm.state.rows, warm.noise, found.scale[places], *warm[2:])
+                    )
+        batch = members(batch, ~(found.converged | is_leader))
     if len(batch.places):
         for part in grow(batch, rank):
             from_least_squares(part)
@@ -79,44 +84,46 @@ def _weakest(rows: NDArray, weights: NDArray) -> NDArray:
     return np.vecdot(shares, shares @ distinct(weights)).min(axis=1, initial=np.inf)
 
 
-def _clearance(batch: Batch, rows: NDArray) -> NDArray:
-    """(n,) 1 if the weakest factor is twice the greatest eigenvalue of a residual of noise, and less below.
+def _steepness(batch: Batch, rows: NDArray) -> NDArray:
+    """(n,) about how much flatter than is forecast the likelihood may be: 1 for a few clear factors.
 
-    A surplus factor lies in a valley that is that much flatter than it is forecast.
+    It is flat where the factors use up most of the baselines, and where the weakest is less than twice the
+    greatest eigenvalue of a residual of noise, as a surplus one is.
     """
-    edges = 4 * batch.fit.cost / rows.shape[-1]  # squared, as an energy is
-    ratios = np.sqrt(edges / (_weakest(rows[:, : batch.rank], batch.white.weights) + 1e-30))
-    return np.clip(2 - 2 * ratios, 0.02, 1)
+    weights, p = batch.white.weights, rows.shape[-1]
+    entries, real = energy(distinct(weights)), rows.dtype.kind == "f"
+    spare = (freedom(p, entries, batch.rank, real) * (2 if real else 1) + 1) / (entries + 1)
+    squares = 4 * batch.fit.cost / (p * spare * (_weakest(rows[:, : batch.rank], weights) + 1e-30))
+    return spare * np.clip(2 - 2 * np.sqrt(squares), 0.02, 1)
 
 
-def _leaders(batch: Batch) -> NDArray:
-    """(n,) for each matrix, one that is like it and central among its like; or itself.
+def _followers(batch: Batch) -> dict[int, NDArray]:
+    """Groups of matrices that are alike, under their most central one.
 
     Likeness is read from a few rows, so the order of the stack does not matter.
     """
-    leaders, white = batch.places.copy(), batch.white
-    if len(leaders) <= _LEAST_FOLLOWERS:
-        return leaders
+    followers: dict[int, NDArray] = {}
+    white = batch.white
+    if len(batch.places) <= _LEAST_FOLLOWERS:
+        return followers
     rows = slice(None, None, max(white.scale.shape[1] // _SAMPLED_ROWS, 1))
     sample = real_view(white.data[:, rows] * white.weights[:, rows])
     products = sample @ sample.T
     sizes = products.diagonal()
     closeness = np.maximum(_ALIKE * np.minimum.outer(sizes, sizes) + 2 * products - sizes[:, None] - sizes, 0)
-    while (
-        len(alike := np.flatnonzero(closeness[leader := closeness.sum(axis=1).argmax()])) > _LEAST_FOLLOWERS
-    ):
-        leaders[alike], closeness[alike], closeness[:, alike] = leader, 0, 0
-    return leaders
+    while True:
+        leader = int(closeness.sum(axis=1).argmax())
+        if len(alike := np.flatnonzero(closeness[leader])) <= _LEAST_FOLLOWERS:
+            return followers
+        followers[leader], closeness[alike], closeness[:, alike] = alike[alike != leader], 0, 0
 
 
-def _is_near(data: NDArray, weights: NDArray, led: Batch, solution: Solution, whose: NDArray) -> NDArray:
-    """(n,) whether matrices have their leaders' masks, and differ too little to hold other factors.
+def _is_near(data: NDArray, weights: NDArray, leader: Whitened, rows: NDArray) -> NDArray:
+    """(n,) whether matrices have their leader's mask, and differ too little from it to hold other factors.
 
     A new source could displace the weakest factor only if it had as much energy.
     """
-    weakest, theirs = _weakest(solution.state.rows, led.white.weights), distinct(led.white.weights)
-    difference = led.white.data[whose]
-    difference -= data
-    difference *= weights
-    same_mask = (distinct(weights) == (theirs if len(theirs) == 1 else theirs[whose])).all(axis=(1, 2))
-    return same_mask & (energy(difference) < weakest[whose] / 2)
+    difference = data - leader.data
+    difference *= leader.weights.astype(data.dtype)
+    same_mask = (distinct(weights) == leader.weights).all(axis=(1, 2))
+    return same_mask & (energy(difference) < _weakest(rows, leader.weights) / 2)

@@ -25,15 +25,17 @@ class Case(NamedTuple):
 
 
 def cases_of(block, name):
-    """One case for each parallel hand of the block's first time and channel, under the default mask."""
-    vectors = block.steering(0, 0, catalogue.directions(block.times_s[0])).T
-    signatures = {source.name: vector for source, vector in zip(catalogue.SOURCES, vectors, strict=True)}
+    """One case for each time and parallel hand of the block's first channel, under the default mask."""
     positions_m, frequency_hz = block.array.enu_m, block.frequencies_hz[0]
-    for hand, matrix in zip(block.polarisations, block.covariance[0, 0, : block.n_parallel], strict=False):
-        mask = choose_mask(positions_m, frequency_hz, present=np.isfinite(matrix))[0]
-        yield Case(
-            f"{name} {hand}", matrix, mask, block.n_samples[0, 0], positions_m, frequency_hz, signatures
-        )
+    for time, hands in enumerate(block.covariance[:, 0, : block.n_parallel]):
+        vectors = block.steering(time, 0, catalogue.directions(block.times_s[time])).T
+        signatures = {source.name: vector for source, vector in zip(catalogue.SOURCES, vectors, strict=True)}
+        for hand, matrix in zip(block.polarisations, hands, strict=False):
+            mask, count = (
+                choose_mask(positions_m, frequency_hz, present=np.isfinite(matrix))[0],
+                block.n_samples[time, 0],
+            )
+            yield Case(f"{name} {hand}", matrix, mask, count, positions_m, frequency_hz, signatures)
 
 
 def station_cases(folder, average_s=10):
