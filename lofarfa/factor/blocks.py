@@ -22,9 +22,12 @@ class Whole:
 
     outer = staticmethod(stacks.outer)
     applied = staticmethod(stacks.applied)
-    product: Callable[..., NDArray] = np.matmul
     shortfall = staticmethod(definite.shortfall)
     whitened_rows = staticmethod(definite.whitened_rows)
+
+    def each(self, function: Callable[..., object], *stacks: NDArray) -> None:
+        """Call a function of (n, b, b) stacks on each block."""
+        function(*stacks)
 
     def take(self, matrices: NDArray) -> NDArray:
         """From (n, p, p). It may be a view."""
@@ -49,7 +52,6 @@ class Whole:
 class Diagonal:
     """Blocks of one antenna, as in classical factor analysis: (n, p)."""
 
-    product: Callable[..., NDArray] = np.multiply
     adjoint: Callable[..., NDArray] = np.conjugate
 
     def outer(self, rows: NDArray) -> NDArray:
@@ -110,11 +112,9 @@ class Blocks:
     def whitened_rows(self, stack: NDArray, rows: NDArray) -> NDArray:
         return self._by_rows(definite.whitened_rows, stack, rows)
 
-    def product(self, left: NDArray, right: NDArray, out: NDArray | None = None) -> NDArray:
-        out = np.empty_like(left) if out is None else out
-        for squares in zip(*map(self._squares, (left, right, out)), strict=True):
-            np.matmul(*squares)
-        return out
+    def each(self, function: Callable[..., object], *stacks: NDArray) -> None:
+        for squares in zip(*map(self._squares, stacks), strict=True):
+            function(*squares)
 
     def shortfall(self, stack: NDArray, least: NDArray) -> NDArray:
         return np.max([definite.shortfall(square, least) for square in self._squares(stack)], axis=0)
@@ -130,8 +130,7 @@ class Blocks:
 
     def adjoint(self, stack: NDArray) -> NDArray:
         out = np.empty_like(stack)
-        for square, result in zip(self._squares(stack), self._squares(out), strict=True):
-            np.conjugate(square.mT, result)
+        self.each(lambda square, result: np.conjugate(square.mT, result), stack, out)
         return out
 
     def diagonal(self, p: int) -> tuple:

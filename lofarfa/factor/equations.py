@@ -6,8 +6,11 @@ The score vanishes where
 
 Λ is then R⁻¹(R̂ − R)R⁻¹. The first equation gives Ψ on the mask and Λ off it, and needs no inverse but a
 rough one to precondition with. The last needs only products with the m columns of A. So a round of this
-iteration takes three matrix products, of Ψ's blocks alone, where the gradient and its preconditioner take
-four and an inverse. No round is sure to climb, and a matrix that does not settle is left to `maximise`.
+iteration takes the work of three matrix products, of Ψ's blocks alone, where the gradient and its
+preconditioner take four and an inverse. No round is sure to climb, and a matrix that does not settle is
+left to `maximise`.
+
+Λ is held *packed*, as the real matrix Re Λ + Im Λ. A product that makes or uses it is then half the work.
 """
 
 from dataclasses import dataclass
@@ -26,8 +29,8 @@ _STEPS = 2  # of the loadings, in each round
 _RUNAWAY = 100  # a forecast this far above the least so far
 # What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
 # of the loadings' last step. Each counts by a share, which doubles where it has only fallen to so much of
-# the one before. These were fitted to some 1400 real and simulated matrices.
-_OF_RESIDUAL, _OF_LAST_STEP = (0.008, 0.1), (0.1, 0.22)
+# the one before. These were fitted to some 1800 real and simulated matrices.
+_OF_RESIDUAL, _OF_LAST_STEP = (0.006, 0.024), (0.06, 0.2)
 
 
 class State(NamedTuple):
@@ -35,10 +38,9 @@ class State(NamedTuple):
 
     rows: NDArray  # (n, m, p) the columns of A
     duals: NDArray  # (n, m, p) those of Ψ⁻¹A
-    multiplier: NDArray  # Λ
+    multiplier: NDArray  # Λ, packed
     product: NDArray  # ΨΛΨ
     inverse: NDArray  # Ψ⁻¹ at the start
-    half_square: NDArray  # half its square
 
     def loadings_only(self) -> "State":
         """A copy without the rest, which is costly to copy."""
@@ -93,7 +95,7 @@ def solve(
 
 
 def _remainder(before: NDArray, last: NDArray, share: float, slow: float) -> NDArray:
-    return share * last * (1 + (last / (slow * np.maximum(before, last) + np.finfo(last.dtype).tiny)) ** 2)
+    return share * last * (1 + last / (slow * np.maximum(before, last) + np.finfo(last.dtype).tiny))
 
 
 @dataclass
@@ -118,14 +120,16 @@ class _Climb:
     @classmethod
     def of(cls, covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State) -> "_Climb":
         within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
-        unmasked = layout.take(weights).astype(covariance.dtype)
-        masked, unmasked = repeated(1 - unmasked, count), repeated(unmasked, count)
+        unmasked = layout.take(weights)
+        masked, unmasked = repeated((1 - unmasked).astype(within.dtype), count), repeated(unmasked, count)
         noise, residual, misfit = within[:, :0], within[:, :0], np.zeros(count)
         if not isinstance(start, State):
             noise, residual, misfit = _split(within, layout.outer(start), masked)
-            inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
-            half_square = layout.product(inverse, 0.5 * inverse)
-            start = State(start, layout.applied(inverse, start), zero, zero.copy(), inverse, half_square)
+            inverse, zeros = (
+                layout.inverse(noise)[0],
+                (np.zeros(noise.shape, one.dtype) for one in (weights, noise)),
+            )
+            start = State(start, layout.applied(inverse, start), *zeros, inverse)
         start = State(*[repeated(part, count) for part in start])
         metric = start.inverse[layout.diagonal(covariance.shape[-1])][:, None]
         steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)
@@ -140,15 +144,15 @@ class _Climb:
         return cls(layout, *fixed, start, *steps, noise, residual, misfit)
 
     def refine_noise(self) -> None:
-        """A step of Λ by Ψ⁻¹ r Ψ⁻¹ for the residual r, which is (Ψ⁻² r + r Ψ⁻²)/2 to first order."""
+        """A step of Λ by Ψ⁻¹ r Ψ⁻¹, for the residual r."""
         layout, state = self.layout, self.state
-        half = layout.product(state.half_square, self.residual)
-        multiplier = layout.adjoint(half)
-        multiplier += half
+        assert not isinstance(layout, Diagonal)
+        multiplier, product = np.empty(state.multiplier.shape, state.multiplier.dtype), self.residual
+        layout.each(_sandwich_to_packed, distinct(state.inverse), self.residual, multiplier)
         multiplier *= self.unmasked
         multiplier += state.multiplier
-        product = layout.product(layout.product(self.noise, multiplier, half), self.noise, self.residual)
-        last, self.last = self.last, (multiplier, product, move := np.subtract(product, state.product, half))
+        layout.each(_sandwich_of_packed, self.noise, multiplier, product)
+        last, self.last = self.last, (multiplier, product, move := product - state.product)
         if last:  # Anderson's acceleration
             size, overlap = energy(move), inner(move, last[2])
             share = (size - overlap) / (size - 2 * overlap + energy(last[2]) + np.finfo(size.dtype).tiny)
@@ -161,7 +165,7 @@ class _Climb:
 
     def refine_loadings(self) -> list[NDArray]:
         """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what each of the last two was to gain."""
-        layout, (rows, duals, _, product, inverse, _) = self.layout, self.state
+        layout, (rows, duals, _, product, inverse) = self.layout, self.state
         within = self.covariance if self.within is None else self.within
         left, before, gains = within - product, None, [np.zeros(len(rows))] * 2
         for _ in range(_STEPS if rows.size else 0):
@@ -180,6 +184,20 @@ class _Climb:
         self.state = State(rows, duals, *self.state[2:])
         self.noise, self.residual, self.misfit = _split(left, layout.outer(rows), self.masked)
         return gains[-2:]
+
+
+def _sandwich_to_packed(outside: NDArray, inside: NDArray, out: NDArray) -> None:
+    """Of Hermitian matrices. Re + Im of a product is the real inner product of its factors, one turned."""
+    turned = outside * (1 + 1j) if outside.dtype.kind == "c" else outside
+    np.matmul((outside @ inside).view(out.dtype), turned.view(out.dtype).mT, out)
+
+
+def _sandwich_of_packed(outside: NDArray, packed: NDArray, out: NDArray) -> None:
+    """The inside is the Hermitian part of (1 + i) × packed."""
+    half = outside @ (packed @ outside.view(packed.dtype)).view(outside.dtype)
+    half *= (1 + 1j) / 2 if outside.dtype.kind == "c" else 0.5
+    np.conjugate(half.mT, out)
+    out += half
 
 
 def _split(data: NDArray, model: NDArray, masked: NDArray) -> tuple[NDArray, NDArray, NDArray]:
