@@ -70,8 +70,8 @@ def solve(
             if (number or not is_warm) and not isinstance(layout, Diagonal):
                 climb.refine_noise()
             # The more rounds it has taken, the flatter the valley, and the more the forecast falls short.
-            forecast = _remainder(*climb.refine_loadings(), *_OF_LAST_STEP) * (1 + (number / 3) ** 2)
-            forecast += _remainder(before, climb.misfit, *_OF_RESIDUAL) * climb.stiffness
+            forecast = _remainder(climb.refine_loadings(), *_OF_LAST_STEP) * (1 + (number / 3) ** 2)
+            forecast += _remainder([before, climb.misfit], *_OF_RESIDUAL) * climb.stiffness
             if not number:  # the residual cannot yet show how far Ψ's own change has moved ΨΛΨ
                 forecast += 0.01 * before
             converged, least = forecast <= tolerance, np.minimum(least, forecast)
@@ -94,7 +94,8 @@ def solve(
     return solution
 
 
-def _remainder(before: NDArray, last: NDArray, share: float, slow: float) -> NDArray:
+def _remainder(falling: list[NDArray], share: float, slow: float) -> NDArray:
+    before, last = falling
     return share * last * (1 + last / (slow * np.maximum(before, last) + np.finfo(last.dtype).tiny))
 
 
@@ -125,11 +126,8 @@ class _Climb:
         noise, residual, misfit = within[:, :0], within[:, :0], np.zeros(count)
         if not isinstance(start, State):
             noise, residual, misfit = _split(within, layout.outer(start), masked)
-            inverse, zeros = (
-                layout.inverse(noise)[0],
-                (np.zeros(noise.shape, one.dtype) for one in (weights, noise)),
-            )
-            start = State(start, layout.applied(inverse, start), *zeros, inverse)
+            inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
+            start = State(start, layout.applied(inverse, start), zero.real.copy(), zero, inverse)
         start = State(*[repeated(part, count) for part in start])
         metric = start.inverse[layout.diagonal(covariance.shape[-1])][:, None]
         steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)

@@ -24,6 +24,7 @@ from lofarfa.factor.whitening import Whitened
 _ALIKE = 0.12  # the energy of two matrices' difference on the unmasked baselines, over that of either
 _LEAST_FOLLOWERS = 4  # fewer do not repay a second pass
 _SAMPLED_ROWS = 8
+_MANY_ANTENNAS = 44
 
 
 class Climbed(NamedTuple):
@@ -40,6 +41,8 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray) -> Climbe
     """Fit so many factors, of which the batch may hold some or all. `tolerance` is (n,)."""
     count, p = batch.white.scale.shape
     batch, dtype = batch._replace(places=np.arange(count)), batch.white.data.dtype
+    # With few antennas, what is left undone lies in few parameters, and would show in their errors.
+    tolerance = tolerance * min(p / _MANY_ANTENNAS, 1) ** 2
     found = Climbed(
         np.empty((count, rank, p), dtype),
         np.empty((count, *layout.take(batch.white.data[:0]).shape[1:]), dtype),
