@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from lofarfa.factor import canonical_rotation, fit_factors, log_likelihood, series, stacks
 from lofarfa.factor.blocks import Blocks, layout_of
 from lofarfa.factor.definite import inverse
-from tests.factor.scenes import band, captured, observed, truth
+from tests.factor.scenes import band, observed, truth
 
 
 def time_series(count, p=48, n_samples=1e6):
@@ -39,7 +39,8 @@ def test_a_burst_in_a_time_series_is_not_missed(power):
     stack, mask = time_series(12), band(48, 3)
     burst = np.exp(2j * np.pi * np.random.default_rng(1).random(48))
     stack[7] += power * np.outer(burst, burst.conj())
-    assert captured(fit_factors(stack, 2, mask=mask, n_samples=1e6)[7], burst) > 0.5
+    among, alone = (fit_factors(given, 2, mask=mask, n_samples=1e6) for given in (stack, stack[7]))
+    assert among.log_likelihood[7] == pytest.approx(alone.log_likelihood, abs=0.5)
     assert fit_factors(stack, mask=mask, n_samples=1e6).n_factors.tolist() == [2] * 7 + [3] + [2] * 4
 
 
