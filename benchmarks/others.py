@@ -1,5 +1,6 @@
 """The remaining functions and verbs, small and large, on inputs that nothing was tuned to."""
 
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from lofarfa.sky.simulation import Scene
 
 TIME_S = frames.parse_time("2023-03-05T06:00:00")
 FREQUENCY_HZ = 71e6
+QUICK_VERBS = ("image", "calibrate", "subtract", "locate", "convert")
 
 
 def functions(array, count):
@@ -72,12 +74,33 @@ def files(folder, channels, duration, target=None):
         "msout.overwrite=true",
         "steps=[]",
     ]
-    verbs = ("image", "calibrate", "subtract", "locate", "convert")
-    jobs = (partial(programs.lofarfa, verb, ms, "--no-plot", output=folder / verb) for verb in verbs)
-    copy_s, *ours_s = best_times(partial(programs.execute, *copy), *jobs, rounds=2 if target else 1)
+    (recipe := folder / "recipe.yaml").write_text("stages: [calibrate, subtract, image]")
+
+    def run(verb):
+        inputs = [recipe, ms] if verb == "run" else [ms]
+        programs.lofarfa(verb, *inputs, "--no-plot", output=folder / verb)
+
+    for verbs, own_target in ((QUICK_VERBS, target), (("map", "search", "run"), None)):
+        jobs = (partial(run, verb) for verb in verbs)
+        copy_s, *ours_s = best_times(partial(programs.execute, *copy), *jobs, rounds=3 if own_target else 1)
+        for verb, seconds in zip(verbs, ours_s, strict=True):
+            report(f"{verb} --no-plot, {case}", seconds, "DP3's copy", copy_s, target=own_target)
     report(f"simulate, {case}", simulate_s, "DP3's copy", copy_s)
-    for verb, seconds in zip(verbs, ours_s, strict=True):
-        report(f"{verb} --no-plot, {case}", seconds, "DP3's copy", copy_s, target=target)
+
+
+def without_visibilities(folder):
+    """The verbs that read no MS, against the start of Python with NumPy."""
+    programs.lofarfa("simulate", "--voltages", output=folder / "voltages")
+    jobs = {
+        "unmix --no-plot": partial(
+            programs.lofarfa, "unmix", folder / "voltages", "--no-plot", output=folder / "a"
+        ),
+        "demo": partial(programs.lofarfa, "demo", output=folder / "b"),
+    }
+    start = partial(programs.execute, sys.executable, "-c", "import numpy")
+    start_s, *ours_s = best_times(start, *jobs.values(), rounds=2)
+    for name, seconds in zip(jobs, ours_s, strict=True):
+        report(name, seconds, "import numpy", start_s)
 
 
 if __name__ == "__main__":
@@ -89,6 +112,9 @@ if __name__ == "__main__":
         ):
             functions(array, count)
         stack()
-    for case in ((3, 7), (3, 900), (256, 40, 1)):  # on many channels, no verb is to be slower than a copy
+    # On many channels, none of the quick verbs is to be slower than a copy.
+    for case in ((3, 7), (3, 900), (256, 40, 1), (1024, 12)):
         with tempfile.TemporaryDirectory() as name:
             files(Path(name), *case)
+    with tempfile.TemporaryDirectory() as name:
+        without_visibilities(Path(name))

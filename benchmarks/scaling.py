@@ -68,6 +68,10 @@ def largest(folder):
     lofarfa("simulate", "--station", "AARTFAAC-12", "--subbands", 2, "--duration", 2, output=folder / "576")
     megabytes, seconds = timed("image", folder / "576", output=folder / "out")
     print(f"576 antennas, two subbands: {seconds:.1f} s, {megabytes:.0f} MB")
+    lofarfa("simulate", "--subbands", 1, "--channels", 1024, "--duration", 20, output=folder / "1024")
+    for verb in ("image", "calibrate", "subtract", "convert"):
+        megabytes, seconds = timed(verb, folder / "1024", output=folder / f"{verb}1024")
+        print(f"{verb}, 1024 channels: {seconds:.1f} s, {megabytes:.0f} MB")
 
 
 def promptness(folder):
