@@ -7,8 +7,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.stefcal import unit
 from lofarfa.rfi.gains import WavefrontGains
 from lofarfa.rfi.reference import Reference
+from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import any_polarisation, by_feed, normalised, share_in, span
 from lofarfa.rfi.subband import STRONG, Subband
 from lofarfa.sky import catalogue
@@ -97,6 +99,22 @@ class Background:
             polarisations,
         )
         return self.subband.joined(products / products[0, 0, 0].real)
+
+    def fit_galaxy(self, loadings: NDArray) -> Samples:
+        """One matrix: the diffuse sky through the gains, in amounts that fit what bright factors leave."""
+        gains, data = self.gains.values.astype(np.complex64), self.reference.matrix.without(loadings)
+        model, count = self.galaxy * np.outer(gains, gains.conj()) * data.present[0], len(self.array)
+        model, values = (own.reshape((self.subband.n_feeds, count) * 2) for own in (model, data.values[0]))
+        sizes, amounts = (np.vecdot(model, own).sum(axis=1) for own in (model, values))
+        amounts /= np.where(sizes.real > 0, sizes.real, np.inf)
+        roots = np.sqrt(amounts.diagonal().real.clip(0))
+        model *= (unit(amounts) * np.outer(roots, roots))[:, None, :, None]  # the X–Y phase is free
+        return Samples(model.reshape(data.values.shape), data.present, data.n_samples)
+
+    @cached_property
+    def fitted_galaxy(self) -> Samples:
+        """The same beside the `steady` factors."""
+        return self.fit_galaxy(self.steady)
 
     def calibrated(self, columns: NDArray) -> NDArray:
         """(column × feed, antenna) of (input, column) signatures, without the phases of the gains."""

@@ -11,7 +11,7 @@ from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.stacks import adjoint
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, RegionFactors, take_known, take_others
-from lofarfa.rfi.excess import Excess, exceeds_noise, fit_excess, noise_edge
+from lofarfa.rfi.excess import Excess, exceeds_noise, fit_excess, follow_excess, noise_edge
 from lofarfa.rfi.reference import find_reference
 from lofarfa.rfi.samples import Samples, stacked
 from lofarfa.rfi.screen import outlying_channels
@@ -84,17 +84,19 @@ def fit_regions(
 ) -> list[RegionFactors]:
     """The factors of those regions' means that differ from the reference."""
     subband, columns = background.subband, steady_columns(background.subband, varying)
-    differences = means.minus(background.reference.matrix)
-    changed = np.flatnonzero(exceeds_noise(subband, differences))
+    reference = background.reference
+    changed = np.flatnonzero(exceeds_noise(subband, means.minus(reference.matrix)))
     if not len(changed):
         return []
     if columns.size:  # one of them may move, and then no integration is like their mean
         changed = np.flatnonzero(
             np.isin(np.arange(len(regions)), changed) | (2 * means.n_samples > means.n_samples.max())
         )
-    means, sky = means[changed], background.reference.matrix.without(columns)
-    is_static = background.reference.is_static
-    excess = fit_excess(subband, means.minus(sky), columns if is_static and columns.size else None)
+    means, sky = means if len(changed) == len(means) else means[changed], reference.matrix.without(columns)
+    if reference.is_static and columns.size:
+        excess = follow_excess(subband, means.minus(sky), columns)
+    else:
+        excess = fit_excess(subband, means.minus(sky))
     for _ in range(_MOST_PASSES if columns.size and len(changed) > 2 else 0):
         trail = excess.residual.mean()
         if -leading_eigenpairs(trail.values[0]).least < noise_edge(subband, means.n_samples.max()) / 5:

@@ -1,12 +1,13 @@
 """What matrices hold beyond a reference: R − R_ref ≈ F Fᴴ, on the measured entries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.low_rank import Candidate, grow_low_rank
+from lofarfa.factor.low_rank import Candidate, fit_low_rank, grow_low_rank
 from lofarfa.factor.rank import edge
+from lofarfa.factor.stacks import orthogonal, widened
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.subband import FALSE_ALARM, Subband
 
@@ -54,20 +55,42 @@ def is_lopsided(subband: Subband, top: NDArray, least: NDArray, n_samples: NDArr
     return top > -least * aspect * (2 + aspect) / lowest * np.where(-least < 1.1 * lowest, 1.15, _LOPSIDED)
 
 
-def exceeds_noise(subband: Subband, differences: Samples) -> NDArray[np.bool_]:
-    """(matrix,) the χ² test, which is as sensitive to one factor as the rank test, and far cheaper."""
-    scatter = np.sqrt(2 / differences.present.sum(axis=(1, 2)).clip(1)) + np.sqrt(
-        4 / differences.n_samples
-    ) / (np.sqrt(subband.used.sum()))
-    return differences.rms() ** 2 > subband.variance(differences.n_samples) * (
-        1 + _CHI_SQUARED_SIGMAS * scatter
-    )
+def exceeds_noise(
+    subband: Subband, differences: Samples, explained: NDArray | float = 0
+) -> NDArray[np.bool_]:
+    """(matrix,) the χ² test, which is as sensitive to one factor as the rank test, and far cheaper.
+
+    A part of each sum of squares may be `explained` already.
+    """
+    n_samples, counts = differences.n_samples, differences.counts
+    scatter = np.sqrt(2 / counts) + np.sqrt(4 / n_samples / subband.used.sum())
+    limit = subband.variance(n_samples) * (1 + _CHI_SQUARED_SIGMAS * scatter)
+    return differences.rms() ** 2 - explained / counts > limit
+
+
+def follow_excess(subband: Subband, differences: Samples, start: NDArray) -> Excess:
+    """Refit (input, n) factors in each matrix. Where they leave more than noise, `fit_excess` goes on."""
+    fit = fit_low_rank(differences.values, differences.present, start, tolerance=_TOLERANCE)
+    residual = Samples(fit.residual, differences.present, differences.n_samples)
+    of_noise = 2 * residual.rms() * np.sqrt(residual.counts / subband.used.sum())
+    loadings, steps = orthogonal(fit.loadings), fit.steps
+    if (more := exceeds_noise(subband, residual)).any():
+        grown = fit_excess(subband, differences[more], loadings[more])
+        loadings = widened(loadings, grown.loadings.shape[-1])
+        loadings[more], steps[more], of_noise[more] = (
+            grown.loadings,
+            steps[more] + grown.steps,
+            grown.leftover,
+        )
+        fit.residual[more] = grown.residual.values
+        residual = replace(residual)  # forgets its sums of squares
+    return Excess(loadings, residual, loadings.any(axis=1).sum(axis=1), steps, of_noise)
 
 
 def fit_excess(subband: Subband, differences: Samples, start: NDArray | None = None) -> Excess:
     """Give each matrix factors for as long as the next stands out from the noise, and is added power.
 
-    All begin with the (input, n) factors of `start`.
+    They begin with the (matrix, input, n) factors of `start`.
     """
     n_samples = differences.n_samples
 
@@ -80,7 +103,7 @@ def fit_excess(subband: Subband, differences: Samples, start: NDArray | None = N
         subband.variance(n_samples) * (1 + 0.6 * _aspect(subband, n_samples)) ** 2,
         false_alarm=FALSE_ALARM,
         max_rank=subband.most_factors,
-        start=None if start is None else np.broadcast_to(start, (len(differences), *start.shape)),
+        start=start,
         accept=accept,
         tolerance=_TOLERANCE,
     )

@@ -9,17 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.low_rank import LowRankFit, fit_low_rank
-from lofarfa.factor.robust import robust_sigma
+from lofarfa.factor.robust import median, robust_sigma
 from lofarfa.factor.stacks import adjoint, power
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import normalised, span
 from lofarfa.sky import frames
 from lofarfa.sky.imager import pixel_directions, sky_image
-from lofarfa.sky.mask import baseline_wavelengths
+from lofarfa.sky.mask import distances_m
 from lofarfa.sky.noise import fit_noise
 from lofarfa.sky.wavefront import Wavefront, nearest_plane_waves
 
@@ -42,24 +41,8 @@ def galaxy_power(background: Background) -> float:
     subband, count = background.subband, len(background.array)
     if subband.block.tracks:
         return 0.0
-    galaxy = fit_galaxy(background).values[0] if background.gains.confirmed else background.galaxy
+    galaxy = background.fitted_galaxy.values[0] if background.gains.confirmed else background.galaxy
     return float(leading_eigenpairs(galaxy[:count, :count] * subband.long[:count, :count]).values[0] / count)
-
-
-def fit_galaxy(background: Background, loadings: NDArray | None = None) -> Samples:
-    """One matrix: the diffuse sky through the gains, in amounts that fit what bright factors leave."""
-    subband, count = background.subband, len(background.array)
-    gains, data = (
-        background.gains.values.astype(np.complex64),
-        background.reference.matrix.without(background.steady if loadings is None else loadings),
-    )
-    model = background.galaxy * np.outer(gains, gains.conj()) * data.present[0]
-    model, values = (matrix.reshape((subband.n_feeds, count) * 2) for matrix in (model, data.values[0]))
-    sizes = power(model).sum(axis=(1, 3))
-    amounts = (model.conj() * values).sum(axis=(1, 3)) / np.where(sizes > 0, sizes, np.inf)
-    roots = np.sqrt(amounts.diagonal().real.clip(0))
-    model *= (unit(amounts) * np.outer(roots, roots))[:, None, :, None]  # the X–Y phase is free
-    return Samples(model.reshape(data.values.shape), data.present, data.n_samples)
 
 
 def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: NDArray) -> list[Wavefront]:
@@ -72,24 +55,26 @@ def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: N
     bright = image > _PEAK_SIGMAS * robust_sigma(image.ravel())
     if not bright.any():
         return []
-    waves: list[Wavefront] = []
     places = pixel_directions(size)[bright][np.argsort(-image[bright])]
     places = places[(np.linalg.norm(places[:, None, :2] - known[:, :2], axis=2) > beam / 2).all(axis=1)]
-    lengths, weights = baseline_wavelengths(array.enu_m, frequency_hz), weights[: len(array), : len(array)]
-    far = lengths > np.median(lengths[weights > 0] if weights.any() else lengths)
-    both = np.array(
-        [matrix * (part / (weights * part).sum()).astype(np.float32) for part in (far | True, far)]
-    )
-    for _ in range(_MOST_PEAKS):
-        if not len(places):
-            break
-        wavefront = frames.steering(array.enu_m, frequency_hz, places[:1]).astype(np.complex64)
-        seen = both @ wavefront
-        if np.vdot(wavefront, seen[1]).real > _COMPACT * np.vdot(wavefront, seen[0]).real:
-            (wave,) = nearest_plane_waves(normalised(seen[0]), array.enu_m, frequency_hz, places[:1])
-            waves += [wave] * bool(np.hypot(*(wave.parameters[:2] - places[0, :2])) < beam / 2)
+    peaks = np.zeros((0, 3))
+    while len(places) and len(peaks) < _MOST_PEAKS:
+        peaks = np.vstack([peaks, places[0]])
         places = places[np.linalg.norm(places[:, :2] - places[0, :2], axis=1) > beam]
-    return waves
+    lengths, weights = distances_m(array.enu_m), weights[: len(array), : len(array)]
+    far = lengths > median(lengths[weights > 0] if weights.any() else lengths.ravel())
+    wavefronts = frames.steering(array.enu_m, frequency_hz, peaks).astype(np.complex64)
+    seen, seen_far = matrix @ wavefronts / weights.sum(), (matrix * far) @ wavefronts / (weights * far).sum()
+    fluxes, fluxes_far = (np.vecdot(wavefronts, own, axis=0).real for own in (seen, seen_far))
+    if not (compact := fluxes_far > _COMPACT * fluxes).any():
+        return []
+    peaks, bases = peaks[compact], normalised(seen).T[compact, :, None]
+    waves = nearest_plane_waves(bases, array.enu_m, frequency_hz, peaks)
+    return [
+        wave
+        for wave, peak in zip(waves, peaks, strict=True)
+        if np.hypot(*(wave.parameters[:2] - peak[:2])) < beam / 2
+    ]
 
 
 def _coherencies(signatures: NDArray, loadings: NDArray, weighted: NDArray, weights: NDArray) -> NDArray:
@@ -106,24 +91,23 @@ def _coherencies(signatures: NDArray, loadings: NDArray, weighted: NDArray, weig
         axis=1, keepdims=True
     )
     products = (unlike.conj()[..., None] * unlike[..., None, :]).reshape(n_feeds, count, -1)
+    products = products.astype(np.complex64, order="C")
     weighted, weights = (
-        matrix.reshape(n_feeds, count, n_feeds, count).swapaxes(1, 2) for matrix in (weighted, weights)
+        matrix.reshape(n_feeds, count, n_feeds, count).swapaxes(1, 2)
+        for matrix in (weighted, weights.astype(np.float32, copy=False))
     )
-    normal = (products.conj() * (weights.mT @ products[:, None])).sum(axis=2)
+    seen = (weights.mT @ products[:, None].view(np.float32)).view(np.complex64)
+    normal = (products.conj() * seen).sum(axis=2)
     data = (unlike.conj()[:, None] * (weighted @ unlike)).sum(axis=2)
     normal = normal.reshape(n_feeds, n_feeds, n_sources, n_sources)
     return np.matvec(np.linalg.pinv(normal, 1e-3, hermitian=True), data).transpose(2, 0, 1)
 
 
-def fit_faint_sky(
-    background: Background,
-    loadings: NDArray,
-    galaxy: Samples,
-    skip: ArrayLike = (),
-) -> FaintSky:
+def fit_faint_sky(background: Background, loadings: NDArray, skip: ArrayLike = ()) -> FaintSky:
     """Fit faint sources and the reference's bright factors in turn, but no source at directions to `skip`."""
     subband, array, reference = background.subband, background.array, background.reference
     data, gains = reference.matrix.on(subband.long), background.gains.values.reshape(subband.n_feeds, -1, 1)
+    galaxy = background.fitted_galaxy
     noise = fit_noise(
         data.minus(galaxy).without(loadings).values[0], data.present[0], array.enu_m, data.n_samples[0]
     )
@@ -138,9 +122,8 @@ def fit_faint_sky(
         return fit_low_rank(rest, weights, start, tolerance=1e-3, max_steps=10)
 
     fit = refit(loadings)
-    for number in range(
-        _ROUNDS + 1
-    ):  # the first is for the named sources, whose sidelobes would hide the rest
+    # The first round is for the named sources, whose sidelobes would hide the rest.
+    for number in range(_ROUNDS + 1):
         found = _peaks(background, fit.residual, weights, np.vstack([enu, skipped])) if number else []
         if number and not (found or waves):
             break
@@ -155,7 +138,7 @@ def fit_faint_sky(
             powers[: len(enu)] += (coherencies.diagonal(0, 1, 2).real * power(gains).mean(axis=(1, 2))).max(
                 axis=1
             )
-        galaxy = galaxy if number else fit_galaxy(background, fit.loadings)
+        galaxy = galaxy if number else background.fit_galaxy(fit.loadings)
         fit = refit(fit.loadings)
     model = replace(galaxy, values=galaxy.values + points * galaxy.present)
     peaks = zip(waves, powers[len(enu) - len(waves) :].tolist(), strict=False)

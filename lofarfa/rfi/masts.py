@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, Part, RegionFactors
-from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy
+from lofarfa.rfi.faint_sky import fit_faint_sky
 from lofarfa.rfi.signatures import by_feed
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.wavefront import Wavefront
@@ -57,11 +57,7 @@ def find_peaks(background: Background, components: Sequence[Component]) -> list[
     subband, reference = background.subband, background.reference
     parts = [component.steady for component in components if component.steady]
     loadings = np.hstack([background.steady[:, :0], *(part.columns for part in parts)])
-    found = (
-        fit_faint_sky(background, loadings, fit_galaxy(background)).peaks
-        if background.gains.confirmed
-        else []
-    )
+    found = fit_faint_sky(background, loadings).peaks if background.gains.confirmed else []
     for component in components:
         if (part := component.steady) and part.wave and part.wave.found and not component.named:
             found.append((part.wave, subband.over_noise(part.columns)))
@@ -113,7 +109,7 @@ def remains(
     that it is known to have; what is much brighter is something else.
     """
     subband, reference = background.subband, background.reference
-    rest = reference.matrix.minus(fit_galaxy(background)).without(explained).on(subband.long)
+    rest = reference.matrix.minus(background.fitted_galaxy).without(explained).on(subband.long)
     for wave, known_power in waves:
         wavefront = np.tile(wave.signature(background.array, reference.frequency_hz), subband.n_feeds)
         signatures = by_feed((background.gains.values * wavefront)[:, None], subband.n_feeds)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.bursts import steady_columns
 from lofarfa.rfi.components import Component
-from lofarfa.rfi.faint_sky import fit_faint_sky, fit_galaxy, trusted_model
+from lofarfa.rfi.faint_sky import fit_faint_sky, trusted_model
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.policy import Policy
 from lofarfa.rfi.samples import Samples
@@ -79,7 +79,7 @@ def remove_named(
     other_sky: NDArray | float = 0
     if background.gains.confirmed:
         skip = directions[: len(removed)] @ to_enu.T
-        faint = fit_faint_sky(background, background.steady, fit_galaxy(background), skip)
+        faint = fit_faint_sky(background, background.steady, skip)
         unnamed = [
             c for c in kept if c.steady and not c.named and not _is_at(c.steady.wave, skip, background.beam)
         ]

@@ -43,6 +43,20 @@ class Reference:
     is_static: bool
 
 
+def _flicker_energies(mean: Samples, differences: Samples) -> NDArray:
+    """(integration,) the sum of squares that the mean's strongest factor may have made with the noise.
+
+    That is what lies in its row and its column, as far as noise can explain it, unless its power has risen.
+    """
+    (strength,), vector, _ = leading_eigenpairs(mean.values[0])
+    images = np.matvec(differences.values, vector[:, 0])
+    rises = np.vecdot(vector[:, 0], images).real
+    is_chance = rises < 0.5 * _FLICKER_SIGMAS * strength / np.sqrt(differences.n_samples)
+    along = 2 * np.vecdot(images, images).real - rises**2
+    expected = 2 * (1 + strength) * (len(vector) + strength * _FLICKER_SIGMAS) / differences.n_samples
+    return np.minimum(along, expected) * is_chance
+
+
 def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], bool]:
     """(integration,) those that hold nothing beyond the mean of the chosen, and whether none holds more.
 
@@ -57,14 +71,17 @@ def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], 
         differences, n_samples = part.minus(mean), part.n_samples
         # A mean that holds an integration shares its noise.
         apart = replace(differences, n_samples=n_samples / (1 - n_samples / mean.n_samples).clip(1e-3))
-        if not (found := exceeds_noise(subband, apart)).any():
+        if not exceeds_noise(subband, apart).any():
             break
-        levels = differences.rms() * np.sqrt(n_samples)
-        values, vectors, least = leading_eigenpairs(differences.values[found])
-        top, vectors, own = values[:, 0], vectors[..., 0], n_samples[found]
-        flicker = _FLICKER_SIGMAS * np.vecdot(vectors, vectors @ mean.values[0].T).real / np.sqrt(own)
-        edges = noise_edge(subband, own) * np.sqrt(subband.variance(own) * own / (subband.hands >= 0).mean())
-        found[found] = (top > np.maximum(edges, flicker)) & is_lopsided(subband, top, least, own)
+        levels = apart.rms() * np.sqrt(n_samples)
+        if (found := exceeds_noise(subband, apart, _flicker_energies(mean, differences))).any():
+            values, vectors, least = leading_eigenpairs(differences.values[found])
+            top, vectors, own = values[:, 0], vectors[..., 0], n_samples[found]
+            flicker = _FLICKER_SIGMAS * np.vecdot(vectors, vectors @ mean.values[0].T).real / np.sqrt(own)
+            edges = noise_edge(subband, own) * np.sqrt(
+                subband.variance(own) * own / (subband.hands >= 0).mean()
+            )
+            found[found] = (top > np.maximum(edges, flicker)) & is_lopsided(subband, top, least, own)
         # What has no low rank is no burst, but must not spoil the mean either.
         found |= levels > _OUTLYING * max(np.median(levels), 1)
         alike &= not found.any()

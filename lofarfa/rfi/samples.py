@@ -1,12 +1,14 @@
 """Stacks of whitened matrices, one for each time–frequency sample or mean of samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.stacks import adjoint, power, real_view, select
+from lofarfa.factor.stacks import adjoint, applied, energy, outer, power, real_view, select
+from lofarfa.sky.model_visibilities import outer_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +45,19 @@ class Samples:
     def mean(self, share: NDArray | float = 1.0) -> "Samples":
         """One matrix: the mean weighted by samples, of as much of each as its (sample,) share says."""
         weights = (self.n_samples * share).astype(np.float32)
-        total = self.total(weights)
-        mean = np.tensordot(weights.astype(np.complex64), self.values, 1)
-        mean *= 1 / np.where(total > 0, total, 1)
-        return Samples(mean[None], (total > 0).astype(np.float32)[None], weights.sum(dtype=float)[None])
+        n_samples, flat = weights.sum(dtype=float)[None], real_view(self.values)
+        if len(self.present) == 1:
+            weights, present, scale = weights / (n_samples[0] or 1), self.present, None
+        else:
+            total = self.total(weights)[None]
+            present, scale = (total > 0).astype(np.float32), 1 / np.where(total > 0, total, 1)
+        mean = (weights.astype(np.float32) @ flat).view(np.complex64).reshape(present.shape)
+        return Samples(mean if scale is None else mean * scale, present, n_samples)
 
     def minus(self, reference: "Samples") -> "Samples":
         """The differences from one matrix, on the entries that both have."""
         values = self.values - reference.values
-        if np.array_equal(self.present, reference.present):
+        if self.present is reference.present:
             return Samples(values, self.present, self.n_samples)
         present = self.present * reference.present
         values *= present
@@ -62,17 +68,28 @@ class Samples:
         if not loadings.shape[-1]:
             return self
         loadings = loadings.astype(np.complex64, copy=False)
-        right = loadings if right is None else right.astype(np.complex64, copy=False)
-        return Samples(self.values - self.present * (loadings @ adjoint(right)), self.present, self.n_samples)
+        if right is None:
+            model = outer(loadings.reshape(-1, *loadings.shape[-2:]).mT)
+        else:
+            model = outer_products(loadings, right.astype(np.complex64, copy=False))
+        return Samples(self.values - self.present * model, self.present, self.n_samples)
 
     def on(self, baselines: NDArray) -> "Samples":
         """With only the entries that are True in an (input, input) matrix."""
         return Samples(self.values * baselines, self.present * baselines, self.n_samples)
 
+    @cached_property
+    def counts(self) -> NDArray[np.float32]:
+        """(sample,) or (1,) the measured entries, or 1 if there are none."""
+        return energy(self.present).clip(1)
+
     def rms(self) -> NDArray[np.float64]:
         """(sample,) of the measured entries."""
-        flat = real_view(self.values)
-        return np.sqrt(np.vecdot(flat, flat) / self.present.sum(axis=(1, 2)).clip(1), dtype=float)
+        return np.sqrt(self._energies / self.counts, dtype=float)
+
+    @cached_property
+    def _energies(self) -> NDArray[np.float32]:
+        return energy(self.values)
 
     def amounts(self, columns: NDArray) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
         """(sample, k, k) the least-squares amount of each cₐ c_bᴴ alone, for (input, k) columns c.
@@ -81,11 +98,16 @@ class Samples:
         """
         columns = columns.astype(np.complex64, copy=False)
         seen = power(columns).T @ self.present @ power(columns)
-        return adjoint(columns) @ self.values @ columns / np.where(
+        return adjoint(columns) @ applied(self.values, columns.T[None]).mT / np.where(
             seen > np.finfo(np.float32).tiny ** 0.5, seen, np.inf
         ), seen
 
 
 def stacked(parts: list[Samples]) -> Samples:
     """Of single matrices."""
-    return Samples(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+    return Samples(
+        *(
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("values", "present", "n_samples")
+        )
+    )

@@ -7,16 +7,19 @@ takes a share of the noise and of the other sources with it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.stefcal import information, stefcal
-from lofarfa.factor.stacks import power
+from lofarfa.calibration.stefcal import information, stefcal, unit
+from lofarfa.factor.stacks import power, real_view
 from lofarfa.rfi.samples import Samples
 from lofarfa.sky.noise import fit_noise
 
 _ROUNDS = 3
+_STILL_RAD = 0.12  # a mean over this much phase loses 0.06% of a source on the longest baseline
 _CAUTION = 3.0  # what is left of the sky is not white, so it mimics gains better than noise does
 
 
@@ -49,6 +52,13 @@ class SourceModel:
         return (self.gains * np.sqrt(powers)[..., None]).astype(np.complex64)
 
 
+def _still_runs(steering: NDArray) -> list[slice]:
+    """Runs of (sample, antenna, source) vectors over which no fringe turns enough to matter."""
+    steps_rad = np.ptp(np.angle(steering[1:] * steering[:-1].conj()), axis=1).max(axis=1)
+    numbers = np.cumsum(np.append(0, steps_rad)) // _STILL_RAD
+    return [slice(*run) for run in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(steering)])]
+
+
 class SourceFit:
     """Least squares over samples, through the mean of the data as phased to each source.
 
@@ -62,21 +72,24 @@ class SourceFit:
     def __init__(
         self, samples: Samples, steering: NDArray, baselines: NDArray, steady: NDArray | float = 0
     ) -> None:
-        count, n_antennas, n_sources = steering.shape
+        _, n_antennas, n_sources = steering.shape
         self.samples, self.steering, self.baselines = samples, steering, baselines
         self.n_feeds = n_feeds = samples.values.shape[1] // n_antennas
         self.feeds, shape = np.arange(n_feeds), (n_feeds, n_antennas, n_feeds, n_antennas)
         share = (samples.n_samples / samples.n_samples.sum()).astype(np.float32)
-        vectors = np.ascontiguousarray(steering.transpose(2, 0, 1), np.complex64)
         # Both are (feed, feed, antenna, antenna). The means are weighted, and have the source in front.
         weights = samples.total(share) * baselines
         self.weights = weights.reshape(shape).swapaxes(1, 2).copy()
-        self.means = np.empty((n_sources, *self.weights.shape), np.complex64)
-        values, other = samples.values.reshape(count, *shape), (steady * weights).reshape(shape)
-        for mean, own in zip(self.means, vectors, strict=True):
-            phases = (own.conj() * share[:, None])[:, :, None] * own[:, None]
-            total = np.einsum("nfigj,nij->figj", values, phases) - other * phases.sum(axis=0)[:, None]
-            mean[:] = total.swapaxes(1, 2) * (self.weights > 0)
+        self.means = np.zeros((n_sources, *self.weights.shape), np.complex64)
+        runs, flat, other = _still_runs(steering), real_view(samples.values), steady * weights
+        vectors = np.stack([unit(np.tensordot(share[run], steering[run], 1)).T for run in runs], axis=1)
+        for run, own in zip(runs, vectors.swapaxes(0, 1), strict=True):
+            total = (share[run] @ flat[run]).view(np.complex64).reshape(weights.shape)
+            total -= share[run].sum() * other
+            phases = own.conj()[:, :, None] * own[:, None]
+            self.means += phases[:, None, None] * np.ascontiguousarray(total.reshape(shape).swapaxes(1, 2))
+        self.means *= self.weights > 0
+        share = np.array([share[run].sum() for run in runs])
         relative = vectors[None] * vectors[:, None].conj()
         #: (source, other, antenna, antenna) how the other source looks in this one's mean
         self.fringes = (relative.swapaxes(2, 3) * share) @ relative.conj()
@@ -154,20 +167,30 @@ class SourceFit:
         after = np.linalg.norm(np.matvec(self._residual(model.signatures, source), own))
         return float(before / max(after, 1e-6 * before)) if before else np.nan
 
+    @cached_property
+    def _parallel_samples(self) -> list[Samples]:
+        """Each feed's, on the baselines to fit."""
+        whole, count = self.samples, self.steering.shape[1]
+        parts = [
+            np.s_[..., feed * count : (feed + 1) * count, feed * count : (feed + 1) * count]
+            for feed in self.feeds
+        ]
+        return [
+            Samples(whole.values[part], whole.present[part], whole.n_samples).on(
+                self.baselines[part].astype(np.float32)
+            )
+            for part in parts
+        ]
+
     def per_sample(self, model: SourceModel, source: int) -> NDArray:
         """(sample, feed, feed) coherencies, which follow scintillation as far as it shows above the noise."""
-        samples, n_antennas = self.samples, self.steering.shape[1]
-        coherency = np.tile(model.coherency[source], (len(samples), 1, 1))
-        for feed, gains in enumerate(model.gains[source]):
-            part = slice(feed * n_antennas, (feed + 1) * n_antennas)
-            vectors, long = (
-                (gains * self.steering[..., source]).astype(np.complex64),
-                self.baselines[part, part],
-            )
-            along = np.vecdot(vectors, np.matvec(samples.values[:, part, part] * long, vectors)).real
-            seen = np.broadcast_to(
-                (samples.present[:, part, part] * long) @ power(gains) @ power(gains), len(samples)
-            )
+        coherency = np.tile(model.coherency[source], (len(self.samples), 1, 1))
+        for feed, (gains, samples) in enumerate(
+            zip(model.gains[source], self._parallel_samples, strict=True)
+        ):
+            vectors = (gains * self.steering[..., source]).astype(np.complex64)
+            along = np.vecdot(vectors, np.matvec(samples.values, vectors)).real
+            seen = np.broadcast_to(samples.present @ power(gains) @ power(gains), len(samples))
             powers = along / np.where(seen > 0, seen, np.inf)
             changes = (powers - np.average(powers, weights=samples.n_samples)) * (seen > 0)
             if (size := np.average(changes**2 * seen, weights=samples.n_samples)) > 0:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.rfi.background import Background
 from lofarfa.rfi.components import Component, RegionFactors, take_known, take_named, take_others
-from lofarfa.rfi.faint_sky import FaintSky, fit_faint_sky, fit_galaxy
+from lofarfa.rfi.faint_sky import FaintSky, fit_faint_sky
 from lofarfa.rfi.samples import Samples
 
 _WELL_FITTED = 0.75
@@ -36,7 +36,7 @@ def separate_steady(
     fit = _fit(background, background.steady, matrix)
     rest = take_named(background, components, fit, fit.loadings)
     if rest.size and background.gains.confirmed and not with_galaxy:
-        galaxy = fit_galaxy(background)
+        galaxy = background.fitted_galaxy
         rest = rest[:, galaxy.on(background.subband.long).amounts(rest)[0][0].diagonal().real < _GALACTIC]
         if rest.size:
             # A source that was given too few factors is better off as a point of the faint sky.
@@ -44,7 +44,7 @@ def separate_steady(
                 c for c in components if c.named and (wave := c.parts[0].wave) and wave.match < _WELL_FITTED
             ]
             named = [c.parts[0].columns for c in components if c.named and c not in poor]
-            faint, components = fit_faint_sky(background, np.hstack([*named, rest]), galaxy), [*given, *poor]
+            faint, components = fit_faint_sky(background, np.hstack([*named, rest])), [*given, *poor]
             fit = _fit(background, faint.loadings, matrix, faint)
             rest = take_named(background, components, fit, fit.loadings)
     take_others(background, components, fit, take_known(background, given, fit, rest))

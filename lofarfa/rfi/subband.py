@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor import whitening
-from lofarfa.factor.low_rank import grow_low_rank
+from lofarfa.factor.low_rank import Candidate, grow_low_rank
 from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import diagonal, energy, power, real_view
 from lofarfa.rfi.samples import Samples
@@ -266,6 +266,13 @@ def whiten(subband: Subband, regions: Sequence[Region], products: NDArray, bandp
     white = whitening.whiten(matrix, subband.long)
     level = np.hypot(n_samples**-0.5, 0 if block.tracks else _CONFUSION)
     correlation = np.sqrt((white.weights * power(white.data)).sum() / max(white.weights.sum(), 1))
+    shares: list[float] = []  # of the autocorrelations, that each factor takes
+
+    def is_strong(_: NDArray, candidate: Candidate) -> NDArray:
+        """Beside a factor that drowns the noise, it is not yet known what is strong."""
+        shares.append(float(power(candidate.column).sum() / subband.used.sum()))
+        return np.array([shares[-1] > STRONG / 4 or sum(shares) > 0.25])
+
     if correlation > STRONG + level or not white.trusted:
         fit, _ = grow_low_rank(
             white.data[None],
@@ -273,6 +280,7 @@ def whiten(subband: Subband, regions: Sequence[Region], products: NDArray, bandp
             0.0,
             false_alarm=FALSE_ALARM,
             max_rank=min(subband.most_factors, MOST_FACTORS // 2),
+            accept=is_strong if white.trusted else None,
             tolerance=1e-2,
         )
         white, _ = whitening.rewhiten(white, fit.loadings[0], level=level)

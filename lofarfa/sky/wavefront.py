@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, enu_direction, steering
+from lofarfa.sky.frames import SPEED_OF_LIGHT, azimuth_elevation, enu_direction, turns_to_phasors
 from lofarfa.sky.ground import ground_grid, ground_response
 from lofarfa.sky.imager import sky_image
 from lofarfa.sky.nufft import pixel_offsets
@@ -181,7 +181,8 @@ def best_plane_wave(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> 
     north, west = pixel_offsets(size, 2 / size)[list(divmod(int(np.nanargmax(image)), size))]
     # Pixels fall short of the horizon, where most transmitters are, so it gets a search of its own.
     horizon = enu_direction(np.linspace(0, 360, 2 * size, endpoint=False), 0)
-    lowest = horizon[wave_matches(feeds.T, steering(enu_m, frequency_hz, horizon)).argmax()]
+    vectors = turns_to_phasors(enu_m @ horizon.T * (frequency_hz / SPEED_OF_LIGHT))
+    lowest = horizon[wave_matches(feeds.T.astype(np.complex64), vectors).argmax()]
     waves = _descend(feeds, enu_m, frequency_hz, np.array([[-west, north, 0], [*lowest[:2], 0]]), 2)
     return max(waves, key=lambda wave: wave.match)
 
