@@ -4,6 +4,7 @@ A free factor takes along the part of the sky that resembles it. With that sky m
 """
 
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _ROUNDS = 2
 _PEAK_SIGMAS = 4.5  # noise gives such a peak in one image of 300
 _RESOLVED = 0.65  # of a source's signature, that is unlike the factors; else it may be their own smear
 _COMPACT = 0.7  # of a point's flux, that the longer half of the baselines see at least
+_SECOND_NULL = 2.2  # beams from a source
 _MOST_PEAKS = 10  # in each round
 
 
@@ -65,7 +67,7 @@ def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: N
     far = lengths > median(lengths[weights > 0] if weights.any() else lengths.ravel())
     wavefronts = frames.steering(array.enu_m, frequency_hz, peaks).astype(np.complex64)
     seen, seen_far = matrix @ wavefronts / weights.sum(), (matrix * far) @ wavefronts / (weights * far).sum()
-    fluxes, fluxes_far = (np.vecdot(wavefronts, own, axis=0).real for own in (seen, seen_far))
+    fluxes, fluxes_far = (np.vecdot(wavefronts.T, own.T).real for own in (seen, seen_far))
     if not (compact := fluxes_far > _COMPACT * fluxes).any():
         return []
     peaks, bases = peaks[compact], normalised(seen).T[compact, :, None]
@@ -125,6 +127,9 @@ def fit_faint_sky(background: Background, loadings: NDArray, skip: ArrayLike = (
     # The first round is for the named sources, whose sidelobes would hide the rest.
     for number in range(_ROUNDS + 1):
         found = _peaks(background, fit.residual, weights, np.vstack([enu, skipped])) if number else []
+        if number > 1:  # so faint, and so near a source that goes, a peak cannot be told from its errors
+            offsets = (np.linalg.norm((skipped - wave.enu)[:, :2], axis=1) for wave in found)
+            found = list(compress(found, ((own > _SECOND_NULL * background.beam).all() for own in offsets)))
         if number and not (found or waves):
             break
         waves, enu = waves + found, np.vstack([enu, *(wave.enu for wave in found)])

@@ -134,8 +134,10 @@ class SubtractStep(RfiStep):
             self._record(item)
         title = f"{counts['removed']} detections removed, {counts['kept']} kept"
         title += f", of which {counts['doubtful']} are in doubt" * bool(counts["doubtful"])
-        picture = partial(draw_summary, self.folder / "summary.png", self.occupancy, self.worst, title)
-        self.write_back.finish(also={"summary.png": picture} if self.settings.plot else {})
+        if self.settings.plot:
+            picture = partial(draw_summary, self.folder / "summary.png", self.occupancy, self.worst, title)
+            self.run.later("summary.png", picture)
+        self.write_back.finish()
         notes.append(f"{title}: see emitters.ecsv and kept.ecsv")
         if self.contaminated:
             worst = max(self.contaminated, key=self.contaminated.__getitem__)
