@@ -28,7 +28,8 @@ from lofarfa.factor.stacks import inner, members, orthogonal, power
 _STEADY = 0.7  # a model still held if fitting it anew leaves this share of its cost
 _MOST_FACTORS = 4  # besides the strong ones
 _TAKEN = 0.7  # the share of a calibrator's signature in the factors, above which they hold the calibrator
-_ROUGH, _FINE = np.radians([0.75, 0.4])  # the r.m.s. of the gains' last step
+_ROUGH, _FINE = np.radians([0.75, 0.4])  # r.m.s., of the way that is left to the gains
+_SLOWEST = 0.85  # the ratio of one step to the last, by which the way that is left is forecast
 _QUICKER = 4  # without factors or short baselines, each step is at most a quarter of the one before
 MOST_ROUNDS, _MOST_ROUGH_ROUNDS = 20, 8  # of one descent; only wrong starts need more of the rough ones
 _FEW_OUTLIERS = 1e-3  # of the samples: leaving them out wrongly moves the gains by 3% of their errors
@@ -62,7 +63,7 @@ class _Descent(Stack):
     Attributes
     ----------
     inverse, curvature : for the steps of the calibrators' powers, and of the Galaxy's
-    tolerance : (matrix,) the mean square of a last step of the gains
+    tolerance, step : (matrix,) root mean squares of the gains: the way that may be left, and the last step
     pace : (matrix, 1, 1) the share of the factors' step that is taken
     """
 
@@ -71,6 +72,7 @@ class _Descent(Stack):
     inverse: NDArray[np.float32]
     curvature: NDArray[np.float32]
     tolerance: NDArray[np.float64]
+    step: NDArray[np.float64]
     pace: NDArray[np.float32]
 
 
@@ -100,7 +102,10 @@ def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, fr
             weighted = fit.weights * fit.residual
             descent.pace[worse] /= 3
         best, least, fit = fit, cost, _stepped(descent, fit, weighted, cost, free)
-        moving = ~(power(fit.gains - best.gains).mean(axis=1) < descent.tolerance)
+        step = np.sqrt(power(fit.gains - best.gains).mean(axis=1))
+        ratio = np.clip(step / (descent.step + TINY), 0.5, _SLOWEST)
+        descent.step[...] = step
+        moving = ~(step * ratio / (1 - ratio) < descent.tolerance)
         if not moving.any():
             break
         if not left:
@@ -122,8 +127,8 @@ def _descend(
     squares = fit.weights * np.square(np.abs(matrices.sky.diffuse_jy))
     curvature = np.vecdot(power(fit.gains), information(squares, fit.gains)) + TINY**0.5
     slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
-    tolerances, pace = (tolerance * np.where(slow, 1, _QUICKER)) ** 2, np.ones((len(fit), 1, 1), np.float32)
-    descent = _Descent(matrices, fit, inverse, curvature, tolerances, pace)
+    tolerances, pace = tolerance * np.where(slow, 1, _QUICKER), np.ones((len(fit), 1, 1), np.float32)
+    descent = _Descent(matrices, fit, inverse, curvature, tolerances, np.full(len(fit), np.inf), pace)
     rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
     return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
 
