@@ -1,6 +1,6 @@
 """Taking model visibilities out of the inputs: into a copy of each, or into a new column of each MS.
 
-The leader gathers the units' changes, and each input has one writer. So units need no locks, and an input's
+The leader passes each unit's change on, and each input has one writer. So units need no locks, and an input's
 own MS is not opened for writing until the last unit is done.
 """
 
@@ -10,7 +10,7 @@ import pickle
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -153,16 +153,11 @@ class WriteBack:
             return partial(_write_column, chunk, self.column, self.job, self.run.states.pop(path, None), *own)
         return partial(_write_copy, chunk, self._files(path)[0], *own)
 
-    def finish(self, also: Mapping[str, Job] | None = None) -> None:
-        """Write the inputs. `also` are the jobs of other files, by name, to run side by side with that.
-
-        Writers that have begun already go on beside any later stages.
-        """
+    def finish(self) -> None:
+        """Write the inputs. Writers that have begun already go on beside any later stages."""
         run = self.run
         for path, changes in self._changes.items():
             changes.end(are_whole=path not in run.spoiled)
-        for name, job in (also or {}).items():
-            run.later(name, job)
         paths = [path for path in self.inputs if path not in run.spoiled and path not in self._results]
         results = list(run.runner.map(map(self._writer, paths), len(paths), "Writing"))
         for path, result in zip(paths, results, strict=True):
