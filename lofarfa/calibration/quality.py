@@ -55,7 +55,7 @@ def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray) -> N
     shared = np.vecdot(signal[..., some], signal @ sky.diffuse_jy[..., some]).real
     redundancy = 1 + (shared / (own * (sky.total_jy[:, None] + TINY**0.5))).clip(0)
     galaxy = np.vecdot(fit.weights[..., some], power(fit.diffuse[:, None, None] * sky.diffuse_jy[..., some]))
-    redundancy *= 1 + (galaxy.sum(axis=1) / own.sum(axis=1)).clip(0, 1)[:, None]
+    redundancy *= 1 + 2 * (galaxy.sum(axis=1) / own.sum(axis=1)).clip(0, 1)[:, None] ** 2
     thermal = matrices.trusted * fit.weights.sum(axis=(1, 2)) / (fit.counts.sum(axis=1) * matrices.n_samples)
     return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
