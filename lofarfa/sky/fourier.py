@@ -7,8 +7,6 @@ direction cosines, and that grid is transformed to the baselines, so new points 
 is interpolated in n between a few planes; a flat array has one.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,7 +23,7 @@ class BaselineTransform:
     """The sum for (3, baseline) `uvw` in wavelengths, along east, north and up.
 
     Call `look_at`, then `forward` and `adjoint`. One instance serves one thread. If fluxes are `real`,
-    two planes share each spreading, as its real and imaginary parts.
+    two planes share each grid, as its real and imaginary parts.
     """
 
     def __init__(self, uvw: NDArray, n_sums: int = 1, tolerance: float = 1e-4, *, real: bool = False) -> None:
@@ -46,63 +44,68 @@ class BaselineTransform:
         at_nodes = np.exp(2j * np.pi * np.outer(self._middle + self._half * nodes, w))
         w_terms = np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, count - 1), at_nodes)
 
-        cell = 1 / (2 * _OVERSAMPLING * max(np.abs(u).max(), np.abs(v).max(), 1))
-        size = 2 * math.ceil(1 / cell + _MARGIN / 2)
-        self._radians_per_cosine = 2 * np.pi / (size * cell)
-        self._paired, kernel = real and count > 1, (tolerance / 10, _OVERSAMPLING)
-        n_spread = n_sums * (-(-count // 2) if self._paired else count)
-        self._spreader = finufft_plan(1, (n_spread, size, size), *kernel, spreadinterponly=1, spread_sort=0)
-        self._to_baselines = finufft_plan(2, (n_sums * count, size, size), *kernel, isign=1)
-        angles = (2 * np.pi * cell * np.stack([u, v])).astype(np.float32)
-        self._to_baselines.setpts(*angles)
+        uv = np.stack([u, v])
+        cells = 1 / (2 * _OVERSAMPLING * np.abs(uv).max(axis=1, initial=1))
+        sizes = 2 * np.ceil(1 / cells + _MARGIN / 2).astype(int)
+        self._scales = np.append(2 * np.pi / (sizes * cells), 1 / self._half)[:, None]
+        self._count, self._paired = count, real and count > 1
+        shape = n_sums * (-(-count // 2) if self._paired else count), *sizes.tolist()
+        self._spreader = finufft_plan(
+            1, shape, tolerance / 10, _OVERSAMPLING, spreadinterponly=1, spread_sort=0
+        )
+        self._to_baselines = finufft_plan(2, shape, tolerance / 10, _OVERSAMPLING, isign=1)
+        angles = (2 * np.pi * cells[:, None] * uv).astype(np.float32)
+        self._to_baselines.setpts(*np.hstack([angles, -angles]) if self._paired else angles)
 
         # A point at the centre shows the spreading kernel, whose transform is to be divided out.
         self._spreader.setpts(*np.zeros((2, 1), np.float32))
-        profile = self._spreader.execute(np.ones((n_spread, 1), np.complex64))[0].real.sum(axis=0)
+        profile = self._spreader.execute(np.ones((shape[0], 1), np.complex64))[0].real.sum(axis=1)
         (wings,) = profile.nonzero()
-        along_u, along_v = np.cos(angles[..., None] * (wings - size // 2).astype(np.float32)) @ profile[wings]
-        self._factors = (w_terms * (profile.sum() / (along_u * along_v))).astype(np.complex64)
+        offsets = (wings - len(profile) // 2).astype(np.float32)
+        factors = w_terms * (
+            profile.sum() / (np.cos(angles[..., None] * offsets) @ profile[wings]).prod(axis=0)
+        )
+        if self._paired:  # a pair's transform at b and at −b gives both of its planes
+            factors = np.hstack([_in_pairs(factors, -1j), _in_pairs(factors, 1j)]) / 2
+        self._factors = factors.astype(np.complex64)
 
     def look_at(self, directions: NDArray, to_enu: NDArray | None = None) -> None:
         """Set (3, point) unit vectors above the horizon: east, north and up, once `to_enu` turns them."""
         rotation = self._axes if to_enu is None else self._axes @ to_enu
-        scales = np.array([[self._radians_per_cosine], [self._radians_per_cosine], [1 / self._half]])
-        x, y, n = (scales * rotation).astype(np.float32) @ directions.astype(np.float32, copy=False)
+        x, y, n = (self._scales * rotation).astype(np.float32) @ directions.astype(np.float32, copy=False)
         self._spreader.setpts(x, y)
         self._depths = None
-        if (count := len(self._factors)) > 1:
+        if self._count > 1:
             n -= np.float32(self._middle / self._half)
-            depths = np.polynomial.chebyshev.chebvander(n, count - 1).T
-            self._depths = _in_pairs(depths[None])[0] if self._paired else depths
+            depths = np.polynomial.chebyshev.chebvander(n, self._count - 1).T
+            self._depths = _in_pairs(depths, 1j) if self._paired else depths
 
     def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
         """(sum, baseline) visibilities of (sum, point) fluxes."""
         strengths = fluxes if self._depths is None else fluxes[:, None] * self._depths
-        grids = self._spreader.execute(
-            np.ascontiguousarray(strengths, np.complex64).reshape(-1, fluxes.shape[-1])
-        )
-        if self._paired:
-            shape, parts = grids.shape[1:], np.stack([grids.real, grids.imag], axis=1)
-            parts = parts.reshape(self._n_sums, -1, *shape)[:, : len(self._factors)]
-            grids = parts.astype(np.complex64).reshape(-1, *shape)
-        planes = self._to_baselines.execute(grids)
-        return (planes.reshape(self._n_sums, *self._factors.shape) * self._factors).sum(axis=1)
+        strengths = np.ascontiguousarray(strengths, np.complex64).reshape(-1, fluxes.shape[-1])
+        planes = self._to_baselines.execute(self._spreader.execute(strengths))
+        planes = planes.reshape(self._n_sums, *self._factors.shape)
+        if not self._paired:
+            return (planes * self._factors).sum(axis=1)
+        half = planes.shape[-1] // 2
+        np.conjugate(planes[..., half:], out=planes[..., half:])
+        return (planes * self._factors).reshape(self._n_sums, -1, half).sum(axis=1)
 
     def adjoint(self, visibilities: NDArray) -> NDArray[np.float32]:
         """(sum, point) Re Σ_b V_b exp(−2πi b·sₚ): the adjoint of `forward` on real fluxes."""
-        planes = (visibilities[:, None] * self._factors.conj()).astype(np.complex64, copy=False)
+        half = visibilities.shape[-1]
+        planes = np.tile(visibilities.astype(np.complex64), 1 + self._paired)[:, None] * self._factors.conj()
+        np.conjugate(planes[..., half:], out=planes[..., half:])
         grids = self._to_baselines.execute_adjoint(planes.reshape(-1, planes.shape[-1]))
-        if self._paired:
-            shape = grids.shape[1:]
-            grids = _in_pairs(grids.real.reshape(self._n_sums, -1, *shape)).reshape(-1, *shape)
         values = self._spreader.execute_adjoint(grids)
         if self._depths is None:
             return values.real
         return (values.reshape(self._n_sums, *self._depths.shape) * self._depths.conj()).real.sum(axis=1)
 
 
-def _in_pairs(planes: NDArray[np.float32]) -> NDArray[np.complex64]:
-    """Each two of (sum, plane, ...) as one complex plane."""
-    pairs = planes[:, ::2].astype(np.complex64, order="C")
-    pairs.imag[:, : planes.shape[1] // 2] = planes[:, 1::2]
+def _in_pairs(planes: NDArray, unit: complex) -> NDArray[np.complex64]:
+    """Each even one of (plane, ...) plus the next times i or −i."""
+    pairs = planes[::2].astype(np.complex64, order="C")
+    pairs[: len(planes) // 2] += unit * planes[1::2]
     return pairs
