@@ -12,7 +12,7 @@ _HEAP_BYTES, _HUGE_PAGE_BYTES = 2**29, 2**21
 
 
 def tune_process() -> None:
-    """Without any one of these, `image` or `subtract` of six subbands takes 5 to 17% more CPU time."""
+    """Python's and the allocator's defaults cost a short job a fifth of its time."""
     gc.set_threshold(1_000_000)  # imports make many objects and no garbage
     sys.setswitchinterval(2e-4)  # or workers wait for the threads that feed them, while the leader computes
     if sys.platform == "linux":
@@ -25,6 +25,7 @@ def _tune_heap() -> None:
     The heap is grown ahead, so that it can be marked. None of it is resident until it is used.
     """
     import ctypes
+    import resource
 
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "mallopt"):
@@ -32,7 +33,8 @@ def _tune_heap() -> None:
     libc.mallopt(_MMAP_MAX, 0)
     libc.mallopt(_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
     libc.malloc.restype = ctypes.c_void_p
-    if start := libc.malloc(_HEAP_BYTES):
+    is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY  # as by `ulimit -v`
+    if not is_limited and (start := libc.malloc(_HEAP_BYTES)):
         aligned = ctypes.c_void_p(start - start % -_HUGE_PAGE_BYTES)
         libc.madvise(aligned, _HEAP_BYTES - _HUGE_PAGE_BYTES, _MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))

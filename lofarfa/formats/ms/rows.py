@@ -23,9 +23,9 @@ _SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
 
 
 class MainTable(Columns):
-    """It remembers the UVW and the antennas of the last integration, since the next has most likely the same.
+    """`last` are the UVW and the antennas of the last integration that was read.
 
-    The antenna columns are the slowest to read.
+    The antenna columns are the slowest to read, and the next one most likely has the same.
     """
 
     last: tuple[NDArray, NDArray, NDArray] | None = None
