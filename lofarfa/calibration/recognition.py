@@ -50,7 +50,7 @@ class Odds(Stack):
     def settled(self) -> NDArray[np.bool_]:
         """Whether a search for rival solutions is needless."""
         confirmed = self.galaxy_seen & ~self.too_bright
-        return ~self.slow & (self.log_odds > log(LEAST_ODDS) * np.where(confirmed, 1, 2))
+        return self.log_odds > log(LEAST_ODDS) * np.where(self.slow, 3, np.where(confirmed, 1, 2))
 
 
 def _log_student(values: NDArray, mean: NDArray | float, scale: NDArray | float, freedom: int = 4) -> NDArray:

@@ -32,6 +32,7 @@ _FALSE_ALARM = 1e-4  # that noise is taken for a signal
 _MOST_GALAXY_FITTED = 0.1  # the share of its baselines; with more, a fit would keep what that start gave it
 _FLARING = 10  # times its quiet level, from which the Sun may be a transmitter
 _MOST_DISAGREEMENT = 2  # of two solutions' phases, in units of their errors
+_CLEARLY_BETTER = 10  # a ratio of odds
 _HIDDEN = 0.1  # the sky's share of the sum of squares, below which interference hides it
 
 
@@ -125,8 +126,12 @@ class Solver:
 
 
 def _better(best: Attempt, which: NDArray[np.bool_], rival: Attempt) -> Attempt:
-    """With a rival for some of the matrices, wherever it has the greater odds."""
-    wins, which = rival.odds.log_odds > best.odds.log_odds[which], which.copy()
+    """With a rival for some of the matrices, wherever it has the greater odds.
+
+    Against a recognised solution it needs far greater ones: it may be the same, but for needless factors.
+    """
+    least = best.odds.log_odds + best.odds.recognised * np.log(_CLEARLY_BETTER)
+    wins, which = rival.odds.log_odds > least[which], which.copy()
     which[which] = wins
     return best.updated(which, rival[wins]) if wins.any() else best
 

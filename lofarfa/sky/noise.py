@@ -20,7 +20,7 @@ OUTLIER_PROBABILITY = 1e-6
 CORRUPT_PROBABILITY = 1e-18
 _RING_BASELINES = 96  # their median gives a variance to 15%
 _MOST_RINGS = 16
-_MOST_MEMBERS = 2 * _RING_BASELINES  # so many fix a ring's level as well as any use needs
+_MOST_MEMBERS = 16 * _RING_BASELINES  # fix a level to 4%: jagged weights would raise far sidelobes
 
 
 @dataclass(frozen=True, eq=False)
