@@ -44,7 +44,7 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
         folder = run.folder / name if len(stages) > 1 else run.folder
         folder.mkdir(exist_ok=True)
         steps[name] = load(VERBS[name].step)(run, folder, chunks, settings)
-        steps[name].has_successor = len(steps) < len(stages)
+        steps[name].precedes = tuple(stages)[len(steps) :]
         steps[name].follows = tuple(steps)[:-1]
     for module in needed:
         import_module(module)

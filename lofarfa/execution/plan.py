@@ -58,13 +58,9 @@ def _room(chunk: Chunk) -> float:
 def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> int:
     size, n_subbands = len(chunk.array) ** 2, len(chunk.subband_frequencies_hz)
     held = per_interval / max(1, round((reading.average_s or 0) / chunk.integration_s))
+    n_held = len(chunk.frequencies_hz) if reading.channels or reading.spectra else n_subbands
     limits = (
-        _UNIT_HELD
-        / (
-            max(1, held)
-            * (len(chunk.frequencies_hz) if reading.channels or reading.spectra else n_subbands)
-            * size
-        ),
+        _UNIT_HELD / (max(1, held) * n_held * size),
         _UNIT_READ / (per_interval * len(chunk.frequencies_hz) * size),
         _UNIT_FITTED / (n_subbands * size),
         _UNIT_INTERVALS,

@@ -88,8 +88,7 @@ class Step(ABC):
     measures : positions on the sky that this stage measures
     imports : heavy modules that `collect` and `finish` use, loaded while the workers are busy
     task_imports : those that tasks use, loaded once before the workers start
-    has_successor : set by the chain; without one, nothing reads what a task hands on
-    follows : set by the chain: the verbs of the stages before this one
+    follows, precedes : set by the chain: the verbs of the stages before this one, and after it
     protected : set by the chain: what any stage of the run measures
     """
 
@@ -103,13 +102,18 @@ class Step(ABC):
     measures: tuple[Source, ...] = ()
     imports: tuple[str, ...] = ()
     task_imports: tuple[str, ...] = ()
-    has_successor: bool = False
     follows: tuple[str, ...] = ()
+    precedes: tuple[str, ...] = ()
     protected: tuple[Source, ...] = ()
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: Any) -> None:
         self.run, self.folder, self.chunks, self.settings = run, folder, chunks, settings
         self.rejected: dict[FitKey, str] = {}
+
+    @property
+    def has_successor(self) -> bool:
+        """Without one, nothing reads what a task hands on."""
+        return bool(self.precedes)
 
     @classmethod
     def new_column(cls, settings: Any) -> str | None:
