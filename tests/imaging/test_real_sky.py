@@ -90,6 +90,11 @@ def test_the_sun_is_in_its_place(imaged, name):
     assert sky.peak_near(sun_in(sky), within=180)[1] < 0.5
 
 
+def test_a_faint_calibrator_sets_the_scale_beside_the_sun(imaged):
+    """Vir A is a tenth of the Sun, whose sidelobes hide it unless the weights are smooth."""
+    assert Sky(imaged("aavs2") / "before.fits").header["FLUXCAL"] == "Vir A"
+
+
 def test_ruined_autocorrelations_do_no_harm(imaged, real_ms, tmp_path):
     from casacore.tables import table as open_table
 
