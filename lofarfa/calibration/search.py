@@ -128,10 +128,11 @@ class Solver:
 def _better(best: Attempt, which: NDArray[np.bool_], rival: Attempt) -> Attempt:
     """With a rival for some of the matrices, wherever it has the greater odds.
 
-    Against a recognised solution it needs far greater ones: it may be the same, but for needless factors.
+    With more strong factors than a recognised solution it needs far greater ones: they may be needless.
     """
-    least = best.odds.log_odds + best.odds.recognised * np.log(_CLEARLY_BETTER)
-    wins, which = rival.odds.log_odds > least[which], which.copy()
+    deeper = ranks(rival.matrices.strong) > ranks(best.matrices.strong)[which]
+    least = best.odds.log_odds[which] + (deeper & best.odds.recognised[which]) * np.log(_CLEARLY_BETTER)
+    wins, which = rival.odds.log_odds > least, which.copy()
     which[which] = wins
     return best.updated(which, rival[wins]) if wins.any() else best
 
