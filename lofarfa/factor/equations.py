@@ -23,8 +23,8 @@ from lofarfa.factor.blocks import Diagonal, Layout
 from lofarfa.factor.secants import GaussNewton, Secants
 from lofarfa.factor.stacks import applied, assign, distinct, energy, inner, members, repeated
 
-_ROUNDS = 40
-_PATIENCE = 5  # rounds, in which the forecast must fall to a third
+_ROUNDS = 30
+_PATIENCE = 5  # rounds, in which the forecast must fall
 _STEPS = 2  # of the loadings, in each round
 _RUNAWAY = 100  # a forecast this far above the least so far
 # What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
@@ -77,7 +77,7 @@ def solve(
             converged, least = forecast <= tolerance, np.minimum(least, forecast)
             ends = converged | ~(forecast < _RUNAWAY * least) | (number == _ROUNDS - 1)
             if number % _PATIENCE == 1:
-                ends, earlier = ends | (least > earlier / 3), least
+                ends, earlier = ends | (least >= earlier), least
             if not (ended := np.count_nonzero(ends)):
                 continue
             state = climb.state.loadings_only() if is_warm else climb.state
