@@ -57,7 +57,7 @@ class Solution(NamedTuple):
 def solve(
     covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State, tolerance: NDArray
 ) -> Solution:
-    """From (n, m, p) orthogonal rows or one earlier state, to (n,) `tolerance` in log det R + tr R⁻¹R̂.
+    """From (n, m, p) orthogonal rows or earlier states, to (n,) `tolerance` in log det R + tr R⁻¹R̂.
 
     `weights` are 0 on the mask and 1 elsewhere. Only a fit from rows returns a state to start others from.
     """

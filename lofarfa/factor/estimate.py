@@ -137,7 +137,11 @@ class _GroupFit:
                 yield from self._careful(part.places, part.fit.loadings, part.white.scale)
             return
         layout = layout_of(distinct(batch.white.weights) == 0)
-        climbed = climb(batch, rank, layout, self.tolerance[batch.places] * (2 if self.real else 1))
+        tolerance, counts = (
+            self.tolerance[batch.places] * (2 if self.real else 1),
+            self.n_samples[batch.places],
+        )
+        climbed = climb(batch, rank, layout, tolerance, 1 / np.where(counts, counts, np.inf))
         if np.count_nonzero(done := climbed.converged):
             places, (rows, noise, scale, steps, _) = members((batch.places, climbed), done)
             estimate = evaluated(self._covariance(places, scale), rows, noise, layout, scale, steps)

@@ -1,6 +1,7 @@
 """Rules for the number of factors."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import compress
 from math import inf, log, sqrt
 from typing import NamedTuple
@@ -134,19 +135,22 @@ class _BrightnessTest(NamedTuple):
 
 
 def _compactness(residual: NDArray, weights: NDArray, column: NDArray) -> float:
-    """1 for a factor that is as strong on long baselines as on short ones; less for diffuse emission.
-
-    The mask shows which baselines are long: those whose antennas share the fewest masked neighbours.
-    """
-    masked = (1 - weights).astype(np.float32)
-    masked /= np.sqrt(np.vecdot(masked, masked))
-    overlap, fitted = masked.T.dot(masked), weights > 0
-    values = overlap[fitted]
-    far = fitted & (overlap <= median(values))
+    """1 for a factor that is as strong on long baselines as on short ones; less for diffuse emission."""
+    far = _far_baselines(np.packbits(weights > 0).tobytes(), len(weights))
     share = power(column)
     strength = np.vdot(column, (far * residual).dot(column)).real / share.dot(far.dot(share))
-    of_a_point = 0.75 + 0.25 * len(values) / fitted.size  # a first estimate favours the short ones a little
+    of_a_point = 0.75 + 0.25 * weights.mean()  # a first estimate favours the short ones a little
     return float(min(max(strength, 0) / (0.82 * of_a_point), 1) ** 4)
+
+
+@lru_cache(4)
+def _far_baselines(bits: bytes, p: int) -> NDArray:
+    """The longer half of these unmasked baselines: those whose antennas share the fewest masked neighbours."""
+    fitted = np.unpackbits(np.frombuffer(bits, np.uint8), count=p * p).reshape(p, p) > 0
+    masked = (~fitted).astype(np.float32)
+    masked /= np.sqrt(np.vecdot(masked, masked))
+    overlap = masked.T.dot(masked)
+    return fitted & (overlap <= median(overlap[fitted]))
 
 
 def _is_even(column: NDArray) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Record = TypeVar("Record")
-BATCH_ENTRIES = 2**18  # matrices that are worked on together stay in the cache
+BATCH_ENTRIES = 2**19  # matrices that are worked on together stay in the cache
+_LONGEST_BATCH = 128
 _FEW_COLUMNS = 5  # up to which BLAS is quicker on one at a time
 _ONE_AND_I = np.array([[1], [1j]], np.complex64)
 
@@ -103,7 +104,7 @@ def cast(stack: NDArray, dtype: DTypeLike) -> NDArray:
 
 def batches(count: int, p: int) -> list[slice]:
     """Parts of about equal length, of a stack of so many p × p matrices."""
-    parts = -(-count // max(BATCH_ENTRIES // p**2, 1))
+    parts = -(-count // min(max(BATCH_ENTRIES // p**2, 1), _LONGEST_BATCH))
     return [slice(part * count // parts, (part + 1) * count // parts) for part in range(parts)]
 
 

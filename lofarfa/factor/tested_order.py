@@ -46,9 +46,10 @@ def choose_by_likelihood(
             tried.append((n_samples * misfit(estimate) - left * log(n_samples), m, start))
             if min(tried)[1] <= m - 2:
                 break
-        elif misfit(estimate) <= _FAR * (bar := chdtri(left, _FALSE_ALARM) / (n_samples - (p + 2 * m) / 3)):
-            if misfit(estimate := maximise(start, solver, tolerance)) <= bar:
-                return estimate, "ok"
+            continue
+        bar = chdtri(left, _FALSE_ALARM) / (n_samples - (p + 2 * m) / 3)
+        if misfit(estimate) <= _FAR * bar and misfit(estimate := maximise(start, solver, tolerance)) <= bar:
+            return estimate, "ok"
     if rule == "lrt" or min(tried)[1] == _MOST_TESTED:
         return estimate, "every order rejected"
     return maximise(min(tried)[2], solver, tolerance), "ok"
