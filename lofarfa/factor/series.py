@@ -1,4 +1,4 @@
-"""Likelihood fits of a batch, in which matrices of a time series start from the fit of one of them."""
+"""Likelihood fits of a batch, in which matrices of a time series start from the fit of their mean."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.blocks import Layout
-from lofarfa.factor.equations import Solution, State, solve
+from lofarfa.factor.equations import Solution, solve
 from lofarfa.factor.growth import Batch, grow
 from lofarfa.factor.identify import freedom
 from lofarfa.factor.stacks import (
     assign,
     distinct,
     energy,
+    every,
     members,
     orthogonal,
     power,
@@ -22,7 +23,8 @@ from lofarfa.factor.stacks import (
 from lofarfa.factor.whitening import Whitened
 
 _ALIKE = 0.12  # the energy by which two matrices differ, beyond their noise, over that of either
-_LEAST_FOLLOWERS = 4  # fewer do not repay a second pass
+_LEAST_GROUP = 6  # fewer matrices do not repay the fit of their mean
+_FEW_ROUNDS = 4
 _SAMPLED_ROWS = 8
 _GATHERED = 8  # entries' worth for each antenna: twice the square of the noise's greatest eigenvalue
 _WORTH_A_PASS = 2**16  # entries
@@ -56,40 +58,46 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray, variance:
         np.zeros(count, bool),
     )
 
-    def from_least_squares(part: Batch) -> Solution:
-        (data, weights, scale), start = part.white[:3], widened(orthogonal(part.fit.loadings), rank).mT.copy()
-        solution = solve(data, weights, layout, start, tolerance[part.places] * _steepness(part, start))
-        rows = np.where(solution.converged[:, None, None], solution.state.rows, start)
-        assign(found, part.places, Climbed(rows, solution.noise, scale, *solution[2:]))
-        return solution
-
-    def from_leaders(leaders: Batch, states: State, which: NDArray) -> None:
-        groups = [followers[place] for place in leaders.places[which]]
-        places = np.concatenate(groups)
-        whose = slice(which[0], which[0] + 1) if len(which) == 1 else which.repeat(list(map(len, groups)))
-        own = members((white.data, white.weights), places)
-        theirs, state = members(((leaders.white.data, leaders.white.weights), states), whose)
-        if np.count_nonzero(near := _is_near(own, theirs, state.rows, variance[places])):
-            (data, weights), places = members((own, places), near)
-            warm = solve(
-                data, weights, layout, state if len(which) == 1 else members(state, near), tolerance[places]
-            )
-            assign(found, places, Climbed(warm.state.rows, warm.noise, found.scale[places], *warm[2:]))
-
-    if followers := _followers(white, variance):
-        is_leader = np.isin(batch.places, list(followers))
-        for part in grow(members(batch, is_leader), rank):
-            solution = from_least_squares(part)
-            settled = np.flatnonzero(solution.converged)
-            # A leader's matrices need no copies if its followers go alone, but few do not repay the calls.
-            is_alone = sum(map(len, followers.values())) * p**2 > _WORTH_A_PASS * len(followers)
-            for which in settled[:, None] if is_alone or not len(settled) else [settled]:
-                from_leaders(part, solution.state, which)
-        batch = members(batch, ~(found.converged | is_leader))
-    if len(batch.places):
-        for part in grow(batch, rank):
-            from_least_squares(part)
+    groups = _groups(white, variance)
+    for means in grow(_means(batch, groups), rank) if groups else ():
+        places = [groups[place] for place in means.places]
+        solution = _from_least_squares(means, rank, layout, tolerance[[own[0] for own in places]])
+        settled, sizes = np.flatnonzero(solution.converged), np.array(list(map(len, places)))
+        # A mean that took many rounds lies in a flat valley, which its group would stop too soon to see.
+        steepness = _steepness(means, solution.state.rows) * np.minimum(_FEW_ROUNDS / solution.steps, 1) ** 2
+        # A mean's matrices need no copies if its group goes alone, but a small one does not repay the calls.
+        is_alone = sizes.mean() * p**2 > _WORTH_A_PASS or len(settled) < 2
+        for which in settled[:, None] if is_alone else [settled]:
+            own = np.concatenate([places[index] for index in which])
+            whose = slice(which[0], which[0] + 1) if is_alone else which.repeat(sizes[which])
+            theirs, state = members((means.white[:2], solution.state), whose)
+            problem, strict = members(white[:2], own), tolerance[own] * steepness[whose]
+            if np.count_nonzero(near := _is_near(problem, theirs, state.rows, variance[own])):
+                problem, own, strict = members((problem, own, strict), near)
+                warm = solve(*problem, layout, state if is_alone else members(state, near), strict)
+                assign(found, own, Climbed(warm.state.rows, warm.noise, found.scale[own], *warm[2:]))
+    if not every(found.converged):
+        for part in grow(members(batch, ~found.converged), rank):
+            cold = _from_least_squares(part, rank, layout, tolerance[part.places])
+            assign(found, part.places, Climbed(cold.state.rows, cold.noise, part.white.scale, *cold[2:]))
     return found
+
+
+def _from_least_squares(batch: Batch, rank: int, layout: Layout, tolerance: NDArray) -> Solution:
+    start = widened(orthogonal(batch.fit.loadings), rank).mT.copy()
+    solution = solve(*batch.white[:2], layout, start, tolerance * _steepness(batch, start))
+    np.copyto(solution.state.rows, start, where=~solution.converged[:, None, None])
+    return solution
+
+
+def _means(batch: Batch, groups: list[NDArray]) -> Batch:
+    """Of each group, with no factors yet. A mean has less noise than any member, and is nearer to all."""
+    white, shares = batch.white, np.zeros((len(groups), len(batch.places)), batch.total.dtype)
+    for row, group in zip(shares, groups, strict=True):
+        row[group] = 1 / len(group)
+    data = (shares @ real_view(white.data)).view(white.data.dtype).reshape(-1, *white.data.shape[1:])
+    first = members(white[1:], np.array([group[0] for group in groups]))
+    return Batch.of(np.arange(len(groups)), Whitened(data, *first), batch.precision)
 
 
 def _weakest(rows: NDArray, weights: NDArray) -> NDArray:
@@ -111,14 +119,14 @@ def _steepness(batch: Batch, rows: NDArray) -> NDArray:
     return spare * np.clip(2 - 2 * np.sqrt(squares), 0.02, 1)
 
 
-def _followers(white: Whitened, variance: NDArray) -> dict[int, NDArray]:
-    """Groups of matrices that are alike, under their most central one.
+def _groups(white: Whitened, variance: NDArray) -> list[NDArray]:
+    """The places of matrices that are alike.
 
     Likeness is read from a few rows, so the order of the stack does not matter.
     """
-    followers: dict[int, NDArray] = {}
-    if len(variance) <= _LEAST_FOLLOWERS:
-        return followers
+    groups: list[NDArray] = []
+    if len(variance) < _LEAST_GROUP:
+        return groups
     rows = slice(None, None, max(white.scale.shape[1] // _SAMPLED_ROWS, 1))
     sample = real_view(white.data[:, rows] * white.weights[:, rows])
     products = sample @ sample.T
@@ -127,22 +135,23 @@ def _followers(white: Whitened, variance: NDArray) -> dict[int, NDArray]:
     distances = signals[:, None] + signals - 2 * products
     closeness = (_ALIKE * np.minimum.outer(sizes, sizes) - distances.clip(0)).clip(0)
     while True:
-        leader = int(closeness.sum(axis=1).argmax())
-        if len(alike := np.flatnonzero(closeness[leader])) <= _LEAST_FOLLOWERS:
-            return followers
-        followers[leader], closeness[alike], closeness[:, alike] = alike[alike != leader], 0, 0
+        central = int(closeness.sum(axis=1).argmax())
+        if len(alike := np.flatnonzero(closeness[central])) < _LEAST_GROUP:
+            return groups
+        groups.append(alike)
+        closeness[alike], closeness[:, alike] = 0, 0
 
 
 def _is_near(
     own: tuple[NDArray, NDArray], theirs: tuple[NDArray, NDArray], rows: NDArray, variance: NDArray
 ) -> NDArray:
-    """(n,) whether matrices have their leaders' masks, and differ too little to hold other factors.
+    """(n,) whether matrices have the masks of their means, and differ too little to hold other factors.
 
     `own` and `theirs` are data and weights. A new source could displace the weakest factor only if it had as
     much energy. Of the noise's energy, only what one eigenvector can gather counts.
     """
     weights, difference = distinct(theirs[1]), own[0] - theirs[0]
     difference *= weights
-    scattered = 2 * variance * np.maximum(energy(weights) - _GATHERED * rows.shape[-1], 0)
+    scattered = variance * np.maximum(energy(weights) - _GATHERED * rows.shape[-1], 0)
     same_mask = (distinct(own[1]) == weights).all(axis=(1, 2))
     return same_mask & (energy(difference) - scattered < _weakest(rows, weights) / 2)
