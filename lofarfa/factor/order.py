@@ -145,7 +145,7 @@ def _compactness(residual: NDArray, weights: NDArray, column: NDArray) -> float:
 
 @lru_cache(4)
 def _far_baselines(bits: bytes, p: int) -> NDArray:
-    """The longer half of these unmasked baselines: those whose antennas share the fewest masked neighbours."""
+    """The longer half of the unmasked baselines: their antennas share the fewest masked neighbours."""
     fitted = np.unpackbits(np.frombuffer(bits, np.uint8), count=p * p).reshape(p, p) > 0
     masked = (~fitted).astype(np.float32)
     masked /= np.sqrt(np.vecdot(masked, masked))
