@@ -119,10 +119,10 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
         "history": point["history"],
     }
     if features.steady:
-        brightest = max(
-            2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if conditions.has_like_beams else 1)
-        )
-        yield _Hypothesis("steady", 5, vague | {"brightness": of.brightness(features, brightest, 3)})
+        is_faint = conditions.has_like_beams and not conditions.blends
+        brightest = max(2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if is_faint else 1))
+        blend = {"polarisation": natural + any_state} if conditions.blends else {}  # each feed has its own
+        yield _Hypothesis("steady", 5, vague | blend | {"brightness": of.brightness(features, brightest, 3)})
     # A factor at the edge of the noise has a sixth of its power from it, and may be nothing else.
     yield _Hypothesis("noise", (12 * features.noise_share) ** 6, vague | {"shape": shape["no wave"]})
     if features.like_steady:

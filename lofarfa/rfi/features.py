@@ -66,6 +66,18 @@ def evenness(signature: NDArray) -> float:
     return float(shares.mean() ** 2 / (shares**2).mean())
 
 
+def _power(background: Background, part: Part) -> float:
+    """Over the noise, as far as the fitted baselines show it.
+
+    Where an array hardly resolves the sky, a factor can grow without bound on a few antennas whose baselines
+    are all masked. That is no sign of a strong source.
+    """
+    subband, present = background.subband, part.fit.residual.present[0]
+    shares = power(part.columns).sum(axis=1) / power(part.columns).sum()
+    seen = shares @ present @ shares * subband.used.sum() ** 2 / part.fit.residual.counts[0]
+    return subband.over_noise(part.columns) * min(1.0, float(seen) ** 0.5 + np.finfo(np.float32).eps)
+
+
 def _feed_signatures(background: Background, part: Part) -> NDArray:
     """(feed, antenna) each feed's leading signature, with its power."""
     left, values, _ = np.linalg.svd(
@@ -204,7 +216,7 @@ def measure(
     others = [other for c in components if not c.named for other in c.parts if other is not part]
     signatures = _feed_signatures(background, part)
     return Features(
-        power=background.subband.over_noise(part.columns),
+        power=_power(background, part),
         noise_share=part.fit.noise_share(part.eigenvalue),
         evenness=evenness(signatures[power(signatures).sum(axis=1).argmax()]),
         steady=component.steady is not None and part.eigenvalue < 2 * component.steady.eigenvalue,

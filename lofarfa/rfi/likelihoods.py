@@ -14,6 +14,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.beam import element_beam
 from lofarfa.sky.catalogue import Source
 from lofarfa.sky.frames import SPEED_OF_LIGHT
+from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.predict import brightness_to_stokes, stokes_to_brightness
 from lofarfa.sky.wavefront import Wavefront, aperture_wavelengths
 
@@ -90,6 +91,11 @@ class Conditions:
     def has_like_beams(self) -> bool:
         """Whether all elements have one beam, which the model knows."""
         return not (self.array.beamformer or self.array.unknown_beam)
+
+    @property
+    def blends(self) -> bool:
+        """Whether no baseline is long enough to be rid of the Galaxy, so that factors mix it with sources."""
+        return aperture_wavelengths(self.array.enu_m, self.frequency_hz) < DEFAULT_WAVELENGTHS
 
 
 def normal(offset: ArrayLike, sigma: float, dimensions: int = 1) -> NDArray:

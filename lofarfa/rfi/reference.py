@@ -15,14 +15,13 @@ from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.subband import Subband
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import MatrixFit, fit_block, fit_row
+from lofarfa.sky.block_fit import fit_block, fit_row
 
 _MOST_ROUNDS = 8
 _MOST_PASSES = 4
 _OUTLYING = 1.9  # times the usual rms of a difference
 _FLICKER_SIGMAS = 8.0  # a source's measured power scatters by 1/√N of itself
 _PARTNER = 0.1  # a second polarisation that is weaker than this, and than Cas A, is no factor
-_MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,17 +148,6 @@ def reference_block(subband: Subband, reference: Reference) -> Block:
     )
 
 
-def _fit_each_feed(block: Block, settings: FitSettings) -> list[MatrixFit]:
-    """Least squares will do, unless it lets a strong factor run away on a few antennas."""
-    if settings.order == "bright":
-        fits = list(fit_block(block, settings, "least-squares"))
-        powers = [power(column) for fit in fits for column in fit.loadings.T]
-        runs_away = any(own.mean() > max(0.025, 2.5 * np.median(own)) for own in powers)
-        if not runs_away or len(block.array) > _MOST_FOR_LIKELIHOOD:
-            return fits
-    return list(fit_block(block, settings))
-
-
 def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArray:
     """Factors over both feeds, from each feed's own and the cross hands: one if polarised, else two."""
     count, split, total = len(parts[0]), parts[0].shape[1], sum(part.shape[1] for part in parts)
@@ -189,7 +177,7 @@ def steady_factors(
 ) -> tuple[NDArray, list[dict[str, Any]]]:
     """(input, factor) the reference's bright factors, and their rows of fits.ecsv."""
     block = reference_block(subband, reference).parallel_hands()
-    fits = _fit_each_feed(block, settings)
+    fits = list(fit_block(block, settings, "least-squares" if settings.order == "bright" else "quasi-newton"))
     parts = [np.zeros((len(block.array), 0), complex)] * subband.n_feeds
     for fit in fits:
         if fit.good:

@@ -176,7 +176,7 @@ class Spectra:
         Each baseline counts once, and not at all if it is missing or has no weight.
         """
         n_times, n_baselines, n_channels, n_correlations = self.values.shape
-        weights = (self.as_rows(weights).T * self.scale**2).astype(np.float32)
+        weights = (self.as_rows(weights).T * self.scale**2).astype(np.float32, order="C")
         counted, step = (
             (weights > 0).astype(np.float32),
             max(1, _PIECE_VALUES // (n_channels * n_correlations)),
@@ -187,9 +187,10 @@ class Spectra:
         for time, start in np.ndindex(n_times, -(-n_baselines // step)):
             rows = slice(start * step, (start + 1) * step)
             parts = self.values[time, rows].view(np.float32).reshape(-1, totals.shape[2])
-            totals[time] += weights[:, rows] @ np.square(parts, out=squares[: len(parts)])
+            totals[time] += np.vecmat(weights[:, rows], np.square(parts, out=squares[: len(parts)]))
             if self.present is not None:
-                counts[time] += counted[:, rows] @ self.present[time, rows].reshape(len(parts), -1)
+                present = self.present[time, rows].reshape(len(parts), -1).astype(np.float32)
+                counts[time] += np.vecmat(counted[:, rows], present)
         totals, counts = (
             np.einsum("tpcpk->tc", sums.reshape(n_times, n_correlations, n_channels, n_correlations, -1))
             for sums in (totals, counts)

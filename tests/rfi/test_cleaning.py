@@ -43,11 +43,21 @@ def test_a_transmitter_goes_while_a_flare_and_the_sources_stay(span_s):
 
 
 @pytest.mark.parametrize("hours", [0, 7, 13, 19])
-@pytest.mark.parametrize(("antenna_set", "hz"), [("LBA_OUTER", 70e6), ("LBA_INNER", 25e6)])
+@pytest.mark.parametrize(
+    ("antenna_set", "hz"),
+    [("LBA_OUTER", 70e6), ("LBA_OUTER", 12e6), ("LBA_INNER", 25e6), ("LBA_INNER", 10e6)],
+)
 def test_a_quiet_sky_is_never_touched(hours, antenna_set, hz):
     array = lofarfa.station_array("CS103", antenna_set)
     block = observe(array=array, frequencies_hz=hz, times_s=TIMES_S[:4] + 3600 * hours)
     assert not clean(block)[1].change.touched.any()
+
+
+def test_snapshots_hours_apart_share_no_reference():
+    times_s = np.concatenate([TIMES_S[:3], TIMES_S[:3] + 7200])
+    dirty, truth = observe(transmitter(), times_s=times_s), observe(times_s=times_s)
+    assert left_db(clean(dirty)[0], dirty, truth) < -27
+    assert not clean(truth)[1].change.touched.any()
 
 
 def test_an_emitter_that_moves_through_every_integration_goes():
