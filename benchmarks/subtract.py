@@ -1,12 +1,17 @@
 """`lofarfa subtract`: named sources against DP3 on one MS, and a station's interference against real time.
 
+    python -m benchmarks.subtract [ANTENNAS INTEGRATIONS]
+
 DP3 gets the true apparent fluxes of the five calibrators and the same cut of short baselines. It is run
 in two ways: gaincal for one gain per input followed by predict, and ddecal with Cas A and Cyg A as
 directions.
 """
 
+import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +27,7 @@ from lofarfa.sky.simulation import Emitter, Scene
 REMOVED = (catalogue.CAS_A, catalogue.CYG_A)
 
 DUTCH, INTERNATIONAL = ("CS002", "LBA_OUTER"), ("SE607", "LBA_INNER")
-SHORT = 300  # integrations
+SHORT, LONG = 300, 2000  # integrations
 
 
 def residual_db(raw: Path, cleaned: Path, scene: Scene) -> float:
@@ -71,18 +76,17 @@ def against_dp3(folder: Path, station: tuple[str, str], n_integrations: int, rou
         )
         programs.execute(dp3, f"msin={ms}", *options.split(), cwd=folder)
 
-    ours_s, gaincal_s = best_times(
-        lambda: programs.lofarfa("subtract", ms, "--remove", "CasA,CygA", output=folder / "ours"),
-        theirs,
-        rounds=rounds,
-    )
+    ours = partial(programs.lofarfa, "subtract", ms, "--remove", "CasA,CygA", output=folder / "ours")
+    figure_s, bare_s, gaincal_s = best_times(ours, partial(ours, "--no-plot"), theirs, rounds=rounds)
     peers = [("gaincal", "dp3.ms", gaincal_s)]
     if n_integrations <= SHORT:  # it takes minutes on the long ones
         peers.append(("ddecal", "ddecal.ms", *best_times(by_direction, rounds=1)))
     case = f"remove, {len(scene.array)} antennas, {n_integrations} integrations"
     mine = residual_db(ms, folder / "ours" / ms.name, scene)
     for name, result, seconds in peers:
-        report(case, ours_s, f"DP3 {name}", seconds, target=2)
+        target = 3 if (station, n_integrations) == (INTERNATIONAL, LONG) else 2
+        report(f"{case}, --no-plot", bare_s, f"DP3 {name}", seconds, target=target)
+        report(f"{case}, with the figure", figure_s, f"DP3 {name}", seconds, target=target)
         peer = residual_db(ms, folder / result, scene)
         print(f"  residual, dB   ours {mine:.1f}   DP3 {peer:.1f}   {'met' if mine <= peer else 'MISSED'}")
 
@@ -108,8 +112,11 @@ def against_real_time(folder: Path, n_integrations: int, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    for station, count in ((DUTCH, SHORT), (DUTCH, 2000), (INTERNATIONAL, SHORT), (INTERNATIONAL, 2000)):
+    wanted = tuple(map(int, sys.argv[1:]))  # such as 96 2000: that case alone
+    for station, count in product((DUTCH, INTERNATIONAL), (SHORT, LONG)):
+        if wanted in ((), (len(lofarfa.station_array(*station)), count)):
+            with tempfile.TemporaryDirectory() as name:
+                against_dp3(Path(name), station, count, rounds=3)
+    if not wanted:
         with tempfile.TemporaryDirectory() as name:
-            against_dp3(Path(name), station, count, rounds=3)
-    with tempfile.TemporaryDirectory() as name:
-        against_real_time(Path(name), SHORT, rounds=2)
+            against_real_time(Path(name), SHORT, rounds=2)

@@ -13,7 +13,7 @@ from lofarfa.rfi.reference import Reference
 from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.signatures import any_polarisation, by_feed, normalised, share_in, span
 from lofarfa.rfi.subband import STRONG, Subband
-from lofarfa.sky import catalogue
+from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.catalogue import Source
 from lofarfa.sky.galaxy import DiffuseSky
@@ -31,6 +31,21 @@ _REFRACTION = 0.02  # the sine of the depression from which a source is still he
 _GALAXY_WAVELENGTHS = 7.0  # on longer baselines it is fainter than the confusion, and slow to predict
 _GALAXY_REFRESH_S = 90.0  # its fringes on those baselines turn by up to 0.14 radians in half that time
 _CLEAR_MATCH, _SHARP_MATCH = 0.3, 0.85  # arbitrary phases give about 8 / antennas
+#: J2000 degrees of the pulsars with the brightest pulses at low frequencies. Most are so near that
+#: Faraday rotation within a subband leaves much of their linear polarisation.
+_PULSARS = {
+    "B0329+54": (53.248, 54.579),
+    "B0531+21": (83.633, 22.014),
+    "B0809+74": (123.748, 74.485),
+    "B0823+26": (126.714, 26.623),
+    "B0834+06": (129.274, 6.171),
+    "B0950+08": (148.289, 7.927),
+    "B1133+16": (174.013, 15.854),
+    "B1237+25": (189.919, 24.897),
+    "B1508+55": (227.357, 55.526),
+    "B1919+21": (290.437, 21.884),
+    "B1929+10": (293.058, 10.993),
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,12 @@ def sources_up(
     sources = tuple(dict.fromkeys((*protect, *named)))
     places = zip(sources, catalogue.directions_enu(array, time_s, sources), strict=True)
     return {source: enu for source, enu in places if enu[2] > -_REFRACTION}
+
+
+def pulsars_up(array: AntennaArray, time_s: float) -> dict[str, NDArray]:
+    """East, north and up of those of `_PULSARS` that are above the horizon."""
+    places = frames.direction(*np.transpose(list(_PULSARS.values()))) @ array.icrs_to_enu(time_s).T
+    return {name: enu for name, enu in zip(_PULSARS, places, strict=True) if enu[2] > 0}
 
 
 @dataclass(frozen=True, eq=False)

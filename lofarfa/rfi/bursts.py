@@ -16,7 +16,7 @@ from lofarfa.rfi.reference import find_reference
 from lofarfa.rfi.samples import Samples, stacked
 from lofarfa.rfi.screen import outlying_channels
 from lofarfa.rfi.signatures import with_slopes
-from lofarfa.rfi.subband import STRONG, Region, Subband
+from lofarfa.rfi.subband import STRONG, Region, Subband, blends_sources
 from lofarfa.sky.averaging import interval_bounds
 
 _MOST_PASSES = 5
@@ -49,12 +49,14 @@ def varying_components(background: Background, components: list[Component]) -> l
     """
     subband, chosen = background.subband, []
     least = _WELL_ABOVE_NOISE * noise_edge(subband, subband.n_samples.sum(axis=1).max())
+    # Where sources blend, the sky's own factors have no lasting shape, and may be as strong as the noise.
+    blends = blends_sources(background.array, background.reference.frequency_hz)
     for component in () if subband.block.tracks else components:  # it may have too few inputs for that
-        part = component.steady
+        weakest = 1.0 if blends else STRONG * component.named
         if (
-            part
+            (part := component.steady)
             and part.eigenvalue > least
-            and (subband.over_noise(part.columns) > STRONG or not component.named)
+            and subband.over_noise(part.columns) > weakest
         ):
             chosen.append(component)
     return chosen

@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from lofarfa.rfi import tracking
-from lofarfa.rfi.background import Background
+from lofarfa.rfi.background import Background, pulsars_up
 from lofarfa.rfi.bursts import steady_columns
 from lofarfa.rfi.classify import Classification, classify
 from lofarfa.rfi.components import Component, Part
@@ -32,6 +32,7 @@ def classify_components(
         frequency_hz=frequency_hz,
         sources=background.sources,
         protect=policy.protect,
+        pulsars=pulsars_up(background.array, background.reference.time_s),
         tracks=subband.block.tracks,
         gain_match=background.gains.match,
         galaxy_power=galaxy_power(background) if others.size else 0.0,

@@ -10,6 +10,7 @@ import numpy as np
 from lofarfa.rfi import likelihoods as of
 from lofarfa.rfi.features import Features
 from lofarfa.rfi.likelihoods import BLUNDER, BRIGHTEST_SKY, Conditions
+from lofarfa.rfi.subband import blends_sources
 from lofarfa.settings.subtract import DEFAULT_ODDS
 from lofarfa.sky import catalogue
 
@@ -39,6 +40,7 @@ _BY_FEATURE = {
 }
 _ALOFT = "aloft"
 _RFI_PRIOR = 2.5
+_PULSAR_PRIOR = 0.03  # each, against a burst from anywhere else on the sky
 _CROWD = 3  # components of like power at once
 
 
@@ -108,6 +110,9 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
         elif wave:  # a tile's beam makes a source far brighter, but not near the horizon
             there |= {"brightness": of.brightness(features, max(enu[2], 0.03) ** 2, 3), "company": 1.0}
             yield _Hypothesis(source.name, 1 if features.steady else BLUNDER, there)
+    for name, enu in conditions.pulsars.items() if wave and not features.steady else ():
+        there = point | {"direction": of.at_source(wave, enu, conditions), "polarisation": any_state}
+        yield _Hypothesis(name, _PULSAR_PRIOR, there)
 
     # What is no point: diffuse emission and confusion, and small changes in the steady sources.
     vague = {
@@ -119,9 +124,10 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
         "history": point["history"],
     }
     if features.steady:
-        is_faint = conditions.has_like_beams and not conditions.blends
+        blends = blends_sources(conditions.array, conditions.frequency_hz)
+        is_faint = conditions.has_like_beams and not blends
         brightest = max(2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if is_faint else 1))
-        blend = {"polarisation": natural + any_state} if conditions.blends else {}  # each feed has its own
+        blend = {"polarisation": natural + any_state} if blends else {}  # each feed has its own
         yield _Hypothesis("steady", 5, vague | blend | {"brightness": of.brightness(features, brightest, 3)})
     # A factor at the edge of the noise has a sixth of its power from it, and may be nothing else.
     yield _Hypothesis("noise", (12 * features.noise_share) ** 6, vague | {"shape": shape["no wave"]})

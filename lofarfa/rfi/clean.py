@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.stacks import widened
 from lofarfa.rfi import flags, report, tracking
 from lofarfa.rfi.background import Background, sources_up
 from lofarfa.rfi.bursts import (
@@ -172,8 +173,13 @@ def clean_subband(
     usable = (subband.n_samples > 0) & ~ruined
     kept = [component for component in classes if component not in removed]
     background = replace(background, steady=steady_columns(subband, list(classes)))
-    more = remove_on_request(background, Region(*np.nonzero(usable)), terms, given, kept, policy, means)
-    left, right = gather(subband, terms + more.terms)
+    more, of_sources = remove_on_request(
+        background, Region(*np.nonzero(usable)), terms, given, kept, policy, means
+    )
+    left, right = (
+        np.concatenate([widened(first, policy.n_named_terms), rest], axis=-1) if policy.remove else rest
+        for first, rest in zip(gather(subband, of_sources), gather(subband, terms + more.terms), strict=True)
+    )
     return Cleaning(
         _in_data_units(subband, left, right, ruined),
         report.detections(background, classes, removed, bursts) + more.detections,

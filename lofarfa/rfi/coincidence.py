@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lofarfa.formats.chunk import Chunk
 from lofarfa.rfi.linking import Detection, DetectionGroup
+from lofarfa.rfi.policy import Policy
+from lofarfa.sky.block import Block
 from lofarfa.sky.model_visibilities import ModelVisibilities
+from lofarfa.sky.spectra import Spectra
 
 _WINDOW_S = 300.0  # a pulse at a dispersion measure of 100 takes this long from 80 to 35 MHz
 _BROAD_HZ = 0.5e6
@@ -60,7 +64,8 @@ def swept(bursts: list[Detection], integration_s: float) -> set[Detection]:
 class Coincidence:
     """Holds the units' results in order of time, and gives them back with their final classes."""
 
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._waiting: deque[Waiting] = deque()
         self._bursts: dict[DetectionGroup, list[Detection]] = defaultdict(list)
 
@@ -83,7 +88,7 @@ class Coincidence:
             pulses |= swept(self._bursts[group], unit.integration_s)
         for seen, group in zip(item.detections, item.groups, strict=True):
             if seen in pulses and item.change:
-                _give_back(unit, item.change, seen)
+                give_back(item.change, unit.times_s, unit, seen, self._policy)
                 seen = replace(seen, kind="dispersed", removed=False, suppression=np.nan, odds=np.nan)
             elif seen.kind == "transient" and np.ptp(group.band_hz) > _BROAD_HZ:
                 seen = replace(seen, kind="broadband")
@@ -91,6 +96,13 @@ class Coincidence:
         return replace(item, detections=detections)
 
 
-def _give_back(unit: Chunk, change: ModelVisibilities, pulse: Detection) -> None:
-    """Undo the change where a pulse is. Its samples keep any other RFI too, which is the lesser harm."""
-    change.left[np.abs(unit.times_s - pulse.time_s).argmin(), pulse.channels_of(unit)] = 0
+def give_back(
+    change: ModelVisibilities,
+    times_s: NDArray,
+    channels: Chunk | Block | Spectra,
+    pulse: Detection,
+    policy: Policy,
+) -> None:
+    """Undo the change where a pulse is, but for named sources. Other RFI there stays too: the lesser harm."""
+    time = np.abs(times_s - pulse.time_s).argmin()
+    change.left[time, pulse.channels_of(channels), ..., policy.n_named_terms :] = 0

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.low_rank import grow_low_rank
 from lofarfa.factor.stacks import adjoint, power
-from lofarfa.rfi.background import sources_up
+from lofarfa.rfi.background import pulsars_up, sources_up
 from lofarfa.rfi.classify import Classification, classify
 from lofarfa.rfi.features import Features, evenness, polarisation_along
 from lofarfa.rfi.likelihoods import Conditions
@@ -79,6 +79,7 @@ def classify_event(
         frequency_hz=frequency_hz,
         sources=sources_up(array, time_s, frequency_hz, protect),
         protect=protect,
+        pulsars=pulsars_up(array, time_s),
         xy_error=xy_error,
     )
     return classify(replace(features, wave=wave, **measured | known), conditions)

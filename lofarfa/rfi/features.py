@@ -17,6 +17,7 @@ from lofarfa.sky.wavefront import Wavefront, nearest_plane_waves
 
 _WELL_MATCHED = 0.5  # from here the wave, which has no noise, is the better signature
 _ONE_FEED = 0.05  # a feed with less of the power shows no signature of its own
+_WELL_SEEN = 0.5  # of what an even signature shows on the fitted baselines: no station's gains give less
 _UNKNOWN = (np.inf, np.inf, np.inf)
 
 
@@ -75,7 +76,9 @@ def _power(background: Background, part: Part) -> float:
     subband, present = background.subband, part.fit.residual.present[0]
     shares = power(part.columns).sum(axis=1) / power(part.columns).sum()
     seen = shares @ present @ shares * subband.used.sum() ** 2 / part.fit.residual.counts[0]
-    return subband.over_noise(part.columns) * min(1.0, float(seen) ** 0.5 + np.finfo(np.float32).eps)
+    return subband.over_noise(part.columns) * min(
+        1.0, float(seen / _WELL_SEEN) ** 0.5 + np.finfo(np.float32).eps
+    )
 
 
 def _feed_signatures(background: Background, part: Part) -> NDArray:

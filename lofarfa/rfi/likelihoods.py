@@ -14,7 +14,6 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.beam import element_beam
 from lofarfa.sky.catalogue import Source
 from lofarfa.sky.frames import SPEED_OF_LIGHT
-from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 from lofarfa.sky.predict import brightness_to_stokes, stokes_to_brightness
 from lofarfa.sky.wavefront import Wavefront, aperture_wavelengths
 
@@ -73,6 +72,7 @@ class Conditions:
     ----------
     sources : the named sources that can be heard, with their east, north and up
     protect : those of them that are never RFI
+    pulsars : as `pulsars_up` gives them
     gain_match : how well a point source matches its wave through the gains; zero if no calibrator tells
     xy_error : of the X–Y phase, in radians
     galaxy_power : that of the Galaxy's strongest factor beyond the mask, over the noise
@@ -82,6 +82,7 @@ class Conditions:
     frequency_hz: float
     sources: dict[Source, NDArray] = field(default_factory=dict)
     protect: tuple[Source, ...] = ()
+    pulsars: dict[str, NDArray] = field(default_factory=dict)
     tracks: bool = False
     gain_match: float = 0.9
     xy_error: float = np.inf
@@ -91,11 +92,6 @@ class Conditions:
     def has_like_beams(self) -> bool:
         """Whether all elements have one beam, which the model knows."""
         return not (self.array.beamformer or self.array.unknown_beam)
-
-    @property
-    def blends(self) -> bool:
-        """Whether no baseline is long enough to be rid of the Galaxy, so that factors mix it with sources."""
-        return aperture_wavelengths(self.array.enu_m, self.frequency_hz) < DEFAULT_WAVELENGTHS
 
 
 def normal(offset: ArrayLike, sigma: float, dimensions: int = 1) -> NDArray:

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from lofarfa.formats.chunk import Chunk
 from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.block import Block
 from lofarfa.sky.frames import SPEED_OF_LIGHT
+from lofarfa.sky.spectra import Spectra
 from lofarfa.sky.wavefront import Wavefront
 
 _UNNAMED = {*RFI_CLASSES, "transient", "steady", "doubtful"}
@@ -49,7 +51,7 @@ class Detection:
     wave: Wavefront | None = None
     calibrated: NDArray | None = None
 
-    def channels_of(self, unit: Chunk) -> NDArray[np.bool_]:
+    def channels_of(self, unit: Chunk | Block | Spectra) -> NDArray[np.bool_]:
         """(channel,) those that hold it."""
         return (
             np.abs(unit.frequencies_hz - self.frequency_hz)

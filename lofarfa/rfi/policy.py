@@ -43,6 +43,11 @@ class Policy:
     precise: bool = False
     diffuse: DiffuseSky = GALAXY
 
+    @property
+    def n_named_terms(self) -> int:
+        """The first terms of a change are for the sources to `remove`: one for each feed of each."""
+        return 2 * len(self.remove)
+
     def protects(self, kind: str) -> bool:
         return kind in (source.name for source in self.protect)
 

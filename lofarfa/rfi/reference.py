@@ -8,20 +8,22 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.low_rank import fit_low_rank
+from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import power
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.rfi.excess import exceeds_noise, fit_excess, is_lopsided, noise_edge
 from lofarfa.rfi.samples import Samples
-from lofarfa.rfi.subband import Subband
+from lofarfa.rfi.subband import STRONG, Subband, blends_sources
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import fit_block, fit_row
+from lofarfa.sky.block_fit import MatrixFit, fit_block, fit_row
 
 _MOST_ROUNDS = 8
 _MOST_PASSES = 4
 _OUTLYING = 1.9  # times the usual rms of a difference
 _FLICKER_SIGMAS = 8.0  # a source's measured power scatters by 1/√N of itself
 _PARTNER = 0.1  # a second polarisation that is weaker than this, and than Cas A, is no factor
+_MOST_FOR_LIKELIHOOD = 128  # antennas; beyond, holding Ψ positive takes seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +150,21 @@ def reference_block(subband: Subband, reference: Reference) -> Block:
     )
 
 
+def _fit_each_feed(block: Block, settings: FitSettings) -> list[MatrixFit]:
+    """Least squares will do, unless it lets a factor run away on a few antennas beside strong RFI."""
+    if settings.order == "bright":
+        fits = list(fit_block(block, settings, "least-squares"))
+        powers = [power(column) for fit in fits for column in fit.loadings.T]
+        runs_away = any(own.mean() > max(STRONG / 2, 2.5 * median(own)) for own in powers)
+        if (
+            not (runs_away and any(median(own) > STRONG for own in powers))
+            or len(block.array) > _MOST_FOR_LIKELIHOOD
+            or blends_sources(block.array, block.frequencies_hz[0])
+        ):
+            return fits
+    return list(fit_block(block, settings))
+
+
 def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArray:
     """Factors over both feeds, from each feed's own and the cross hands: one if polarised, else two."""
     count, split, total = len(parts[0]), parts[0].shape[1], sum(part.shape[1] for part in parts)
@@ -177,7 +194,7 @@ def steady_factors(
 ) -> tuple[NDArray, list[dict[str, Any]]]:
     """(input, factor) the reference's bright factors, and their rows of fits.ecsv."""
     block = reference_block(subband, reference).parallel_hands()
-    fits = list(fit_block(block, settings, "least-squares" if settings.order == "bright" else "quasi-newton"))
+    fits = _fit_each_feed(block, settings)
     parts = [np.zeros((len(block.array), 0), complex)] * subband.n_feeds
     for fit in fits:
         if fit.good:

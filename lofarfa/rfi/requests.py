@@ -23,12 +23,13 @@ def remove_on_request(
     kept: list[Component],
     policy: Policy,
     means: Samples,
-) -> Removal:
+) -> tuple[Removal, list[Term]]:
     """From a region that has already lost the `terms`. `kept` are the components that stay.
 
+    The terms of the sources to `remove` are returned apart.
     `means` are the whitened integrations, which are the samples themselves if there is one channel.
     """
-    subband, more = background.subband, Removal()
+    subband, more, of_sources = background.subband, Removal(), []
     if given.size:
         taken = gather(subband, terms)[0][region]
         rest = subband.samples(region).without(taken).without(steady_columns(subband, kept))
@@ -47,7 +48,7 @@ def remove_on_request(
             in_order = is_whole and (np.diff(subband.block.times_s) > 0).all()
             samples = means if in_order else subband.samples(own)
             named = remove_named(background, own, samples.without(taken[own]), kept, policy)
-            more = Removal(
-                more.terms + named.terms, more.detections + named.detections, more.fits + named.fits
-            )
-    return more
+            of_sources += named.terms
+            more.detections.extend(named.detections)
+            more.fits.extend(named.fits)
+    return more, of_sources

@@ -14,15 +14,18 @@ from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import diagonal, energy, power, real_view
 from lofarfa.rfi.samples import Samples
 from lofarfa.settings.common import FitSettings
+from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
-from lofarfa.sky.mask import choose_mask
+from lofarfa.sky.mask import DEFAULT_WAVELENGTHS, choose_mask
 from lofarfa.sky.spectra import matrices_to_spectra
+from lofarfa.sky.wavefront import aperture_wavelengths
 
 #: The chance that noise gives a matrix one factor too many.
 FALSE_ALARM = 1e-6
 MOST_FACTORS = 16
 #: Over the noise. The products of such a factor with the noise add a tenth to the variance of every entry.
 STRONG = 0.05
+_BLENDED = 0.5  # what the sky may give where an array does not resolve it, over the autocorrelations
 _CONFUSION = 0.003  # what faint sources add to a dipole pair's cross-correlation, over the noise
 
 
@@ -176,6 +179,11 @@ class Subband:
         )
 
 
+def blends_sources(array: AntennaArray, frequency_hz: float) -> bool:
+    """Whether no baseline is long enough to be rid of the Galaxy, so that factors mix it with the sources."""
+    return aperture_wavelengths(array.enu_m, frequency_hz) < DEFAULT_WAVELENGTHS
+
+
 def with_spectra(block: Block) -> Block:
     """With one channel for each subband. If the subbands have more, those become its `spectra`."""
     if (count := block.channels_per_subband) == 1:
@@ -273,7 +281,8 @@ def whiten(subband: Subband, regions: Sequence[Region], products: NDArray, bandp
         shares.append(float(power(candidate.column).sum() / subband.used.sum()))
         return np.array([shares[-1] > STRONG / 4 or sum(shares) > 0.25])
 
-    if correlation > STRONG + level or not white.trusted:
+    of_sky = _BLENDED if blends_sources(block.array, block.frequencies_hz[0]) else STRONG
+    if correlation > of_sky + level or not white.trusted:
         fit, _ = grow_low_rank(
             white.data[None],
             white.weights,

@@ -19,7 +19,7 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.rfi.classify import RFI_CLASSES
 from lofarfa.rfi.clean import Cleaning, clean
-from lofarfa.rfi.coincidence import Coincidence, Waiting, may_be_pulse
+from lofarfa.rfi.coincidence import Coincidence, Waiting, give_back, may_be_pulse
 from lofarfa.rfi.step import RfiStep, RfiTask
 from lofarfa.rfi.summary import Occupancy, draw_summary
 from lofarfa.rfi.tables import DETECTIONS, detection_rows
@@ -36,11 +36,17 @@ def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 @dataclass(frozen=True, eq=False)
 class SubtractTask(RfiTask):
-    hands_on: bool  # whether another stage wants the cleaned block
+    precedes: tuple[str, ...]  # the verbs that get the cleaned block
 
     def __call__(self, block: Block) -> Done:
         cleaning = clean(block, self.full_policy, self.settings)
-        block = cleaning.change.applied(block) if self.hands_on else block
+        change = cleaning.change
+        if "search" in self.precedes and not self.policy.bursts:
+            # It sees all subbands, and so can tell a polarised pulse from a reflection.
+            change = replace(change, left=change.left.copy())
+            for seen in filter(may_be_pulse, cleaning.detections):
+                give_back(change, block.times_s, block.spectra or block, seen, self.policy)
+        block = change.applied(block) if self.precedes else block
         return Done(block, cleaning.fits, replace(cleaning, fits=[]))
 
 
@@ -74,14 +80,14 @@ class SubtractStep(RfiStep):
         self.counts: Counter[str] = Counter()
         self.removed: set[str] = set()
         self.contaminated: dict[str, float] = {}
-        self.coincidence = Coincidence()
+        self.coincidence = Coincidence(self.policy)
 
     @classmethod
     def new_column(cls, settings: SubtractSettings) -> str | None:
         return settings.column
 
     def task(self, unit: Chunk) -> Task:
-        return SubtractTask(self.policy_for(unit), self.settings, self.has_successor)
+        return SubtractTask(self.policy_for(unit), self.settings, self.precedes)
 
     def _chart(self, unit: Chunk, flagged: np.ndarray) -> None:
         place = self.occupancy.place(unit.times_s[:, None], unit.frequencies_hz)
@@ -95,9 +101,7 @@ class SubtractStep(RfiStep):
         self.counts.update(inputs=len(change.flagged_inputs), visibilities=len(change.flagged_samples))
         if result.worst and (self.worst is None or result.worst.loss > self.worst.loss):
             self.worst = result.worst
-        waits = (
-            not self.policy.bursts and not self.policy.remove and any(map(may_be_pulse, result.detections))
-        )
+        waits = not self.policy.bursts and any(map(may_be_pulse, result.detections))
         if not waits:
             self.write_back.add(unit, change if change.touched.any() else None)
         groups = self.linker.link(unit.array, result.detections)

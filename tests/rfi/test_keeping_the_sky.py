@@ -9,6 +9,9 @@ import yaml
 import lofarfa
 from benchmarks.populations import fluence_kept, natural_event
 from lofarfa.formats.ms.writer import write_ms
+from lofarfa.rfi.policy import Policy
+from lofarfa.rfi.subtract import SubtractTask
+from lofarfa.settings.subtract import SubtractSettings
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter
 from tests.images import table
@@ -68,6 +71,33 @@ def test_a_linearly_polarised_pulse_stays_if_it_sweeps_through_the_subbands(tmp_
     assert list(table(tmp_path / "out" / ("kept.ecsv" if dm else "emitters.ecsv"))["class"]) == [kind] * 4
     (before,), (after,) = (lofarfa.read(folder / "58000000.ms") for folder in (tmp_path, tmp_path / "out"))
     assert np.array_equal(before.covariance, after.covariance) == bool(dm)
+
+
+def test_a_swept_pulse_stays_while_a_named_source_goes(tmp_path):
+    for hz in 1e6 * np.array([58, 59, 60]):
+        pulse = flare(200, 60, 3, jones=(1, 0.1), span_s=second(1 + round(4.149e15 * 27 * (hz**-2 - HZ**-2))))
+        write_ms(tmp_path / f"{hz:.0f}.ms", [observe(pulse, frequencies_hz=hz)], START_S)
+    lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", remove="CasA", plot=False, **QUICK)
+    (before,), (after,) = (lofarfa.read(folder / "60000000.ms") for folder in (tmp_path, tmp_path / "out"))
+    before, after = calibrated(before), calibrated(after)
+    assert flux(after, pulse.source)[1] == pytest.approx(flux(before, pulse.source)[1], rel=0.02)
+    assert abs(flux(after, catalogue.CAS_A)[1]) < 0.1 * flux(before, catalogue.CAS_A)[1]
+
+
+@pytest.mark.parametrize("verb", ["image", "search"])
+def test_a_later_search_gets_what_may_be_a_pulse(verb):
+    block = observe(flare(200, 60, 3, jones=(1, 0.1)))
+    done = SubtractTask(Policy(), SubtractSettings(), (verb,))(block)
+    assert kinds(done.result) == {"polarised"} and done.result.change.touched.any()
+    assert np.array_equal(done.block.covariance, block.covariance) == (verb == "search")
+
+
+@pytest.mark.parametrize(("dec_deg", "kind"), [(21.884, "B1919+21"), (30, "polarised")])
+def test_a_linearly_polarised_pulse_stays_if_it_comes_from_a_bright_pulsar(dec_deg, kind):
+    pulse = flare(200, 60, 3, jones=(1, 0.1), source=catalogue.Source("pulse", (290.437, dec_deg)))
+    _, found = clean(observe(pulse))
+    assert [seen.kind for seen in found.detections] == [kind]
+    assert found.change.touched.any() == (kind == "polarised")
 
 
 @pytest.mark.parametrize("seed", range(3))
