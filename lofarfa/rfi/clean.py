@@ -184,7 +184,7 @@ def clean_subband(
         _in_data_units(subband, left, right, ruined),
         report.detections(background, classes, removed, bursts) + more.detections,
         rows + report.fit_rows(subband, fits, ruined) + more.fits,
-        report.worst_snapshot(background, left, right, usable),
+        report.worst_snapshot(background, left, right, usable) if policy.draws else None,
     )
 
 

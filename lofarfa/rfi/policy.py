@@ -26,6 +26,7 @@ class Policy:
     project : what goes is projected out as well as subtracted
     average_s : the time of a mean in which weak RFI is sought, and of a fit of named sources
     precise : positions matter enough to solve for gains that already look good
+    draws : a figure will show the snapshot that loses the most
     """
 
     interference: bool = True
@@ -41,6 +42,7 @@ class Policy:
     project: bool = False
     average_s: float | None = None
     precise: bool = False
+    draws: bool = False
     diffuse: DiffuseSky = GALAXY
 
     @property

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -138,15 +139,19 @@ def worst_snapshot(
         return None
     losses = np.where(usable, np.abs(np.vecdot(right, left).sum(axis=2)), -1)
     time, channel = np.unravel_index(losses.argmax(), losses.shape)
-    before = subband.samples(Region(np.array([time]), np.array([channel])))
-    both = np.concatenate([before.values, before.without(left[time, channel], right[time, channel]).values])
-    phases = background.gains.phases
-    both = (both * np.outer(phases.conj(), phases)).reshape(2, *(subband.n_feeds, len(block.array)) * 2)
+    sample, count = subband.samples(Region(np.array([time]), np.array([channel]))), len(block.array)
+    both, phases = np.zeros((2, count, count), np.complex64), background.gains.phases.astype(np.complex64)
+    for feed in range(subband.n_feeds):
+        own = slice(feed * count, (feed + 1) * count)
+        before = replace(sample, values=sample.values[:, own, own], present=sample.present[:, own, own])
+        after = before.without(left[time, channel, own], right[time, channel, own])
+        turns = np.outer(phases[own].conj(), phases[own] / subband.n_feeds)
+        both += np.concatenate([before.values, after.values]) * turns
     return BeforeAndAfter(
         float(losses[time, channel]),
         block.array,
         float(block.times_s[time]),
         float(subband.frequencies_hz[channel]),
-        (np.trace(both, axis1=1, axis2=3) / subband.n_feeds).astype(np.complex64),
+        both,
         background.gains.confirmed,
     )

@@ -69,6 +69,7 @@ class SubtractStep(RfiStep):
             bursts=settings.remove_bursts,
             remove=named,
             project=settings.method == "project",
+            draws=settings.plot,
         )
         self.claim(["summary.png"] * settings.plot)
         self.imports = PLOT_MODULES * settings.plot
