@@ -4,6 +4,8 @@ At one value of n the sum is a plane transform. The image is interpolated, at ea
 planes at Chebyshev nodes; a nearly flat array needs only two or three. The part of w that is linear in u and
 v, which is all of it for a flat array on a slope, merely shifts each plane. So only the rest of w decides how
 often the visibilities are spread onto the uv grid.
+
+The set-up calls no BLAS on long vectors, since BLAS's threads would then spin on the cores that ours need.
 """
 
 import math
@@ -75,7 +77,9 @@ class Imager:
         turns *= flip
         w = uvw[2] * flip
         slopes = _slopes(turns, w)
-        self._baselines = _Baselines(turns, flip.astype(np.float32), w, slopes, w - slopes @ turns)
+        self._baselines = _Baselines(
+            turns, flip.astype(np.float32), w, slopes, w - slopes[0] * turns[0] - slopes[1] * turns[1]
+        )
         self._field = _Field(size, pixel, phased, tolerance)
         self._stacks: dict[tuple[int, ...], _WStack] = {}
 
@@ -189,7 +193,7 @@ class _WStack:
 def plane_count(reaches: NDArray, shares: NDArray, tolerance: float) -> int:
     """How many Chebyshev nodes give exp(i·reach·x) on [−1, 1] to that r.m.s. error over the baselines.
 
-    The mean is weighted by each row of (..., baseline) `shares`. With k nodes the error is 2 |J_k(reach)|,
+    The mean is weighted by each row of (row, baseline) `shares`. With k nodes the error is 2 |J_k(reach)|,
     which is less than 2 (reach / 2)^k / k!.
     """
     most = float(np.abs(reaches).max())
@@ -199,7 +203,7 @@ def plane_count(reaches: NDArray, shares: NDArray, tolerance: float) -> int:
     squares = np.square(reaches / most, dtype=np.float32)
     moments = squares
     for count in range(1, enough):
-        mean = max((shares @ moments).tolist())
+        mean = max(np.einsum("ib,b->i", shares, moments).tolist())
         if 2 * math.sqrt(mean) * (most / 2) ** count / math.factorial(count) < tolerance:
             return count
         moments = moments * squares
@@ -208,11 +212,10 @@ def plane_count(reaches: NDArray, shares: NDArray, tolerance: float) -> int:
 
 def _slopes(turns: NDArray, w: NDArray) -> NDArray[np.float64]:
     """The least-squares fit of w by (2, baseline) turns, which may all lie along a line."""
-    u, v = turns
-    uu, uv, vv = u @ u, u @ v, v @ v
+    (uu, uv), (_, vv) = np.einsum("ib,jb->ij", turns, turns).tolist()
     ridge = 1e-9 * (uu + vv) or 1.0
     uu, vv = uu + ridge, vv + ridge
-    return np.array([[vv, -uv], [-uv, uu]]) @ (turns @ w) / (uu * vv - uv**2)
+    return np.array([[vv, -uv], [-uv, uu]]) @ np.einsum("ib,b->i", turns, w) / (uu * vv - uv**2)
 
 
 @lru_cache(maxsize=4)
