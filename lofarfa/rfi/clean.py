@@ -1,19 +1,18 @@
 """Cleaning a block: take RFI, and any sources that are named, out of it, and keep the rest.
 
-`clean` passes each subband through `clean_subband`, which is the whole method.
+The whole method is `preparation.prepare`, and then `clean_subband` for each subband.
 """
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import widened
-from lofarfa.rfi import flags, report, tracking
-from lofarfa.rfi.background import Background, sources_up
+from lofarfa.rfi import flags, report
 from lofarfa.rfi.bursts import (
     fit_channels,
     fit_intervals,
@@ -24,24 +23,18 @@ from lofarfa.rfi.bursts import (
 )
 from lofarfa.rfi.classes import classify_components
 from lofarfa.rfi.components import Component
-from lofarfa.rfi.gains import find_gains
 from lofarfa.rfi.given import given_columns
 from lofarfa.rfi.linking import Detection
 from lofarfa.rfi.masts import Peak, find_peaks
 from lofarfa.rfi.policy import Policy
-from lofarfa.rfi.reference import find_reference, steady_factors
+from lofarfa.rfi.preparation import Job, Prepared, prepare
 from lofarfa.rfi.requests import remove_on_request
-from lofarfa.rfi.samples import Samples
-from lofarfa.rfi.screen import Screening, screen
 from lofarfa.rfi.signatures import any_polarisation
 from lofarfa.rfi.steady import separate_steady
 from lofarfa.rfi.subband import (
     Region,
     Subband,
-    autocorrelations,
-    describe_subband,
     split_subbands,
-    whiten,
     with_spectra,
 )
 from lofarfa.rfi.subtraction import component_terms, gather
@@ -79,22 +72,40 @@ def clean(block: Block, policy: Policy, settings: FitSettings) -> Cleaning:
     if np.ptp(block.times_s) > STEADY_SKY_S:  # RFI is sought against a sky that stands still
         spans = pairwise(block_intervals(block, STEADY_SKY_S))
         return _joined([clean(block.at(slice(*span)), policy, settings) for span in spans], axis=0)
-    block, count, parts = with_spectra(block), len(block.times_s), []
-    nearby = [other for other in map(with_spectra, block.nearby) if _layout(other) == _layout(block)]
-    whole = concatenate([block, *nearby])
-    if nearby and block.spectra:
-        whole = replace(
-            whole, spectra=joined_in_time([one.spectra for one in (block, *nearby) if one.spectra])
-        )
+    return clean_together([block], [policy], settings)[0]
+
+
+def clean_together(
+    blocks: Sequence[Block], policies: Sequence[Policy], settings: FitSettings
+) -> list[Cleaning]:
+    """`clean` for several blocks of one array, none of which spans more than `STEADY_SKY_S`."""
+    jobs = [_jobs(block, policy) for block, policy in zip(blocks, policies, strict=True)]
+    parts = (clean_subband(*one, settings) for one in prepare([job for own in jobs for job in own], settings))
+    return [
+        _without_borrowed(block, _joined(list(islice(parts, len(own))), axis=1))
+        for block, own in zip(blocks, jobs, strict=True)
+    ]
+
+
+def _jobs(block: Block, policy: Policy) -> list[Job]:
+    """One for each subband, with the integrations that the block has borrowed after its own."""
+    block, jobs = with_spectra(block), []
+    alike = [block, *(other for other in map(with_spectra, block.nearby) if _layout(other) == _layout(block))]
+    whole = concatenate(alike)
+    if len(alike) > 1 and block.spectra:
+        whole = replace(whole, spectra=joined_in_time([one.spectra for one in alike if one.spectra]))
     for number, own in enumerate(split_subbands(whole)):
-        given = [] if block.gains is None else [block.gains[count // 2, number]]
+        given = [] if block.gains is None else [block.gains[len(block.times_s) // 2, number]]
         given += [] if policy.gains is None else [policy.gains[number]]
-        parts.append(clean_subband(own, given, policy, settings))
-    found = _joined(parts, axis=1)
-    borrowed_s = {time_s for other in nearby for time_s in other.times_s.tolist()}
+        jobs.append(Job(own, given, policy, ("samples", "inputs") if policy.interference else ()))
+    return jobs
+
+
+def _without_borrowed(block: Block, found: Cleaning) -> Cleaning:
+    borrowed_s = {time_s for other in block.nearby for time_s in other.times_s.tolist()}
     borrowed = {frames.iso_time(time_s) for time_s in borrowed_s}
     return Cleaning(
-        found.change.until(count),
+        found.change.until(len(block.times_s)),
         [seen for seen in found.detections if seen.time_s not in borrowed_s],
         [row for row in found.fits if row["time"] not in borrowed],
         found.worst,
@@ -115,36 +126,12 @@ def _joined(parts: Sequence[Cleaning], axis: int) -> Cleaning:
     )
 
 
-def clean_subband(
-    block: Block,
-    given_gains: Sequence[NDArray],
-    policy: Policy,
-    settings: FitSettings,
-    faults: tuple[str, ...] = ("samples", "inputs"),
-) -> Cleaning:
-    """Screen, whiten, find the steady reference, fit factors, measure features, classify, and subtract.
-
-    If there are `faults` of a kind that is still sought, it starts again without them.
-    """
-    n_times, n_channels = (block.spectra or block).n_samples.shape
-    nothing = ModelVisibilities.nothing(n_times, n_channels, len(block.array))
-    if (subband := describe_subband(block, settings)) is None:
-        return Cleaning(nothing)
-
-    def again_without(found: ModelVisibilities, sought: tuple[str, ...]) -> Cleaning:
-        rest = clean_subband(found.applied(block), given_gains, policy, settings, sought)
-        return replace(rest, change=rest.change.with_flags_of(flags.passing(found)))
-
-    faults = faults if policy.interference else ()
-
-    # Screen: from here on, the channels of an integration that are alike count as one matrix.
-    screening = screen(subband)
-    if "samples" in faults and len(corrupt := flags.corrupt_samples(subband, screening)):
-        return again_without(replace(nothing, flagged_samples=corrupt), ("inputs",))
-
-    # Whiten, and find the steady reference, its bright factors and the gains.
-    background, means, rows = _find_background(subband, screening, given_gains, policy, settings)
-    subband = background.subband
+def clean_subband(job: Job, prepared: Prepared | None, settings: FitSettings) -> Cleaning:
+    """Fit factors, measure their features, classify them, and subtract."""
+    if prepared is None:
+        return Cleaning(job.with_flags(job.unchanged()))
+    screening, means, background, rows = prepared
+    subband, policy = background.subband, job.policy
 
     # Fit the factors of whatever differs from the reference, and share all factors out among components.
     given = given_columns(subband, policy)
@@ -152,8 +139,8 @@ def clean_subband(
     components = separate_steady(background, known, with_galaxy=policy.everything)
     varying = varying_components(background, components)
     fits = fit_regions(background, screening.regions, means, varying)
-    if "inputs" in faults and len(jumped := flags.jumped_inputs(background, fits)):
-        return again_without(replace(nothing, flagged_inputs=jumped), ())
+    if "inputs" in job.sought and len(jumped := flags.jumped_inputs(background, fits)):
+        return clean_subband(*prepare([job.without("inputs", jumped)], settings)[0], settings)
     fits += fit_channels(background, screening.integrations, fits)
     if policy.average_s:
         fits += fit_intervals(background, screening.integrations, means, fits, policy.average_s)
@@ -181,7 +168,7 @@ def clean_subband(
         for first, rest in zip(gather(subband, of_sources), gather(subband, terms + more.terms), strict=True)
     )
     return Cleaning(
-        _in_data_units(subband, left, right, ruined),
+        job.with_flags(_in_data_units(subband, left, right, ruined)),
         report.detections(background, classes, removed, bursts) + more.detections,
         rows + report.fit_rows(subband, fits, ruined) + more.fits,
         report.worst_snapshot(background, left, right, usable) if policy.draws else None,
@@ -191,40 +178,16 @@ def clean_subband(
 def preview_subbands(block: Block, policy: Policy, settings: FitSettings) -> list[Preview]:
     """What one snapshot of each subband tells the rest of the run."""
     previews = []
-    for own in split_subbands(with_spectra(block)):
+    for _, prepared in prepare([replace(job, sought=()) for job in _jobs(block, policy)], settings):
         preview = Preview([], np.full((2, len(block.array)), np.nan, complex))
-        if subband := describe_subband(own, settings):
-            given = [] if own.gains is None else [own.gains[0, 0]]
-            background = _find_background(subband, screen(subband), given, policy, settings)[0]
+        if prepared:
+            background, subband = prepared.background, prepared.background.subband
             preview.peaks.extend(find_peaks(background, separate_steady(background, [])))
             if background.gains.confirmed:
-                gains = background.gains.values * background.subband.scale
+                gains = background.gains.values * subband.scale
                 preview.gains[subband.feeds] = gains.reshape(subband.n_feeds, -1)
         previews.append(preview)
     return previews
-
-
-def _find_background(
-    subband: Subband,
-    screening: Screening,
-    given_gains: Sequence[NDArray],
-    policy: Policy,
-    settings: FitSettings,
-) -> tuple[Background, Samples, list[dict[str, Any]]]:
-    """Also returns the regions' whitened means, and the rows of fits.ecsv."""
-    block, integrations, ordinary = subband.block, screening.integrations, slice(len(screening.integrations))
-    subband = whiten(subband, integrations, screening.products[ordinary], screening.bandpass)
-    means = subband.means(screening.regions, screening.products)
-    times_s = block.times_s[[region.times[0] for region in integrations]]
-    ground = tracking.ground_factors(subband, means[ordinary], times_s)
-    autos = autocorrelations(subband, screening.products[ordinary]) / subband.scale**2
-    reference = find_reference(subband, means[ordinary], autos, times_s, ground)
-    steady, rows = steady_factors(subband, reference, settings)
-    gains = find_gains(subband, reference, steady, given_gains, policy.diffuse, precise=policy.precise)
-    sources = sources_up(block.array, reference.time_s, reference.frequency_hz, policy.protect)
-    sources = tracking.sources_in_beam(block, reference.time_s, sources)
-    turning = dict(zip(times_s.tolist(), ground, strict=True))
-    return Background(subband, reference, steady, gains, sources, policy.diffuse, turning), means, rows
 
 
 def _in_data_units(subband: Subband, left: NDArray, right: NDArray, flagged: NDArray) -> ModelVisibilities:

@@ -1,12 +1,12 @@
 """The gains through which signatures become directions: those that came with the data, or the sky's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.blocks import solve
+from lofarfa.calibration.blocks import solve_together
 from lofarfa.calibration.records import usable_gains
 from lofarfa.calibration.stefcal import unit
 from lofarfa.calibration.xy_phase import solve_xy_phase
@@ -53,47 +53,52 @@ def _claimed(subband: Subband, given: NDArray | None) -> NDArray:
     return subband.used * np.nan_to_num(given[subband.feeds].ravel()) / subband.scale
 
 
-def _calibrator_match(subband: Subband, reference: Reference, steady: NDArray, gains: NDArray) -> float:
-    """How well, through these gains, the best calibrator matches the worse feed's steady factors."""
+def _calibrator_matches(
+    subband: Subband, reference: Reference, steady: NDArray, claims: list[NDArray]
+) -> list[float]:
+    """How well, through each set of gains, the best calibrator matches the worse feed's steady factors."""
     array = subband.block.array
     enu = catalogue.directions_enu(array, reference.time_s, catalogue.CALIBRATORS)
     enu = enu[enu[:, 2] > np.sin(np.radians(_LOWEST_CALIBRATOR_DEG))]
-    if not (len(enu) and steady.size and gains.any()):
-        return 0.0
+    if not (len(enu) and steady.size):
+        return [0.0] * len(claims)
     waves = np.tile(frames.steering(array.enu_m, reference.frequency_hz, enu), (subband.n_feeds, 1))
-    matches = share_in(np.linalg.qr(steady)[0], by_feed(unit(gains)[:, None] * waves, subband.n_feeds))
-    match = float(matches.reshape(subband.n_feeds, -1).max(axis=1).min())
-    return match * (match > 3 * steady.shape[1] / subband.used.sum())
+    shares = share_in(
+        np.linalg.qr(steady)[0], unit(np.array(claims))[..., None] * by_feed(waves, subband.n_feeds)
+    )
+    matches = shares.reshape(len(claims), subband.n_feeds, -1).max(axis=2).min(axis=1)
+    return (matches * (matches > 3 * steady.shape[1] / subband.used.sum())).tolist()
 
 
-def find_gains(
-    subband: Subband,
-    reference: Reference,
-    steady: NDArray,
-    given: Sequence[NDArray],
-    diffuse: DiffuseSky,
-    *,
-    precise: bool,
-) -> WavefrontGains:
-    """Solve on the sky, unless some of the (feed, antenna) gains that are `given`, or none at all, will do.
+def claimed_gains(
+    subband: Subband, reference: Reference, steady: NDArray, given: Sequence[NDArray], *, precise: bool
+) -> tuple[WavefrontGains, bool]:
+    """The best of some `given` (feed, antenna) gains and of none at all, and whether they will do.
 
     An array that tracks has no calibrators to go by.
     """
     claims = [_claimed(subband, own) for own in (*given, None)]
     if subband.block.tracks:
-        return WavefrontGains(claims[0])
-    matches = [_calibrator_match(subband, reference, steady, claimed) for claimed in claims]
+        return WavefrontGains(claims[0]), True
+    matches = _calibrator_matches(subband, reference, steady, claims)
     claimed, match = claims[int(np.argmax(matches))], max(matches)
     if match > (_PRECISE if precise else _GOOD):
-        return WavefrontGains(claimed, _GOOD, solved=claimed is not claims[-1])
+        return WavefrontGains(claimed, _GOOD, solved=claimed is not claims[-1]), True
     claimed = claimed if match else next((own for own in claims if own.any()), claimed)
-    records = solve(reference_block(subband, reference).parallel_hands(), diffuse=diffuse).records
-    solved = np.nan_to_num(usable_gains(records)[0, 0, subband.feeds]).astype(complex)
-    if not solved.any():
-        return WavefrontGains(claimed, min(match, _GOOD) * (match > _FAIR))
-    unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & (match > _FAIR)
-    typical = np.abs(claimed).sum() / max(1, np.count_nonzero(claimed))
-    return WavefrontGains(np.where(unsolved, claimed / (typical or 1), solved.ravel()), _GOOD, solved=True)
+    return WavefrontGains(claimed, min(match, _GOOD) * (match > _FAIR)), False
+
+
+def solved_gains(
+    cases: Sequence[tuple[Subband, Reference, WavefrontGains]], diffuse: DiffuseSky
+) -> Iterator[WavefrontGains]:
+    """Solve each reference on the sky. Where that fails, its claimed gains stay."""
+    blocks = [reference_block(subband, reference).parallel_hands() for subband, reference, _ in cases]
+    for (subband, _, claimed), found in zip(cases, solve_together(blocks, diffuse=diffuse), strict=True):
+        solved = np.nan_to_num(usable_gains(found.records)[0, 0, subband.feeds]).astype(complex)
+        unsolved = np.repeat(~solved.any(axis=1), solved.shape[1]) & claimed.confirmed
+        typical = np.abs(claimed.values).sum() / max(1, np.count_nonzero(claimed.values))
+        values = np.where(unsolved, claimed.values / (typical or 1), solved.ravel())
+        yield WavefrontGains(values, _GOOD, solved=True) if solved.any() else claimed
 
 
 def find_xy_phase(

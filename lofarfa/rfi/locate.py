@@ -11,11 +11,11 @@ from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk, distinct_arrays
 from lofarfa.formats.names import safe_name
 from lofarfa.plots.figures import PLOT_MODULES
-from lofarfa.rfi.clean import clean
+from lofarfa.rfi.clean import Cleaning
 from lofarfa.rfi.ground_figure import draw_ground
 from lofarfa.rfi.ground_map import map_emitters
 from lofarfa.rfi.linking import Detection
-from lofarfa.rfi.step import RfiStep, RfiTask
+from lofarfa.rfi.step import CleaningTask, RfiStep
 from lofarfa.rfi.tables import (
     DETECTIONS,
     EMITTERS,
@@ -36,10 +36,9 @@ def locate(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     return run_chain({"locate": LocateSettings.parse(options)}, inputs, output)
 
 
-class LocateTask(RfiTask):
-    def __call__(self, block: Block) -> Done:
-        found = clean(block, self.full_policy, self.settings)
-        return Done(block, found.fits, [seen for seen in found.detections if seen.removed])
+class LocateTask(CleaningTask):
+    def done(self, block: Block, cleaning: Cleaning) -> Done:
+        return Done(block, cleaning.fits, [seen for seen in cleaning.detections if seen.removed])
 
 
 class LocateStep(RfiStep):

@@ -1,5 +1,6 @@
 """The steady reference: what the quietest integrations of a subband hold, and its bright factors."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from lofarfa.rfi.samples import Samples
 from lofarfa.rfi.subband import STRONG, Subband, blends_sources
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
-from lofarfa.sky.block_fit import MatrixFit, fit_block, fit_row
+from lofarfa.sky.block_fit import MatrixFit, fit_blocks, fit_row
 
 _MOST_ROUNDS = 8
 _MOST_PASSES = 4
@@ -150,19 +151,15 @@ def reference_block(subband: Subband, reference: Reference) -> Block:
     )
 
 
-def _fit_each_feed(block: Block, settings: FitSettings) -> list[MatrixFit]:
-    """Least squares will do, unless it lets a factor run away on a few antennas beside strong RFI."""
-    if settings.order == "bright":
-        fits = list(fit_block(block, settings, "least-squares"))
-        powers = [power(column) for fit in fits for column in fit.loadings.T]
-        runs_away = any(own.mean() > max(STRONG / 2, 2.5 * median(own)) for own in powers)
-        if (
-            not (runs_away and any(median(own) > STRONG for own in powers))
-            or len(block.array) > _MOST_FOR_LIKELIHOOD
-            or blends_sources(block.array, block.frequencies_hz[0])
-        ):
-            return fits
-    return list(fit_block(block, settings))
+def _needs_likelihood(block: Block, fits: Sequence[MatrixFit]) -> bool:
+    """Whether least squares has let a factor run away on a few antennas, beside strong RFI."""
+    powers = [(own.mean(), median(own)) for fit in fits for own in power(fit.loadings.T)]
+    return (
+        any(mean > max(STRONG / 2, 2.5 * usual) for mean, usual in powers)
+        and any(usual > STRONG for _, usual in powers)
+        and len(block.array) <= _MOST_FOR_LIKELIHOOD
+        and not blends_sources(block.array, block.frequencies_hz[0])
+    )
 
 
 def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArray:
@@ -190,15 +187,17 @@ def _join_feeds(subband: Subband, long: Samples, parts: list[NDArray]) -> NDArra
 
 
 def steady_factors(
-    subband: Subband, reference: Reference, settings: FitSettings
-) -> tuple[NDArray, list[dict[str, Any]]]:
-    """(input, factor) the reference's bright factors, and their rows of fits.ecsv."""
-    block = reference_block(subband, reference).parallel_hands()
-    fits = _fit_each_feed(block, settings)
-    parts = [np.zeros((len(block.array), 0), complex)] * subband.n_feeds
-    for fit in fits:
-        if fit.good:
-            parts[fit.place[2]] = fit.loadings[:, fit.loadings.any(axis=0)]
-    return _join_feeds(subband, reference.matrix.on(subband.long), parts), [
-        fit_row(block, fit) for fit in fits
-    ]
+    cases: Sequence[tuple[Subband, Reference]], settings: FitSettings
+) -> Iterator[tuple[NDArray, list[dict[str, Any]]]]:
+    """(input, factor) each reference's bright factors, and their rows of fits.ecsv."""
+    blocks, is_quick = [reference_block(*case).parallel_hands() for case in cases], settings.order == "bright"
+    all_fits = fit_blocks(blocks, settings, "least-squares" if is_quick else "quasi-newton")
+    for (subband, reference), block, fits in zip(cases, blocks, all_fits, strict=True):
+        if is_quick and _needs_likelihood(block, fits):
+            (fits,) = fit_blocks([block], settings)
+        parts = [np.zeros((len(block.array), 0), complex)] * subband.n_feeds
+        for fit in fits:
+            if fit.good:
+                parts[fit.place[2]] = fit.loadings[:, fit.loadings.any(axis=0)]
+        factors = _join_feeds(subband, reference.matrix.on(subband.long), parts)
+        yield factors, [fit_row(block, fit) for fit in fits]

@@ -1,9 +1,11 @@
 """What `subtract` and `locate` share: their checks, their policy, and the list of what they find."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from lofarfa.execution.run import Run
 from lofarfa.execution.step import Done, Step, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.sky_map import diffuse_sky
-from lofarfa.rfi.clean import Preview, preview_subbands
+from lofarfa.rfi.clean import Cleaning, Preview, clean, clean_together, preview_subbands
 from lofarfa.rfi.given import load_signatures
 from lofarfa.rfi.linking import Linker
 from lofarfa.rfi.masts import Peak, choose_epochs, find_masts
@@ -37,6 +39,20 @@ class RfiTask:
     @property
     def full_policy(self) -> Policy:
         return replace(self.policy, diffuse=diffuse_sky(self.settings.sky_model))
+
+
+class CleaningTask(RfiTask, ABC):
+    """Cleans a unit, or several small ones at once, and makes something of each result."""
+
+    def __call__(self, block: Block) -> Done:
+        return self.done(block, clean(block, self.full_policy, self.settings))
+
+    def together(self, blocks: Sequence[Block], tasks: Sequence[Self]) -> list[Done]:
+        cleanings = clean_together(blocks, [task.full_policy for task in tasks], self.settings)
+        return [task.done(block, own) for task, block, own in zip(tasks, blocks, cleanings, strict=True)]
+
+    @abstractmethod
+    def done(self, block: Block, cleaning: Cleaning) -> Done: ...
 
 
 class _PreviewTask(RfiTask):

@@ -18,9 +18,9 @@ from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.formats.chunk import Chunk
 from lofarfa.plots.figures import PLOT_MODULES
 from lofarfa.rfi.classify import RFI_CLASSES
-from lofarfa.rfi.clean import Cleaning, clean
+from lofarfa.rfi.clean import Cleaning
 from lofarfa.rfi.coincidence import Coincidence, Waiting, give_back, may_be_pulse
-from lofarfa.rfi.step import RfiStep, RfiTask
+from lofarfa.rfi.step import CleaningTask, RfiStep
 from lofarfa.rfi.summary import Occupancy, draw_summary
 from lofarfa.rfi.tables import DETECTIONS, detection_rows
 from lofarfa.settings.subtract import SubtractSettings
@@ -35,11 +35,10 @@ def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class SubtractTask(RfiTask):
+class SubtractTask(CleaningTask):
     precedes: tuple[str, ...]  # the verbs that get the cleaned block
 
-    def __call__(self, block: Block) -> Done:
-        cleaning = clean(block, self.full_policy, self.settings)
+    def done(self, block: Block, cleaning: Cleaning) -> Done:
         change = cleaning.change
         if "search" in self.precedes and not self.policy.bursts:
             # It sees all subbands, and so can tell a polarised pulse from a reflection.
