@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-TIMINGS = "fit imager image calibrate subtract flagger map search realtime foobi others scaling"
+TIMINGS = "fit imager image calibrate subtract flagger map search realtime foobi others readers scaling"
 
 for name in TIMINGS.split():
     print(f"\n== {name}", flush=True)
