@@ -5,6 +5,7 @@ python -m benchmarks.foobi --accuracy   errors over 100 runs of each experiment,
 """
 
 import argparse
+import time
 from functools import partial
 
 import numpy as np
@@ -32,9 +33,9 @@ def speed() -> None:
     for n_sensors, n_samples in ((12, 100_000), (18, 20_000), (32, 20_000), (48, 20_000)):
         samples = qam_mixture(random_mixing(n_sensors, 6, random), n_samples, 10, random)
         rounds = 9 if n_sensors < 20 else 3
-        ours_s, product_s = best_times(
-            partial(quadricovariance, samples), lambda: left @ right, rounds=rounds
-        )
+        (product_s,) = best_times(lambda: left @ right, rounds=rounds)
+        time.sleep(0.3)  # BLAS's threads spin for a while after a product, and would take our cores
+        (ours_s,) = best_times(partial(quadricovariance, samples), rounds=rounds)
         rate = 2 * len(left) ** 3 / product_s
         # Only one triangle of the symmetric product is credited: N D² operations, not 2 N D².
         case = f"cumulant, J = {n_sensors}, N = {n_samples}"

@@ -5,7 +5,7 @@ import numpy as np
 from lofarfa.cumulant import limits
 from lofarfa.cumulant.components import Components, principal_components
 from lofarfa.cumulant.moments import Quadricovariance, of_centred_blocks
-from lofarfa.cumulant.samples import VoltageSamples, blocks_of, checked, mean_of
+from lofarfa.cumulant.samples import VoltageSamples, blocks_of, checked, covariance_of, mean_of
 from lofarfa.cumulant.separation import Separation, separate, spectrum_of
 
 FEWEST_COMPONENTS = 12
@@ -75,8 +75,6 @@ def foobi2_from_cumulant(
 def _from_samples(
     samples: VoltageSamples, n_sources: int | None, method: str, whiten: bool, n_components: int | None
 ) -> Separation:
-    from scipy.linalg import get_blas_funcs
-
     samples = checked(samples)
     n_sensors, is_complex = samples.shape[0], samples.dtype.kind == "c"
     if n_components is not None:
@@ -86,16 +84,12 @@ def _from_samples(
     if n_sources is not None:
         limits.require_identifiable(n_sources, n_sensors, method, is_complex)
     mean, n_samples = mean_of(samples)
-    centred = (block - mean for block in blocks_of(samples))
-    covariance = np.asarray(sum(block @ block.conj().T for block in centred)) / n_samples
-    available = principal_components(covariance, whiten)
+    available = principal_components(covariance_of(samples, mean, n_samples), whiten)
     most = min(len(available), n_components or MOST_COMPONENTS)
     size = n_components or max(FEWEST_COMPONENTS, (n_sources or 0) + SPARE_COMPONENTS)
-    # The moments are summed by SciPy's BLAS. Taking turns with NumPy's would set their threads competing.
-    multiply = get_blas_funcs("gemm", (covariance,))
     while True:
         kept = available.leading(min(size, most))
-        blocks = (multiply(1.0, (block - mean).T, kept.forward.T).T for block in blocks_of(samples))
+        blocks = (kept.forward @ (block - mean) for block in blocks_of(samples))
         cumulant = of_centred_blocks(blocks, n_samples)
         spectrum = spectrum_of(cumulant, n_sources)
         # Many sources crowded into few components look Gaussian, so finding none also earns a wider look.

@@ -11,18 +11,22 @@ import numpy as np
 from lofarfa.cumulant.hermitian import Coordinates
 from lofarfa.cumulant.limits import require_room
 from lofarfa.cumulant.samples import (
-    LONGEST_RUN,
     N_GROUPS,
+    PORTION,
     VoltageSamples,
     blocks_of,
     checked,
     contrasts,
-    grouped_runs,
+    grouped_portions,
     in_double,
     mean_of,
+    real_parts,
     require_enough,
 )
 from lofarfa.errors import InputError
+from lofarfa.threads import available_threads
+
+_SHARED_BYTES = 2**30  # that the threads may hold between them
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ def quadricovariance(samples: VoltageSamples | Iterable[np.ndarray]) -> Quadrico
     return _cumulants(
         Coordinates(len(centring), coordinates.is_complex),
         counts,
-        packed @ (fourth + np.tril(fourth, -1).swapaxes(1, 2)) @ packed.T,
+        packed @ fourth @ packed.T,
         centring @ second @ centring.conj().T,
         centring @ pseudo @ centring.T,
     )
@@ -153,30 +157,33 @@ def _with_constant_sensor(stream: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 def _moments(
     blocks: Iterable[np.ndarray], n_samples: int | None
 ) -> tuple[Coordinates, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Per group: the count, and the sums of z zᵀ (lower triangle), x xᴴ and x xᵀ, with z = h(x xᴴ)."""
-    from scipy.linalg.blas import dsyrk
-
-    from lofarfa.cumulant.kernels import pack_outer_products
-
-    runs = grouped_runs(blocks, n_samples)
-    first = next(runs, None)
+    """Per group: the count, and the sums of z zᵀ, x xᴴ and x xᵀ, with z = h(x xᴴ)."""
+    portions = grouped_portions(blocks, n_samples)
+    first = next(portions, None)
     if first is None:
         raise InputError("the stream holds no finite samples; give blocks of shape (sensors, n)")
-    coordinates = Coordinates(len(first[1]), np.iscomplexobj(first[1]))
+    coordinates = Coordinates(len(first[1][0]), np.iscomplexobj(first[1][0]))
     size, dimension = coordinates.size, coordinates.dimension
     counts = np.zeros(N_GROUPS, int)
     fourth = np.zeros((N_GROUPS, dimension, dimension))
     second = np.zeros((N_GROUPS, 2 * size, 2 * size))
-    space = np.empty(dimension * LONGEST_RUN)
-    for group, run in chain([first], runs):
-        parts = np.ascontiguousarray(np.vstack([run.real, run.imag]) if coordinates.is_complex else run)
-        outer = space[: dimension * run.shape[1]].reshape(dimension, -1)
+
+    def sums(portion: tuple[int, list[np.ndarray]]) -> tuple[int, int, np.ndarray, np.ndarray]:
+        from lofarfa.cumulant.kernels import pack_outer_products
+
+        group, runs = portion
+        parts = real_parts(runs)
+        outer = np.empty((dimension, parts.shape[1]))
         pack_outer_products(parts[:size], parts[size:], outer)
-        dsyrk(1.0, outer.T, beta=1.0, c=fourth[group].T, trans=True, overwrite_c=True)
-        second[group, : len(parts), : len(parts)] += dsyrk(1.0, parts.T, trans=True)
-        counts[group] += run.shape[1]
+        return group, parts.shape[1], outer @ outer.T, parts @ parts.T
+
+    # Whole portions share the cores far better than BLAS shares one product of this size.
+    with available_threads(_SHARED_BYTES // (16 * dimension * (dimension + PORTION))) as threads:
+        for group, count, of_fourth, of_second in threads.map(sums, chain([first], portions)):
+            counts[group] += count
+            fourth[group] += of_fourth
+            second[group, : len(of_second), : len(of_second)] += of_second
     require_enough(counts.sum())
-    second += np.triu(second, 1).swapaxes(1, 2)
     join = np.hstack([np.eye(size), np.eye(size) * (1j if coordinates.is_complex else 0)])
     return coordinates, counts, fourth, join @ second @ join.conj().T, join @ second @ join.T
 

@@ -12,6 +12,7 @@ MAX_SENSORS = 4096
 MIN_SAMPLES = 64
 N_GROUPS = 4
 LONGEST_RUN = 512
+PORTION = 4 * LONGEST_RUN
 NEEDS_VOLTAGES = (
     "FOOBI needs voltage samples, as visibilities hold second-order statistics only; "
     "use factor analysis (`lofarfa subtract`, `lofarfa.fit_factors`) on visibilities"
@@ -110,6 +111,22 @@ def mean_of(samples: VoltageSamples) -> tuple[np.ndarray, int]:
     return total / count, count
 
 
+def real_parts(runs: list[np.ndarray]) -> np.ndarray:
+    """The instants of all runs: the real parts, over any imaginary ones. BLAS then sees the symmetry."""
+    sides = (np.real, np.imag) if np.iscomplexobj(runs[0]) else (np.real,)
+    return np.ascontiguousarray(np.block([[side(run) for run in runs] for side in sides]))
+
+
+def covariance_of(samples: VoltageSamples, mean: np.ndarray, count: int) -> np.ndarray:
+    """(sensors, sensors) over so many usable instants."""
+    centred = (real_parts([block - mean]) for block in blocks_of(samples))
+    moments, size = np.asarray(sum(parts @ parts.T for parts in centred)) / count, len(mean)
+    if len(moments) == size:
+        return moments
+    crossed = moments[size:, :size]
+    return moments[:size, :size] + moments[size:, size:] + 1j * (crossed - crossed.T)
+
+
 def grouped_runs(blocks: Iterable[np.ndarray], n_samples: int | None) -> Iterator[tuple[int, np.ndarray]]:
     """Cut blocks into runs of consecutive instants and deal the runs to `N_GROUPS` groups.
 
@@ -126,6 +143,18 @@ def grouped_runs(blocks: Iterable[np.ndarray], n_samples: int | None) -> Iterato
             run = block[:, start : start + length - offset]
             yield sum(map(int, np.base_repr(number, N_GROUPS))) % N_GROUPS, run
             start, position = start + run.shape[1], position + run.shape[1]
+
+
+def grouped_portions(
+    blocks: Iterable[np.ndarray], n_samples: int | None
+) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """The runs of each group, about `PORTION` instants at a time."""
+    waiting: dict[int, list[np.ndarray]] = {}
+    for group, run in grouped_runs(blocks, n_samples):
+        waiting.setdefault(group, []).append(run)
+        if sum(own.shape[1] for own in waiting[group]) >= PORTION:
+            yield group, waiting.pop(group)
+    yield from waiting.items()
 
 
 def contrasts(groups: np.ndarray) -> np.ndarray:

@@ -98,8 +98,6 @@ def cramer_rao_bound(
         The true Ψ, positive definite.
     mask : (p, p) bool, optional
     """
-    from scipy.linalg import null_space
-
     theta = _Parameters(loadings, noise, mask)
     p, m = loadings.shape
     if m > (most := max_factors(theta.fitted.sum(axis=1), real=theta.real)):
@@ -110,9 +108,11 @@ def cramer_rao_bound(
     loadings, noise = loadings / amplitude[:, None], noise / np.outer(amplitude, amplitude)
     information = fisher_information(loadings, noise, mask, n_samples)
     jacobian = _constraint_jacobian(loadings, noise, theta)
-    basis = null_space(jacobian) if len(jacobian) else np.eye(len(information))
+    # With the constraints' Jacobian J as a border, that is the corner of the inverse.
+    jacobian = jacobian * (information.diagonal().mean() / np.linalg.norm(jacobian, axis=1, keepdims=True))
+    bordered = np.block([[information, jacobian.T], [jacobian, np.zeros((len(jacobian),) * 2)]])
     size = amplitude[theta.row] * np.concatenate((np.ones(m), amplitude))[theta.column]
-    covariance = basis @ np.linalg.solve(basis.T @ information @ basis, basis.T) * np.outer(size, size)
+    covariance = np.linalg.inv(bordered)[: len(size), : len(size)] * np.outer(size, size)
     variance = np.zeros((p, m + p))
     np.add.at(variance, (theta.row, theta.column), covariance.diagonal())
     return Bound(variance[:, :m], variance[:, m:] + np.triu(variance[:, m:], 1).T, covariance)

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 from lofarfa.errors import InputError
 from lofarfa.factor.estimate import NOT_HERMITIAN, Estimator, Piece, fit_batch
 from lofarfa.factor.identify import max_factors, unmasked
-from lofarfa.factor.kernels import one_thread
 from lofarfa.factor.maximise import SOLVERS
 from lofarfa.factor.order import ORDERS
 from lofarfa.factor.parallel import all_fits
 from lofarfa.factor.result import FactorFit
 from lofarfa.factor.stacks import as_stack, batches, every
+from lofarfa.threads import one_thread
 
 MAX_ANTENNAS = 4096
 _REUSED_BYTES = 31 * 2**20
@@ -32,7 +32,8 @@ def fit_factors(
     """Fit R = AAᴴ + Ψ, with Ψ positive semidefinite and zero outside a mask.
 
     The fit maximises the likelihood where one exists, and is least squares on the unmasked baselines
-    where none does. A matrix that cannot be fitted gets a status and does not stop the stack.
+    where none does. A matrix that cannot be fitted gets a status and does not stop the stack. A stack is
+    far quicker than its matrices one by one, and a time series quicker still.
 
     Parameters
     ----------

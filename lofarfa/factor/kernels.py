@@ -3,12 +3,7 @@
 Matrices are in Fortran order, which these routines take without a copy.
 """
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,26 +66,3 @@ def _shifted(matrix: NDArray, shift: float) -> NDArray:
     result = matrix.copy(order="F")
     result.ravel("F")[:: len(matrix) + 1] += shift
     return result
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep BLAS to one thread. More only slow down matrices of an array's size."""
-    is_limited = os.environ.get("OPENBLAS_NUM_THREADS") == "1"
-    pools = [] if is_limited else _thread_pools("scipy.linalg" in sys.modules)
-    threaded = [(pool, count) for pool in pools if (count := pool.get_num_threads()) != 1]
-    for pool, _ in threaded:
-        pool.set_num_threads(1)
-    try:
-        yield
-    finally:
-        for pool, count in threaded:
-            pool.set_num_threads(count)
-
-
-@cache
-def _thread_pools(with_scipy: bool) -> list[Any]:
-    """Of the libraries that are loaded. SciPy brings a second BLAS."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers

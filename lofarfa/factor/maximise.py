@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.blocks import Diagonal, Whole
 from lofarfa.factor.classical import ClassicalCost
-from lofarfa.factor.kernels import exceeds, kernels, lifted, one_thread
+from lofarfa.factor.kernels import exceeds, kernels, lifted
 from lofarfa.factor.likelihood import Estimate, canonical_rotation
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
 from lofarfa.factor.objective import Discrepancy, join
 from lofarfa.factor.stacks import power
+from lofarfa.threads import one_thread
 
 MARGIN = 1e-9  # Ψ's least eigenvalue, in units of the noise: enough for rounding not to turn it negative
 

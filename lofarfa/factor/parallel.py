@@ -2,13 +2,18 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from time import perf_counter
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.estimate import Piece
+from lofarfa.factor.kernels import kernels
 from lofarfa.factor.result import FactorFit
+from lofarfa.settings.common import usable_cores
+from lofarfa.threads import one_thread, started
 
 Job = Callable[[], FactorFit]
 _CAN_FORK = sys.platform == "linux"
@@ -24,40 +29,25 @@ def all_fits(
     Batches spend their time in BLAS, so threads share them. The slow fits that they leave spend it in
     Python, and go to processes.
     """
-    places, jobs = [], []
-    for pieces in (
-        map(fit, batches) if workers == 1 or len(batches) == 1 else _in_threads(fit, batches, workers)
-    ):
-        for own, result in pieces:
+    places, jobs, cores = [], [], workers or usable_cores()
+    with started(min(cores, len(batches))) as threads:
+        for own, result in chain.from_iterable(threads.map(fit, batches)):
             if isinstance(result, FactorFit):
                 yield own, result
             else:
                 places.append(own)
                 jobs.append(result)
-    yield from zip(places, _slow_fits(jobs, workers), strict=True)
+    yield from zip(places, _slow_fits(jobs, cores), strict=True)
 
 
-def _cores(workers: int | None) -> int:
-    from lofarfa.settings.common import usable_cores
-
-    return workers or usable_cores()
-
-
-def _in_threads(function: Callable, arguments: Iterable, workers: int | None) -> Iterator:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_cores(workers)) as threads:
-        yield from threads.map(function, arguments)
-
-
-def _slow_fits(jobs: list[Job], workers: int | None) -> Iterator[FactorFit]:
+def _slow_fits(jobs: list[Job], workers: int) -> Iterator[FactorFit]:
     """Fit here until it is clear that the rest is worth sharing out."""
     began = perf_counter()
     for done, job in enumerate(jobs):
         spent, left = perf_counter() - began, len(jobs) - done
         worth_sharing = spent > _WORTH_SHARING_S / 10 and spent * left > _WORTH_SHARING_S * done
         if worth_sharing and workers != 1 and left > 1:
-            yield from _in_processes(jobs[done:], min(_cores(workers), left))
+            yield from _in_processes(jobs[done:], min(workers, left))
             return
         yield job()
 
@@ -76,8 +66,10 @@ def _in_processes(jobs: list[Job], workers: int) -> list[FactorFit]:
     from concurrent.futures import ProcessPoolExecutor
 
     # Forked workers share the matrices and need no guard in the user's script. Elsewhere forking is unsafe.
-    if workers == 1 or not _CAN_FORK or multiprocessing.current_process().daemon:
-        return list(_in_threads(lambda job: job(), jobs, workers))
+    if not _CAN_FORK or multiprocessing.current_process().daemon:
+        kernels(np.dtype(float))  # loads SciPy's BLAS, so that its threads are limited once, for all
+        with one_thread(), started(workers) as threads:
+            return list(threads.map(lambda job: job(), jobs))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)  # BLAS's idle threads set it off
         with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (jobs,)) as pool:

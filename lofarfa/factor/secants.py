@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.stacks import real_view
+from lofarfa.factor.stacks import applied, real_view
 
 RIDGE = 0.02  # of the mean curvature: bounds the step of an antenna whose partners hardly see a factor
 _MEMORY = 20
@@ -28,7 +28,7 @@ class GaussNewton(NamedTuple):
         """
         conjugate, tiny = rows.conj() if metric is None else rows.conj() * metric, np.finfo(rows.dtype).tiny
         share = (rows * conjugate).real.copy()
-        curvature, ones = share @ weights, np.ones((rows.shape[-1], 1), share.dtype)
+        curvature, ones = applied(weights, share), np.ones((rows.shape[-1], 1), share.dtype)
         curvature += (curvature @ ones) * (ridge / len(ones)) + tiny
         conjugate = conjugate * (0.5 / (share @ ones + tiny))
         return cls(rows, conjugate.mT, (1 / np.sqrt(curvature)).astype(rows.dtype, copy=False))

@@ -41,8 +41,10 @@ def outer(rows: NDArray, out: NDArray | None = None) -> NDArray:
 
 
 def applied(matrices: NDArray, rows: NDArray) -> NDArray:
-    """(n, m, p) each of (n, p, p) matrices times each of its (n, m, p) rows."""
-    return np.matvec(matrices[:, None], rows) if rows.shape[1] <= _FEW_COLUMNS else rows @ matrices.mT
+    """(..., m, p) each of (..., p, p) matrices times each of its (..., m, p) rows."""
+    return (
+        np.matvec(matrices[..., None, :, :], rows) if rows.shape[-2] <= _FEW_COLUMNS else rows @ matrices.mT
+    )
 
 
 def orthogonal(loadings: NDArray) -> NDArray:

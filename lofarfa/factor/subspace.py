@@ -59,9 +59,14 @@ def evd_loadings(covariance: NDArray, n_factors: int, noise: NDArray | None = No
     p = covariance.shape[-1]
     if not 0 <= n_factors < p:
         raise InputError(f"{p} antennas cannot show {n_factors} factors; ask for 0 to {p - 1}")
-    root = np.eye(p) if noise is None else np.linalg.cholesky(noise)
-    values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, covariance).conj().mT))
+    if noise is not None:
+        root = np.linalg.cholesky(noise)
+        inverse = np.linalg.inv(root)
+        covariance = inverse @ covariance @ inverse.conj().mT
+    values, vectors = np.linalg.eigh(covariance.astype(np.promote_types(covariance.dtype, float), copy=False))
     values, vectors = values[..., ::-1], vectors[..., ::-1]
     level = values[..., n_factors:].mean(axis=-1, keepdims=True) if noise is None else 1
-    amplitudes = np.sqrt(np.maximum(values[..., :n_factors] - level, 0))
-    return root @ vectors[..., :n_factors] * amplitudes[..., None, :]
+    loadings = (
+        vectors[..., :n_factors] * np.sqrt(np.maximum(values[..., :n_factors] - level, 0))[..., None, :]
+    )
+    return loadings if noise is None else root @ loadings

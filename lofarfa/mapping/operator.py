@@ -19,7 +19,7 @@ from lofarfa.mapping.spool import MEMORY_BYTES, Spool
 from lofarfa.sky import frames, healpix
 from lofarfa.sky.beam import power_beam
 from lofarfa.sky.fourier import BaselineTransform
-from lofarfa.sky.threads import runs
+from lofarfa.threads import runs
 
 #: The transforms' errors: exact, and rough for steps that an exact residual then corrects.
 _EXACT, _ROUGH = 1e-4, 2e-2

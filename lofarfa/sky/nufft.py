@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.sky.frames import turns_to_phasors
 from lofarfa.sky.planes import PlaneTransform
-from lofarfa.sky.threads import Threads, available_threads, runs
+from lofarfa.threads import Threads, available_threads, runs
 
 MAX_W_PLANES = 400
 _TOLERANCE = 3e-5  # of the kernel, and again of the interpolation in n: together below 1e-4 of the peak
@@ -49,7 +49,7 @@ def visibilities_to_image(
 ) -> NDArray[np.float32]:
     """Evaluate I(l, m) = Re Σ V exp(−2πi (u l + v m + w (n − n₀))), with n₀ = 1 if `phased`, else 0.
 
-    Large jobs use the threads of `sky.threads`, on which the result does not depend.
+    Large jobs use the threads of `lofarfa.threads`, on which the result does not depend.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.frames import turns_to_phasors
-from lofarfa.sky.threads import Threads, runs
+from lofarfa.threads import Threads, runs
 
 _OVERSAMPLING = 1.5
 _MARGIN = 4  # grid cells kept free for the kernel's wings
