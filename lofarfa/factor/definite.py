@@ -55,10 +55,11 @@ def shortfall(stack: NDArray, least: NDArray | float) -> NDArray:
     """(n,) what must be added to each diagonal so that no eigenvalue is below `least`."""
     shifted, missing = stack.copy(), np.zeros(len(stack))
     diagonal(shifted)[...] -= np.asarray(least)[..., None]
-    if not every(definite := diagonal(shifted).real.min(axis=1) > 0):
-        definite[definite] = pivots(shifted[definite])[:, -1] > 0
-    else:
-        definite = pivots(shifted)[:, -1] > 0
-    if not every(definite):
+    if not every(definite := pivots(shifted)[:, -1] > 0):
         missing[~definite] = -np.linalg.eigvalsh(shifted[~definite])[:, 0]
     return missing.clip(0)
+
+
+def lifted(matrix: NDArray, least: float) -> NDArray:
+    """One matrix, with its `shortfall` made good."""
+    return matrix + (shortfall(matrix[None], least) * np.eye(len(matrix))).astype(matrix.dtype)

@@ -123,23 +123,18 @@ class _Climb:
         within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
         unmasked = layout.take(weights)
         masked, unmasked = repeated((1 - unmasked).astype(within.dtype), count), repeated(unmasked, count)
-        noise, residual, misfit = within[:, :0], within[:, :0], np.zeros(count)
-        if not isinstance(start, State):
+        if isinstance(start, State):  # with the misfit that its own fit began with
+            noise, residual, misfit = within[:, :0], within[:, :0], repeated(energy(start.multiplier), count)
+        else:
             noise, residual, misfit = _split(within, layout.outer(start), masked)
             inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
             start = State(start, layout.applied(inverse, start), zero.real.copy(), zero, inverse)
         start = State(*[repeated(part, count) for part in start])
         metric = start.inverse[layout.diagonal(covariance.shape[-1])][:, None]
         steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)
-        fixed = (
-            covariance,
-            None if within is covariance else within,
-            masked,
-            unmasked,
-            metric,
-            metric.real.max(axis=(1, 2)) ** 2,
-        )
-        return cls(layout, *fixed, start, *steps, noise, residual, misfit)
+        data = covariance, None if within is covariance else within, masked, unmasked
+        stiffness = metric.real.max(axis=(1, 2)) ** 2
+        return cls(layout, *data, metric, stiffness, start, *steps, noise, residual, misfit)
 
     def refine_noise(self) -> None:
         """A step of Λ by Ψ⁻¹ r Ψ⁻¹, for the residual r."""

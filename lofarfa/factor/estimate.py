@@ -88,8 +88,7 @@ class _GroupFit:
     def _by_likelihood(self, batch: Batch) -> Iterator[Piece]:
         how = self.how
         if how.n_factors is None and how.order != "bright":
-            for place in batch.places:
-                yield np.array([place]), partial(self._tested, members(batch, batch.places == place))
+            yield from ((one, partial(self._tested, one)) for one in batch.places[:, None])
         elif how.n_factors is not None:
             yield from self._maxima(batch, how.n_factors)
         else:
@@ -103,10 +102,8 @@ class _GroupFit:
     def _least_squares_starts(self, batch: Batch) -> Iterator[Batch]:
         """Rough fits, in batches of one rank. Ruined autocorrelations are set aside, as a fallback."""
         p, n_factors, group = batch.white.scale.shape[-1], self.how.n_factors, self.group
-        grown = (
-            grow_bright(batch, self.limits, self.n_samples) if n_factors is None else grow(batch, n_factors)
-        )
-        for part in grown:
+        limits, counts = self.limits, self.n_samples
+        for part in grow_bright(batch, limits, counts) if n_factors is None else grow(batch, n_factors):
             white = part.white
             # A given order may leave sources in the residual, which says nothing against the
             # autocorrelations. Nor need the variables of classical factor analysis, or real ones, be alike.
@@ -115,16 +112,12 @@ class _GroupFit:
                 ruined |= energy(distinct(white.weights)) < p * (p - 1)
             if np.count_nonzero(ruined) and not self.real:
                 ruined &= white.trusted & ~part.exact & uneven(part.fit.residual, white.weights)
-                if (
-                    ruined.any()
-                    and (ruined := ruined & uneven(white.data * white.weights, white.weights)).any()
-                ):
-                    places = part.places[ruined]
+                if ruined.any():
+                    ruined &= uneven(white.data * white.weights, white.weights)
+                if len(places := part.places[ruined]):
                     self.fallbacks[places] = RUINED
-                    again = whiten_measured(
-                        group.matrices[places], group.weights[places], level=1, trust=False
-                    )
-                    again = in_precision(again, single=False)[0]
+                    matrices, weights = members((group.matrices, group.weights), places)
+                    again, _ = in_precision(whiten_measured(matrices, weights, level=1, trust=False), False)
                     yield from self._least_squares_starts(Batch.of(places, again, batch.precision))
                     part = members(part, ~ruined)
             if len(part.places):
@@ -136,21 +129,15 @@ class _GroupFit:
             for part in grow(batch, rank):
                 yield from self._careful(part.places, part.fit.loadings, part.white.scale)
             return
-        layout = layout_of(distinct(batch.white.weights) == 0)
-        tolerance, counts = (
-            self.tolerance[batch.places] * (2 if self.real else 1),
-            self.n_samples[batch.places],
-        )
+        layout, counts = layout_of(distinct(batch.white.weights) == 0), self.n_samples[batch.places]
+        tolerance = self.tolerance[batch.places] * (2 if self.real else 1)
         climbed = climb(batch, rank, layout, tolerance, 1 / np.where(counts, counts, np.inf))
         if np.count_nonzero(done := climbed.converged):
             places, (rows, noise, scale, steps, _) = members((batch.places, climbed), done)
             estimate = evaluated(self._covariance(places, scale), rows, noise, layout, scale, steps)
             done[done.copy()] = estimate.converged
-            if np.count_nonzero(done):
-                yield (
-                    batch.places[done],
-                    self._result(members(estimate, estimate.converged), batch.places[done]),
-                )
+            if len(places := batch.places[done]):
+                yield places, self._result(members(estimate, estimate.converged), places)
         if not every(done):
             yield from self._careful(batch.places[~done], climbed.rows[~done].mT, climbed.scale[~done])
 
@@ -171,22 +158,22 @@ class _GroupFit:
         rest = self.group.used, self.how.n_factors, self.n_samples[[place]], self.fallbacks[[place]]
         return lambda: _result(estimate(), *rest)
 
-    def _tested(self, batch: Batch) -> FactorFit:
-        (place,), how = batch.places, self.how
+    def _tested(self, places: NDArray) -> FactorFit:
+        (place,), how = places, self.how
         count, tolerance = float(self.n_samples[place]), float(self.tolerance[place])
-        batch = Batch.of(
-            batch.places, in_precision(members(self.white, batch.places), False)[0], self.precision
-        )
+        white, _ = in_precision(members(self.white, places), single=False)
+        batch = Batch.of(places, white, self.precision)
         estimate, status = choose_by_likelihood(
             batch, self.limits[place], count, how.order, SOLVERS[how.solver], tolerance
         )
-        return self._result(estimate, batch.places, status)
+        return self._result(estimate, places, status)
 
     def _masked_residual(self, batch: Batch) -> Piece:
         """The least-squares estimate: Ψ is what the factors leave of the masked baselines."""
         white, fit = (batch := converged(batch))[1:3]
-        free = (white.weights == 0) & (white.data != 0) | np.eye(white.scale.shape[1], dtype=bool)
-        layout, rows = layout_of(free), fit.loadings.mT.astype(self.group.matrices.dtype, order="C")
+        free = (white.weights == 0) & (white.data != 0)
+        layout = layout_of(free | np.eye(free.shape[-1], dtype=bool))
+        rows = fit.loadings.mT.astype(self.group.matrices.dtype, order="C")
         noise = (layout.take(white.data) - layout.outer(rows)) * layout.take(free)
         noise = (noise + layout.adjoint(noise)) * 0.5
         # An unknown diagonal is filled until Ψ is well clear of singular, so that it can whiten.

@@ -40,29 +40,8 @@ class Kernels:
             return columns
         return self.gemm(1.0, columns, self.heev(self.gemm(-1.0, columns, columns, trans_a=ADJOINT))[1])
 
-    def least_eigenvalue(self, matrix: NDArray) -> float:
-        return float(self.heevr(matrix, compute_v=0, range="I", il=1, iu=1, lower=1)[0][0])
-
 
 @cache
 def kernels(dtype: np.dtype) -> Kernels:
     """The routines for arrays of this dtype."""
     return Kernels(dtype)
-
-
-def exceeds(matrix: NDArray, least: float) -> bool:
-    """Whether all eigenvalues of a Hermitian matrix are above `least`."""
-    return not kernels(matrix.dtype).potrf(_shifted(matrix, -least), 1, 0, 1)[1]
-
-
-def lifted(matrix: NDArray, least: float) -> NDArray:
-    """A Hermitian matrix, with as little added to its diagonal as leaves no eigenvalue below `least`."""
-    if exceeds(matrix, least):
-        return matrix
-    return _shifted(matrix, least - kernels(matrix.dtype).least_eigenvalue(matrix))
-
-
-def _shifted(matrix: NDArray, shift: float) -> NDArray:
-    result = matrix.copy(order="F")
-    result.ravel("F")[:: len(matrix) + 1] += shift
-    return result

@@ -1,4 +1,4 @@
-"""Maximum likelihood from a least-squares start, with the noise kept positive semidefinite."""
+"""Maximum likelihood for one matrix, by steps that always climb, and with Ψ positive semidefinite."""
 
 from collections.abc import Callable
 from math import inf
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.blocks import Diagonal, Whole
 from lofarfa.factor.classical import ClassicalCost
-from lofarfa.factor.kernels import exceeds, kernels, lifted
+from lofarfa.factor.definite import lifted, shortfall
+from lofarfa.factor.kernels import kernels
 from lofarfa.factor.likelihood import Estimate, canonical_rotation
 from lofarfa.factor.minimise import Descent, quasi_newton, scoring, steepest_descent
 from lofarfa.factor.objective import Discrepancy, join
@@ -57,8 +58,8 @@ class Start(NamedTuple):
 def maximise(start: Start, solver: Solver, tolerance: float) -> Estimate:
     """Climb to within `tolerance` per sample of the likelihood's maximum.
 
-    Most fits never come near the constraint on Ψ, and are well enough conditioned for single precision.
-    They end in the first round. The rest go on in double precision with an augmented Lagrangian.
+    Fits that stay clear of the constraint on Ψ, and are well enough conditioned for single precision, end
+    in the first round. The rest go on in double precision with an augmented Lagrangian.
     """
     blas = kernels(start.covariance.dtype)
     with one_thread():
@@ -87,7 +88,7 @@ def _masked(start: Start, loadings: NDArray, solver: Solver, tolerance: float) -
             objective, _inside(objective, x.astype(single)), tolerance, solver.steps_per_round
         )
         loadings, noise = _parts(objective, quick)
-        if exceeds(noise, 1e-3):
+        if not shortfall(noise[None], 1e-3).any():
             loadings, noise = loadings.astype(covariance.dtype), noise.astype(covariance.dtype)
             x = x if converged else join(loadings, noise)
         else:

@@ -67,10 +67,8 @@ def _search(objective: Objective, start: _Point, direction: NDArray, length: flo
     return None
 
 
-def quasi_newton(
-    objective: Objective, x: NDArray, tolerance: float, max_steps: int, relative: float = 0.0
-) -> Descent:
-    """L-BFGS, until the fall still to come is below `tolerance` + `relative` × the value."""
+def quasi_newton(objective: Objective, x: NDArray, tolerance: float, max_steps: int) -> Descent:
+    """L-BFGS, until the fall still to come is below `tolerance`."""
     blas = kernels(x.dtype)
     dot, axpy, size = blas.dotc, blas.axpy, len(x)
     here = _Point(x, *objective.evaluate(x), 1.0)
@@ -87,7 +85,7 @@ def quasi_newton(
             axpy(moved, direction, size, weights.pop() - dot(turned, direction).real / curvature)
         # The more steps it has taken, the worse the conditioning, and the more the forecast falls short.
         forecast = -0.5 * dot(here.gradient, direction).real * (1 + (step / 4) ** 2)
-        if forecast <= tolerance + relative * here.value:
+        if forecast <= tolerance:
             return Descent(here.x, step, True)
         # While each step takes off most of what is left, the last needs no evaluation.
         rate, last_forecast = max(forecast / last_forecast, 0.2), forecast

@@ -5,7 +5,8 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.kernels import ADJOINT, kernels, lifted
+from lofarfa.factor.definite import lifted
+from lofarfa.factor.kernels import ADJOINT, kernels
 from lofarfa.factor.minimise import Operator
 from lofarfa.factor.stacks import power
 

@@ -86,3 +86,11 @@ def test_the_inverse_is_numpys_and_marks_what_is_not_definite(seed, p, count):
     assert np.isnan(log_det[0])
     np.testing.assert_allclose(log_det[1:], np.linalg.slogdet(stack[1:])[1])
     np.testing.assert_allclose(found[1:], np.linalg.inv(stack[1:]), atol=1e-12)
+
+
+def test_matrices_that_differ_only_on_the_mask_get_their_own_maxima():
+    mask = band(48, 3)
+    stack = time_series(1) + np.linspace(0, 0.05, 8)[:, None, None] * (mask & ~band(48, 0))
+    alone = [fit_factors(matrix, 2, mask=mask, n_samples=1e6).log_likelihood for matrix in stack]
+    together = fit_factors(stack, 2, mask=mask, n_samples=1e6).log_likelihood
+    np.testing.assert_allclose(together, alone, rtol=0, atol=0.5)
