@@ -20,6 +20,12 @@ from lofarfa.sky.simulation import Scene
 from tests.factor import scenes
 
 
+def fitter(case: scenes.Case, n_factors: int | None, solver: str = "quasi-newton") -> partial:
+    return partial(
+        fit_factors, case.covariance, n_factors, mask=case.mask, n_samples=case.n_samples, solver=solver
+    )
+
+
 class Stack(NamedTuple):
     covariance: np.ndarray  # (..., p, p)
     mask: np.ndarray
@@ -84,21 +90,32 @@ def real_against_eigh(root: Path) -> None:
     against_eigh(stacked(list(scenes.station_cases(root / "cs501", 1))), "real CS501, every 1 s", 1.2)
 
 
-def against_steepest_ascent(stacks: dict[str, Stack]) -> None:
-    """A call for each station. Both solvers have the same start, and its cost is in both times."""
-    totals_s = np.zeros(2)
-    for name, (covariance, mask, n_samples) in stacks.items():
-        ours = partial(fit_factors, covariance, 2, mask=mask, n_samples=n_samples, workers=1)
-        theirs = partial(ours, solver="steepest-ascent")
-        ascent = theirs()
-        totals_s += (times_s := best_times(ours, theirs, rounds=2))
-        gap = ours().log_likelihood - ascent.log_likelihood
+def against_steepest_ascent(cases: list[scenes.Case]) -> None:
+    """One matrix a call. Both solvers have the same scaling and start, and that work is in both times."""
+    rows = []
+    for case in cases:
+        ours, theirs = fitter(case, 2), fitter(case, 2, "steepest-ascent")
+        ours_s = best_times(ours, rounds=3)[0]
+        ascents = []
+        theirs_s = best_times(lambda: ascents.append(theirs()), rounds=2)[0]  # noqa: B023
+        rows.append(
+            (ours_s, theirs_s, ours().log_likelihood - ascents[0].log_likelihood, ascents[0].iterations)
+        )
+    table, names = np.array(rows), np.array([case.name[:5] for case in cases])
+    report(
+        f"all {len(cases)} real matrices, 2 factors",
+        table[:, 0].sum(),
+        "ascent",
+        table[:, 1].sum(),
+        target=10,
+    )
+    for name in dict.fromkeys(names):
+        ours_s, theirs_s, gap, steps = table[names == name].T
         print(
-            f"  {name}: {times_s[1] / times_s[0]:.1f} x; ascent takes "
-            f"{ascent.iterations.min()} to {ascent.iterations.max()} steps; "
+            f"  {name}: {theirs_s.sum() / ours_s.sum():.1f} x; ascent takes "
+            f"{steps.min():.0f} to {steps.max():.0f} steps; "
             f"our log-likelihood less its is {gap.min():+.2f} to {gap.max():+.2f}"
         )
-    report("all real matrices, 2 factors", totals_s[0], "ascent", totals_s[1], target=10)
 
 
 def against_scikit_learn(p: int, m: int, n_samples: int) -> None:
@@ -129,7 +146,7 @@ def main() -> None:
     if root := os.environ.get("LOFARFA_DATA"):
         real_against_eigh(Path(root))
         against_steepest_ascent(
-            {name: stacked(list(scenes.station_cases(Path(root) / name))) for name in scenes.ANTENNA_SETS}
+            [case for name in scenes.ANTENNA_SETS for case in scenes.station_cases(Path(root) / name)]
         )
     else:
         print("LOFARFA_DATA is not set, so the real matrices are left out")
