@@ -20,7 +20,6 @@ from lofarfa.sky.model_visibilities import ModelVisibilities
 
 #: The slot, the number in the file, the places in the array, and the w to undo.
 ROW = np.dtype([("slot", "i4"), ("number", "i8"), ("first", "i2"), ("second", "i2"), ("w_m", "f8")])
-_BITPIX = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 
 
 def _less(stored: NDArray, removed: NDArray) -> NDArray:
@@ -35,17 +34,11 @@ def _less(stored: NDArray, removed: NDArray) -> NDArray:
 class _Uvfits:
     """AIPS has the other sign, and a flag is the sign of the weight."""
 
-    def __init__(self, path: Path, mode: Any) -> None:
-        from astropy.io import fits
-
-        with fits.open(path) as file:
-            header, offset = file[0].header, file[0].fileinfo()["datLoc"]
-        shape = [header[f"NAXIS{axis}"] for axis in range(header["NAXIS"], 1, -1)]
-        self.scale, self.zero, start = header.get("BSCALE", 1), header.get("BZERO", 0), header["PCOUNT"]
-        groups = np.memmap(
-            path, _BITPIX[header["BITPIX"]], mode, offset, (header["GCOUNT"], start + np.prod(shape))
-        )
-        self.cells = groups[:, start:].reshape(len(groups), -1, *shape[-2:])
+    def __init__(self, file: Any) -> None:
+        groups, header = file[0].data, file[0].header
+        stored = np.asarray(groups)[groups.dtype.names[-1]]  # unscaled: Astropy does not store a scaled copy
+        self.cells = stored.reshape(len(stored), -1, *stored.shape[-2:])
+        self.scale, self.zero = header.get("BSCALE", 1), header.get("BZERO", 0)
 
     def read(self, rows: Any, channels: slice) -> tuple[NDArray, NDArray, NDArray]:
         stored = self.cells[rows, channels].astype(np.float32)
@@ -114,7 +107,10 @@ class UVChunk(BaselineChunk):
     @contextmanager
     def _opened(self, path: Path, *, write: bool = False) -> Iterator[_Uvfits | _Uvh5]:
         if self.is_fits:
-            yield _Uvfits(path, "r+" if write else "r")
+            from astropy.io import fits
+
+            with fits.open(path, "update" if write else "readonly") as file:
+                yield _Uvfits(file)
         else:
             with ChangedHDF5(path) if write else open_hdf5(path) as file:
                 yield _Uvh5(file.file)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from casacore import tables
 
-from lofarfa.formats.ms.columns import Columns
+from lofarfa.formats.ms.rows import MainTable
 
 SLOT = 96 * 96
 
@@ -103,7 +103,7 @@ def test_an_input_that_changes_gets_no_copy(xst, command, on_reading, tmp_path, 
 
 @pytest.mark.parametrize("trouble", ["unreadable", "changed"])
 def test_a_column_is_withheld_as_a_copy_is(ms, command, monkeypatch, tmp_path, trouble):
-    def get(main, column, *rows, read=Columns.get):
+    def get(main, column, *rows, read=MainTable.get):
         values, table = read(main, column, *rows), main.table
         if column == "FLAG" and table.name() == str(ms[0]) and len(values) == table.nrows():
             if trouble == "unreadable":
@@ -113,7 +113,7 @@ def test_a_column_is_withheld_as_a_copy_is(ms, command, monkeypatch, tmp_path, t
 
     arguments = ["subtract", *ms, "--column", "CLEAN", "-o", tmp_path / "out"]
     with monkeypatch.context() as patch:
-        patch.setattr(Columns, "get", get)
+        patch.setattr(MainTable, "get", get)
         status = command(*arguments)
     assert (["CLEAN" in columns(path) for path in ms], status) == ([False, True], 3)
     assert command(*arguments) == 0

@@ -132,7 +132,7 @@ def test_a_galactic_phase_centre(real_ms, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["se607_casa", "lofar_hba"])
-@pytest.mark.parametrize("suffix", [".uvfits", ".uvh5", ".int.uvh5"])
+@pytest.mark.parametrize("suffix", [".uvfits", ".scaled.uvfits", ".uvh5", ".int.uvh5"])
 def test_a_copy_loses_the_model_and_pyuvdata_sees_its_flags(real_ms, tmp_path, name, suffix):
     uv, path = load(real_ms(name), ignore_single_chan=False), tmp_path / f"a{suffix}"
     uv.data_array *= 1e6 / np.nanmax(np.abs(uv.data_array))
@@ -142,6 +142,11 @@ def test_a_copy_loses_the_model_and_pyuvdata_sees_its_flags(real_ms, tmp_path, n
             uv.write_uvh5(str(path), run_check=False, data_write_dtype=np.dtype([("r", "<i4"), ("i", "<i4")]))
         else:
             save(uv, path)
+    if "scaled" in suffix:
+        old, new = (f"BSCALE  = {value:20.1f}".encode() for value in (1, 2))
+        content = path.read_bytes()
+        assert old in content
+        path.write_bytes(content.replace(old, new, 1))
     unit = open_input(path, InputSettings())[0]
     before = unit.read(cross_hands=True, channels=True)
     factors = np.random.default_rng(1).normal(0, 100, (*before.n_samples.shape, 2, len(unit.array), 4))

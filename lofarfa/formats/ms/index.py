@@ -23,13 +23,6 @@ class Runs:
     description: NDArray[np.int32]
     field: NDArray[np.int32]
 
-    @property
-    def are_in_order(self) -> bool:
-        """Whether the rows of any span of time follow one another, and are of one window and field."""
-        return bool(
-            (np.diff(self.time_s) >= 0).all() and not np.ptp([self.description, self.field], axis=1).any()
-        )
-
 
 def _n_rows(ms: Path, subtable: str) -> int:
     with open_table(ms, subtable) as table:

@@ -18,7 +18,6 @@ from lofarfa.formats.baselines import (
 )
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.metadata import TOPOCENTRIC
-from lofarfa.formats.ms.columns import plain_columns
 from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
 from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MSChunk
@@ -105,7 +104,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
             for name in (CONVENTION_KEYWORD, NO_CALTABLE_KEYWORD)
         )
         fields = Fields(ms, array)
-        sign, plain = uvw_sign(table, fields, places), plain_columns(table)
+        sign = uvw_sign(table, fields, places)
 
         chunks: list[Chunk] = []
         for description, frequencies_hz, width_hz, frame, correlations in _windows(
@@ -156,7 +155,6 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
                         metadata=replace(metadata, spectral_frame=frame, no_caltable=no_caltable),
                         data_column=column,
                         weight_column=weight_column,
-                        plain=plain,
                     )
                     for channels, per_subband in split_window(array, frequencies_hz, width_hz)
                 ]

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from lofarfa.errors import InputError
 from lofarfa.formats.baselines import BaselineChunk, Fetch
 from lofarfa.formats.chunk import Subtract
-from lofarfa.formats.ms.columns import Columns, PlainColumn
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.samples import StoredRows
 from lofarfa.formats.scatter import Baselines
@@ -22,13 +21,38 @@ from lofarfa.sky.model_visibilities import ModelVisibilities
 _SKY_RAD_PER_S = 1e-4  # a little more than the Earth turns
 
 
-class MainTable(Columns):
-    """`last` are the UVW and the antennas of the last integration that was read.
+@dataclass
+class MainTable:
+    """Ranges of the rows of an open table. `channels` are a slice, or None for all.
 
-    The antenna columns are the slowest to read, and the next one most likely has the same.
+    `last` are the UVW and the antennas of the last integration that was read: the antenna columns are the
+    slowest to read, and the next one most likely has the same.
     """
 
+    table: Any
     last: tuple[NDArray, NDArray, NDArray] | None = None
+
+    def get(self, name: str, start: int, count: int, channels: slice | None = None) -> NDArray:
+        if channels is None:
+            return self.table.getcol(name, start, count)
+        return self.table.getcolslice(name, *_corners(channels), [], start, count)
+
+    def get_into(self, out: NDArray[np.complex64], name: str, start: int, channels: slice | None) -> NDArray:
+        if channels is None and self.table.coldatatype(name) == "complex":
+            self.table.getcolnp(name, out, start, len(out))
+        else:
+            out[...] = self.get(name, start, len(out), channels)
+        return out
+
+    def put(self, name: str, start: int, values: NDArray, channels: slice | None) -> None:
+        if channels is None:
+            self.table.putcol(name, values, start, len(values))
+        else:
+            self.table.putcolslice(name, values, *_corners(channels), [], start, len(values))
+
+
+def _corners(channels: slice) -> tuple[list[int], list[int]]:
+    return [channels.start, -1], [channels.stop - 1, -1]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +64,6 @@ class MSChunk(BaselineChunk):
     runs : (run, 3) the slot, first row and number of rows of each run, by rising slot
     places : for each ANTENNA row, its place in `array`, or −1
     n_window_channels : of the whole spectral window
-    plain : the columns that can be read from their files
     opened : the main table, within `held_open`
     """
 
@@ -49,7 +72,6 @@ class MSChunk(BaselineChunk):
     n_window_channels: int
     data_column: str
     weight_column: str
-    plain: dict[str, PlainColumn]
     opened: MainTable | None = None
 
     @property
@@ -63,14 +85,14 @@ class MSChunk(BaselineChunk):
 
     @property
     def stored_channels(self) -> slice | None:
-        """As `Columns` takes them."""
+        """As `MainTable` takes them."""
         is_whole = len(self.channels) == self.n_window_channels
         return None if is_whole else slice(self.channels.start, self.channels.stop)
 
     @contextmanager
     def held_open(self) -> Iterator[Self]:
-        with open_table(self.path) as table, MainTable(table, self.plain) as opened:
-            yield replace(self, opened=opened)
+        with open_table(self.path) as table:
+            yield replace(self, opened=MainTable(table))
 
     def copy_to(self, target: Path) -> None:
         from lofarfa.formats.ms.update import copy_ms
@@ -136,7 +158,8 @@ class MSChunk(BaselineChunk):
             weights = main.get("WEIGHT", *rows)[:, None]
         else:
             weights = main.get(self.weight_column, *rows, channels)
-        return StoredRows(main.get(self.data_column, *rows, channels, out), self.flags(main, *rows), weights)
+        data = main.get_into(out, self.data_column, rows[0], channels)
+        return StoredRows(data, self.flags(main, *rows), weights)
 
     @contextmanager
     def _open_rows(self) -> Iterator[tuple[Baselines, Fetch]]:

@@ -16,7 +16,6 @@ import numpy as np
 
 from lofarfa.errors import InputError
 from lofarfa.formats.copying import copy_tree
-from lofarfa.formats.ms.columns import plain_columns
 from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
@@ -128,10 +127,7 @@ def copy_ms(source: Path, target: Path, column: str) -> None:
 def changed_copy(target: Path, column: str) -> Iterator[Callable[[MSChunk, ModelVisibilities], None]]:
     """Gives the function that changes a unit's `column`."""
     with open_table(target, write=True) as table:
-        # Rows that lie apart are written by casacore, and the two ways must not meet in one column.
-        plain = plain_columns(table) if scan(table)[0].are_in_order else None
-        with MainTable(table, plain, write=True) as main:
-            yield partial(_apply, main, column, set_flags=True)
+        yield partial(_apply, MainTable(table), column, set_flags=True)
 
 
 def _checksum(table: Any, column: str) -> str:

@@ -36,8 +36,6 @@ _STEADY = [
     *("TIME", "TIME_CENTROID", "INTERVAL", "EXPOSURE", "FLAG_ROW", "SCAN_NUMBER", "FEED1", "FEED2"),
     *(f"{name}_ID" for name in ("ARRAY", "DATA_DESC", "FIELD", "OBSERVATION", "PROCESSOR", "STATE")),
 ]
-#: The files of the last empty MS, by what it was made for.
-_EMPTY: dict[tuple, dict[Path, bytes]] = {}
 
 #: What gives the array, the channels, the products and any phase centre.
 Window = Block | Chunk
@@ -69,19 +67,7 @@ def ms_bytes(n_antennas: int, n_times: int, n_channels: int, n_products: int = 4
     return int(n_times * n_antennas * (n_antennas + 1) / 2 * row) + _EMPTY_BYTES
 
 
-def _create(ms: Path, *kind: Any) -> None:
-    """An empty MS. casacore takes three times as long to make one as it takes to write its files again."""
-    if kind not in _EMPTY or ms.exists():
-        _create_anew(ms, *kind)
-        _EMPTY.clear()
-        _EMPTY[kind] = {path.relative_to(ms): path.read_bytes() for path in ms.rglob("*") if path.is_file()}
-        return
-    for name, content in _EMPTY[kind].items():
-        (ms / name).parent.mkdir(exist_ok=True, parents=True)
-        (ms / name).write_bytes(content)
-
-
-def _create_anew(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None:
+def _create(ms: Path, n_channels: int, n_products: int, in_jansky: bool) -> None:
     tables = casacore_tables()
     columns = [
         tiled_column("DATA", 0j, "complex", (n_channels, n_products)),
