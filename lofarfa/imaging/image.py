@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +60,16 @@ class ImageStep(Step):
         self.measures = catalogue.find_sources(settings.light_curve)
         diffuse_sky(settings.sky_model)  # refuses a bad map before any work
         self.average_s, self.cross_hands = settings.interval_s, settings.polarised
-        figures = (*PLOT_MODULES, *GRID_MODULES * settings.grid) * settings.plot
+        # Beside snapshots, the worker that draws the summary has time to load Matplotlib itself.
+        figures = (
+            ("lofarfa.plots.raster",)
+            if settings.snapshots
+            else (*PLOT_MODULES, *GRID_MODULES * settings.grid)
+        )
         self.imports = (
             "h5py",
             "astropy.io.fits",
-            *figures,
+            *figures * settings.plot,
             *["lofarfa.mapping.restore", "astropy_healpix", "scipy.sparse"] * settings.deconvolve,
         )
         if settings.deconvolve:
@@ -175,14 +179,10 @@ class ImageStep(Step):
         """The epochs and the snapshots share one pass, so that neither leaves a core idle."""
         shares = list(epoch_shares(stored, scalings, self.folder, self.run.output.work, self.settings))
         snapshots = self.snapshots.jobs(stored, scalings) if self.snapshots else []
-        # The long jobs go first, unless the leader has a movie to make while they run.
-        groups: list[Any] = [snapshots, shares] if self.settings.plot else [shares, snapshots]
-        made = self.run.runner.map(chain(*groups), len(snapshots) + len(shares), "Images")
-        for jobs in groups:
-            if jobs is shares:
-                results = dict(write_epochs(zip(jobs, made, strict=False), self._add_rows))
-            elif self.snapshots:
-                self.snapshots.collect(zip(jobs, made, strict=False))
+        made = self.run.runner.map([*shares, *snapshots], len(shares) + len(snapshots), "Images")
+        results = dict(write_epochs(zip(shares, made, strict=False), self._add_rows))
+        if self.snapshots:
+            self.snapshots.collect(zip(snapshots, made, strict=False))
         next(made, None)  # lets the workers go
         failures = {epoch: result.message for epoch, result in results.items() if isinstance(result, Failure)}
         if not (

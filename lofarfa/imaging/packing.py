@@ -7,7 +7,7 @@ import hashlib
 import os
 import pickle
 from dataclasses import fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,9 +17,9 @@ from lofarfa.sky.array import AntennaArray
 _SOURCES = {source.name: source for source in catalogue.ALL_SOURCES}
 
 
-def _shared(name: str) -> Any:
-    """Stands in a file for a source or an array. `_Unpickler` puts its own way to find them in its place."""
-    return _SOURCES[name]
+def _shared(folder: Path, name: str) -> Any:
+    """A source or an array. Files give it only the name, and `_Unpickler` adds the folder."""
+    return _SOURCES.get(name) or _load_array(folder / name)
 
 
 class _Pickler(pickle.Pickler):
@@ -41,17 +41,16 @@ class _Unpickler(pickle.Unpickler):
         self.folder = folder
 
     def find_class(self, module: str, name: str) -> Any:
-        if (found := super().find_class(module, name)) is _shared:
-            return lambda key: _shared(key) if key in _SOURCES else _load_array(self.folder / key)
-        return found
+        found = super().find_class(module, name)
+        return partial(_shared, self.folder) if found is _shared else found
 
 
 def _save_array(array: AntennaArray, folder: Path) -> str:
     content = pickle.dumps([getattr(array, field.name) for field in fields(array)])  # not what it has cached
     if not (path := folder / hashlib.sha256(content).hexdigest()).exists():
-        partial = path.with_suffix(f".{os.urandom(8).hex()}")  # other workers may be writing it too
-        partial.write_bytes(content)
-        partial.replace(path)
+        unfinished = path.with_suffix(f".{os.urandom(8).hex()}")  # other workers may be writing it too
+        unfinished.write_bytes(content)
+        unfinished.replace(path)
     return path.name
 
 

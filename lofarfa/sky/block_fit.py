@@ -22,7 +22,7 @@ from lofarfa.sky.predict import matrix_to_products, products_to_matrix
 Place = tuple[int, int, int]  # of a matrix in its block: time, channel and polarisation
 #: The polarisation of a fit of both feeds together, in a `Place`.
 JOINT = -1
-_BATCH_ENTRIES, _CACHED_ENTRIES = 2**21, 2**16  # of matrices that are fitted, and searched, together
+_BATCH_ENTRIES, _CACHED_ENTRIES = 2**19, 2**16  # of matrices that are fitted, and searched, together
 _STATE_SIGMAS = 3.0  # for the second polarisation of a signature that is already found
 _NOWHERE = (np.empty(0, np.intp),) * 2
 
@@ -232,6 +232,7 @@ def _fit_robustly(
 
     list(leave_out(covariance[..., :0]))
     first = fit(covariance, mask=mask, n_samples=n_samples)
+    first = replace(first, noise=first.noise.astype(covariance.dtype, copy=False))  # a unit's are all held
     fits = [first[index] for index in range(len(covariance))]
     if not first.used.all():
         fitted &= first.used[:, None] & first.used[..., None]
