@@ -87,7 +87,9 @@ def fit_regions(
     """The factors of those regions' means that differ from the reference."""
     subband, columns = background.subband, steady_columns(background.subband, varying)
     reference = background.reference
-    changed = np.flatnonzero(exceeds_noise(subband, means.minus(reference.matrix)))
+    if (distances := reference.distances) is None or len(distances.energies) < len(means):
+        distances = means.distances(reference.matrix)
+    changed = np.flatnonzero(exceeds_noise(subband, distances))
     if not len(changed):
         return []
     if columns.size:  # one of them may move, and then no integration is like their mean

@@ -1,7 +1,8 @@
 """Components: a subband's factors, rotated so that each set has one origin, and followed through time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,15 +81,21 @@ class Component:
 
     Attributes
     ----------
-    basis : (input, n) spans its signatures
+    first_basis : (input, n) spans its signatures, until it is `followed`
     kind : its class, if that is known beforehand
     named : whether it was found at the place of a named source
     """
 
-    basis: NDArray
+    first_basis: NDArray
     parts: list[Part] = field(default_factory=list)
     kind: str | None = None
     named: bool = False
+    followed: Callable[[], NDArray] | None = None
+
+    @property
+    def basis(self) -> NDArray:
+        """(input, n) spans its signatures. Most components never meet another fit that would need it."""
+        return self.followed() if self.followed else self.first_basis
 
     @property
     def steady(self) -> Part | None:
@@ -148,7 +155,7 @@ def _add_part(
     component.parts.append(Part(fit, own, wave))
     if component.kind is None:
         seen = [_main(part.columns) for part in {component.strongest: 0, component.parts[-1]: 0}]
-        component.basis = background.in_any_polarisation(np.hstack(seen))
+        component.followed = cache(partial(background.in_any_polarisation, np.hstack(seen)))
 
 
 def _moved_from(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lofarfa.factor.low_rank import Candidate, fit_low_rank, grow_low_rank
 from lofarfa.factor.rank import edge
 from lofarfa.factor.stacks import orthogonal, widened
-from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.samples import Samples, Sizes
 from lofarfa.rfi.subband import FALSE_ALARM, Subband
 
 #: Added power gives a positive eigenvalue alone; a sky that turns or a gain that drifts gives a pair. This
@@ -55,26 +55,20 @@ def is_lopsided(subband: Subband, top: NDArray, least: NDArray, n_samples: NDArr
     return top > -least * aspect * (2 + aspect) / lowest * np.where(-least < 1.1 * lowest, 1.15, _LOPSIDED)
 
 
-def exceeds_noise(
-    subband: Subband, differences: Samples, explained: NDArray | float = 0
-) -> NDArray[np.bool_]:
-    """(matrix,) the χ² test, which is as sensitive to one factor as the rank test, and far cheaper.
-
-    A part of each sum of squares may be `explained` already.
-    """
-    n_samples, counts = differences.n_samples, differences.counts
+def exceeds_noise(subband: Subband, sizes: Sizes) -> NDArray[np.bool_]:
+    """(matrix,) the χ² test, which is as sensitive to one factor as the rank test, and far cheaper."""
+    energies, counts, n_samples = sizes
     scatter = np.sqrt(2 / counts) + np.sqrt(4 / n_samples / subband.used.sum())
-    limit = subband.variance(n_samples) * (1 + _CHI_SQUARED_SIGMAS * scatter)
-    return differences.rms() ** 2 - explained / counts > limit
+    return energies / counts > subband.variance(n_samples) * (1 + _CHI_SQUARED_SIGMAS * scatter)
 
 
 def follow_excess(subband: Subband, differences: Samples, start: NDArray) -> Excess:
     """Refit (input, n) factors in each matrix. Where they leave more than noise, `fit_excess` goes on."""
     fit = fit_low_rank(differences.values, differences.present, start, tolerance=_TOLERANCE)
     residual = Samples(fit.residual, differences.present, differences.n_samples)
-    of_noise = 2 * residual.rms() * np.sqrt(residual.counts / subband.used.sum())
+    of_noise = 2 * residual.rms() * np.sqrt(residual.sizes.counts / subband.used.sum())
     loadings, steps = orthogonal(fit.loadings), fit.steps
-    if (more := exceeds_noise(subband, residual)).any():
+    if (more := exceeds_noise(subband, residual.sizes)).any():
         grown = fit_excess(subband, differences[more], loadings[more])
         loadings = widened(loadings, grown.loadings.shape[-1])
         loadings[more], steps[more], of_noise[more] = (

@@ -4,6 +4,7 @@ A free factor takes along the part of the sky that resembles it. With that sky m
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -28,7 +29,9 @@ _PEAK_SIGMAS = 4.5  # noise gives such a peak in one image of 300
 _RESOLVED = 0.65  # of a source's signature, that is unlike the factors; else it may be their own smear
 _COMPACT = 0.7  # of a point's flux, that the longer half of the baselines see at least
 _SECOND_NULL = 2.2  # beams from a source
+_SETTLED_RAD = 0.03  # of phase: an error that costs a source a thousandth of its flux
 _MOST_PEAKS = 10  # in each round
+_pixels = lru_cache(maxsize=2)(pixel_directions)
 
 
 class FaintSky(NamedTuple):
@@ -57,7 +60,7 @@ def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: N
     bright = image > _PEAK_SIGMAS * robust_sigma(image.ravel())
     if not bright.any():
         return []
-    places = pixel_directions(size)[bright][np.argsort(-image[bright])]
+    places = _pixels(size)[bright][np.argsort(-image[bright])]
     places = places[(np.linalg.norm(places[:, None, :2] - known[:, :2], axis=2) > beam / 2).all(axis=1)]
     peaks = np.zeros((0, 3))
     while len(places) and len(peaks) < _MOST_PEAKS:
@@ -71,7 +74,7 @@ def _peaks(background: Background, weighted: NDArray, weights: NDArray, known: N
     if not (compact := fluxes_far > _COMPACT * fluxes).any():
         return []
     peaks, bases = peaks[compact], normalised(seen).T[compact, :, None]
-    waves = nearest_plane_waves(bases, array.enu_m, frequency_hz, peaks)
+    waves = nearest_plane_waves(bases, array.enu_m, frequency_hz, peaks, _SETTLED_RAD)
     return [
         wave
         for wave, peak in zip(waves, peaks, strict=True)

@@ -75,7 +75,7 @@ def _power(background: Background, part: Part) -> float:
     """
     subband, present = background.subband, part.fit.residual.present[0]
     shares = power(part.columns).sum(axis=1) / power(part.columns).sum()
-    seen = shares @ present @ shares * subband.used.sum() ** 2 / part.fit.residual.counts[0]
+    seen = shares @ present @ shares * subband.used.sum() ** 2 / part.fit.residual.sizes.counts[0]
     return subband.over_noise(part.columns) * min(
         1.0, float(seen / _WELL_SEEN) ** 0.5 + np.finfo(np.float32).eps
     )

@@ -13,7 +13,7 @@ from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import power
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.rfi.excess import exceeds_noise, fit_excess, is_lopsided, noise_edge
-from lofarfa.rfi.samples import Samples
+from lofarfa.rfi.samples import Samples, Sizes
 from lofarfa.rfi.subband import STRONG, Subband, blends_sources
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
@@ -36,6 +36,7 @@ class Reference:
     matrix : one matrix, which holds at `time_s` and `frequency_hz`
     autos : (input,) its autocorrelations; NaN where they are missing or not trusted
     is_static : whether most integrations hold nothing more
+    distances : of all the integrations from it, if those are known already
     """
 
     matrix: Samples
@@ -43,41 +44,50 @@ class Reference:
     time_s: float
     frequency_hz: float
     is_static: bool
+    distances: Sizes | None = None
 
 
-def _flicker_energies(mean: Samples, differences: Samples) -> NDArray:
+def _flicker_energies(mean: Samples, integrations: Samples) -> NDArray:
     """(integration,) the sum of squares that the mean's strongest factor may have made with the noise.
 
     That is what lies in its row and its column, as far as noise can explain it, unless its power has risen.
     """
     (strength,), vector, _ = leading_eigenpairs(mean.values[0])
-    images = np.matvec(differences.values, vector[:, 0])
+    if integrations.present is mean.present:
+        images = np.matvec(integrations.values, vector[:, 0]) - mean.values[0] @ vector[:, 0]
+    else:
+        images = np.matvec(integrations.minus(mean).values, vector[:, 0])
     rises = np.vecdot(vector[:, 0], images).real
-    is_chance = rises < 0.5 * _FLICKER_SIGMAS * strength / np.sqrt(differences.n_samples)
+    is_chance = rises < 0.5 * _FLICKER_SIGMAS * strength / np.sqrt(integrations.n_samples)
     along = 2 * np.vecdot(images, images).real - rises**2
-    expected = 2 * (1 + strength) * (len(vector) + strength * _FLICKER_SIGMAS) / differences.n_samples
+    expected = 2 * (1 + strength) * (len(vector) + strength * _FLICKER_SIGMAS) / integrations.n_samples
     return np.minimum(along, expected) * is_chance
 
 
-def _quiet(subband: Subband, integrations: Samples) -> tuple[NDArray[np.bool_], bool]:
+def _quiet(
+    subband: Subband, integrations: Samples, mean: Samples, distances: Sizes
+) -> tuple[NDArray[np.bool_], bool]:
     """(integration,) those that hold nothing beyond the mean of the chosen, and whether none holds more.
 
-    RFI only ever adds power, so this finds the floor even where most integrations are above it.
+    RFI only ever adds power, so this finds the floor even where most integrations are above it. It starts
+    from the `mean` of all, and their `distances` from that.
     """
-    quiet, alike = np.ones(len(integrations), bool), True
-    for _ in range(_MOST_ROUNDS):
+    quiet, alike, part = np.ones(len(integrations), bool), True, integrations
+    for number in range(_MOST_ROUNDS):
         if quiet.sum() < 2:
             break
-        part = integrations if quiet.all() else integrations[quiet]
-        mean = part.mean()
-        differences, n_samples = part.minus(mean), part.n_samples
+        if number:
+            part = integrations[quiet]
+            distances = part.distances(mean := part.mean())
         # A mean that holds an integration shares its noise.
-        apart = replace(differences, n_samples=n_samples / (1 - n_samples / mean.n_samples).clip(1e-3))
+        n_samples = part.n_samples
+        apart = distances._replace(n_samples=n_samples / (1 - n_samples / mean.n_samples).clip(1e-3))
         if not exceeds_noise(subband, apart).any():
             break
         levels = apart.rms() * np.sqrt(n_samples)
-        if (found := exceeds_noise(subband, apart, _flicker_energies(mean, differences))).any():
-            values, vectors, least = leading_eigenpairs(differences.values[found])
+        beyond_flicker = apart._replace(energies=apart.energies - _flicker_energies(mean, part))
+        if (found := exceeds_noise(subband, beyond_flicker)).any():
+            values, vectors, least = leading_eigenpairs(part[found].minus(mean).values)
             top, vectors, own = values[:, 0], vectors[..., 0], n_samples[found]
             flicker = _FLICKER_SIGMAS * np.vecdot(vectors, vectors @ mean.values[0].T).real / np.sqrt(own)
             edges = noise_edge(subband, own) * np.sqrt(
@@ -101,14 +111,14 @@ def find_reference(
     (integration, input, n) factors that are `known` to vary are no part of it.
     """
     integrations, autos = integrations.without(known), autos - power(known).sum(axis=2)
-    quiet, alike = _quiet(subband, integrations)
-    matrix, is_static = integrations.mean(quiet), alike or bool(0.5 < quiet.mean() < 1)
+    distances = integrations.distances(matrix := integrations.mean())
+    quiet, alike = _quiet(subband, integrations, matrix, distances)
+    matrix, is_static = matrix if alike else integrations.mean(quiet), alike or bool(0.5 < quiet.mean() < 1)
     varying = known[..., :0]
     for _ in range(0 if alike else _MOST_PASSES):
-        differences = integrations.minus(matrix)
-        if not (changed := exceeds_noise(subband, differences)).any():
+        if not (changed := exceeds_noise(subband, integrations.distances(matrix))).any():
             break
-        excess = fit_excess(subband, differences[changed])
+        excess = fit_excess(subband, integrations[changed].minus(matrix))
         varying = np.zeros((*autos.shape, excess.loadings.shape[-1]), np.complex64)
         varying[changed] = excess.loadings
         none_is_quiet = varying[quiet].any(axis=(1, 2)).all()
@@ -124,7 +134,10 @@ def find_reference(
     weights = weights[:, None] * (np.isfinite(autos) & subband.has_autos)
     with np.errstate(invalid="ignore"):
         autos = (np.nan_to_num(autos) * weights).sum(axis=0) / weights.sum(axis=0)
-    return Reference(matrix, autos, time_s, float(subband.block.frequencies_hz.mean()), is_static)
+    frequency_hz = float(subband.block.frequencies_hz.mean())
+    return Reference(
+        matrix, autos, time_s, frequency_hz, is_static, distances if alike and not known.size else None
+    )
 
 
 def reference_block(subband: Subband, reference: Reference) -> Block:

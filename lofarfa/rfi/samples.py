@@ -2,13 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.factor.stacks import adjoint, applied, energy, outer, power, real_view, select
 from lofarfa.sky.model_visibilities import outer_products
+
+_PIECE = 2**17  # real numbers that are worked on at once: they stay in the cache
+
+
+class Sizes(NamedTuple):
+    """Of each of some `Samples`: its sum of squares, the entries in that, and its bandwidth × time."""
+
+    energies: NDArray
+    counts: NDArray
+    n_samples: NDArray[np.float64]
+
+    def rms(self) -> NDArray[np.float64]:
+        return np.sqrt(self.energies / self.counts, dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,24 +85,36 @@ class Samples:
             model = outer(loadings.reshape(-1, *loadings.shape[-2:]).mT)
         else:
             model = outer_products(loadings, right.astype(np.complex64, copy=False))
-        return Samples(self.values - self.present * model, self.present, self.n_samples)
+        if model.size < self.values.size:
+            return Samples(self.values - self.present * model, self.present, self.n_samples)
+        model = model.reshape(self.values.shape)
+        model *= self.present
+        return Samples(np.subtract(self.values, model, model), self.present, self.n_samples)
 
     def on(self, baselines: NDArray) -> "Samples":
         """With only the entries that are True in an (input, input) matrix."""
         return Samples(self.values * baselines, self.present * baselines, self.n_samples)
 
     @cached_property
-    def counts(self) -> NDArray[np.float32]:
-        """(sample,) or (1,) the measured entries, or 1 if there are none."""
-        return energy(self.present).clip(1)
+    def sizes(self) -> Sizes:
+        return Sizes(energy(self.values), energy(self.present).clip(1), self.n_samples)
+
+    def distances(self, reference: "Samples") -> Sizes:
+        """The `sizes` of the differences from one matrix, which are not kept."""
+        if self.present is not reference.present:
+            return self.minus(reference).sizes
+        flat, (other,), energies = real_view(self.values), real_view(reference.values), np.zeros(len(self))
+        step = max(1, _PIECE // len(self) // 16) * 16
+        piece = np.empty((len(self), step), np.float32)
+        for start in range(0, len(other), step):
+            own = other[start : start + step]
+            differences = np.subtract(flat[:, start : start + step], own, piece[:, : len(own)])
+            energies += np.vecdot(differences, differences)
+        return Sizes(energies, energy(self.present).clip(1), self.n_samples)
 
     def rms(self) -> NDArray[np.float64]:
         """(sample,) of the measured entries."""
-        return np.sqrt(self._energies / self.counts, dtype=float)
-
-    @cached_property
-    def _energies(self) -> NDArray[np.float32]:
-        return energy(self.values)
+        return self.sizes.rms()
 
     def amounts(self, columns: NDArray) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
         """(sample, k, k) the least-squares amount of each cₐ c_bᴴ alone, for (input, k) columns c.

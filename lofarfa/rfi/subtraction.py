@@ -90,7 +90,7 @@ def _refitted(subband: Subband, differences: Samples, start: NDArray, *, may_gro
     residual = Samples(fit.residual, differences.present, differences.n_samples)
     # From outside the field of a large array, each channel has a signature of its own.
     poor = np.flatnonzero(residual.rms() ** 2 > 2 * subband.variance(residual.n_samples))
-    if not (may_grow and len(poor) and exceeds_noise(subband, residual[poor]).any()):
+    if not (may_grow and len(poor) and exceeds_noise(subband, residual[poor].sizes).any()):
         return fit.loadings
     anew = fit_excess(subband, differences[poor])
     better = anew.residual.rms() < residual.rms()[poor]

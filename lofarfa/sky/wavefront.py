@@ -117,7 +117,12 @@ def aperture_wavelengths(enu_m: NDArray, frequency_hz: float) -> float:
 
 
 def _descend(
-    rows: NDArray, enu_m: NDArray, frequency_hz: float, starts: NDArray, free: int
+    rows: NDArray,
+    enu_m: NDArray,
+    frequency_hz: float,
+    starts: NDArray,
+    free: int,
+    settled_rad: float = _SETTLED_RAD,
 ) -> list[Wavefront]:
     """Gauss–Newton from (wave, 3) starts toward the most power in (row, antenna) vectors.
 
@@ -141,7 +146,7 @@ def _descend(
         step = (errors[:, None] @ gains)[:, 0]
         swing = np.sqrt(np.vecdot(step, (normal @ step[..., None])[..., 0]))
         parameters[:, :free] += step / np.maximum(swing, 1)[:, None]
-        if swing.max() < _SETTLED_RAD:
+        if swing.max() < settled_rad:
             break
     # The sandwich estimate, with each antenna's residual enlarged by its pull on the fit.
     leverage = share * (1 + np.vecdot(gains, slopes))
@@ -165,12 +170,15 @@ def wave_matches(basis: NDArray, vectors: NDArray) -> NDArray[np.float64]:
     return (np.abs(basis.conj().T @ vectors) ** 2).sum(axis=0) / len(vectors)
 
 
-def nearest_plane_waves(basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray) -> list[Wavefront]:
+def nearest_plane_waves(
+    basis: NDArray, enu_m: NDArray, frequency_hz: float, enu: NDArray, settled_rad: float = _SETTLED_RAD
+) -> list[Wavefront]:
     """For each of (source, 3) directions, the plane wave near it that best matches an orthonormal basis.
 
-    That is (antenna, m), or (source, antenna, m) if each has its own.
+    That is (antenna, m), or (source, antenna, m) if each has its own. The fits end at a step that changes the
+    antennas' phases by `settled_rad`.
     """
-    return _descend(basis.mT, enu_m, frequency_hz, enu * [1, 1, 0], 2)
+    return _descend(basis.mT, enu_m, frequency_hz, enu * [1, 1, 0], 2, settled_rad)
 
 
 def best_plane_wave(signature: NDArray, enu_m: NDArray, frequency_hz: float) -> Wavefront:
