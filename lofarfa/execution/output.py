@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,7 @@ from lofarfa.formats.record import (
 )
 
 _TABLE = "table.dat"  # the file that makes a folder a Measurement Set
+_UNLINKERS = 4
 _DATE_STEP_NS = 2 * 10**9  # of the coarsest file system
 
 
@@ -270,9 +272,16 @@ class Output:
         if read_record(self.folder / RECORD).content:
             (self.folder / RECORD).unlink()
         going, emptied = json.loads((self.work / "going.json").read_text())
-        for name in sorted(going, key=lambda name: not name.endswith(_TABLE)):
-            if _stamp(self.folder / name) == tuple(going[name]):
-                (self.folder / name).unlink()
+
+        def unlink(names: Iterable[str]) -> None:
+            for name in names:
+                if _stamp(self.folder / name) == tuple(going[name]):
+                    (self.folder / name).unlink()
+
+        unlink(name for name in going if name.endswith(_TABLE))
+        by_size = sorted(going, key=going.get, reverse=True)
+        with ThreadPoolExecutor(_UNLINKERS) as threads:  # to free a large file's pages takes a while
+            list(threads.map(unlink, (by_size[first::_UNLINKERS] for first in range(_UNLINKERS))))
         for name in emptied:
             with suppress(OSError):  # something else is in it
                 (self.folder / name).rmdir()

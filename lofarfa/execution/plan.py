@@ -17,7 +17,7 @@ from lofarfa.sky.averaging import STEADY_SKY_S, interval_bounds
 from lofarfa.sky.block import Block
 
 # Matrix elements per polarisation that a unit holds, reads and fits, unless one interval has more.
-_UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 2**18
+_UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 32 * 96**2
 _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
 _JOB_READ, _JOB_UNITS, _LEAST_JOBS = 2**17, 32, 16
@@ -86,10 +86,9 @@ def _spans(chunk: Chunk, bounds: NDArray) -> list[NDArray]:
     return [bounds[first : last + 1] for first, last in itertools.pairwise([*firsts, len(starts_s)])]
 
 
-def _n_units(n_intervals: int, usual: int, least: float, most: float) -> int:
-    """Units that are equal, and come in pairs, leave no core idle at the end. Lengths are in intervals."""
-    count = -(-n_intervals // usual)
-    if least <= 1 and n_intervals < 2 * count <= _LEAST_JOBS:
+def _evened(count: int, n_intervals: int, usual: int, least: float, most: float) -> int:
+    """Few units leave no core idle at the end if they are equal and in pairs. Lengths are in intervals."""
+    if least <= 1 and n_intervals < 2 * count:
         return n_intervals
     if count == 1 or count % 2 == 0:
         return count
@@ -109,7 +108,11 @@ def plan_units(chunks: Sequence[Chunk], reading: Reading, average_s: float | Non
         per_unit = _intervals_per_unit(chunk, reading, longest := int(np.diff(bounds).max()))
         for own in _spans(chunk, bounds) if reading.least_times > 1 else [bounds]:
             n_intervals = len(own) - 1
-            count = _n_units(n_intervals, per_unit, reading.least_times / longest, _room(chunk) / longest)
+            count = -(-n_intervals // per_unit)
+            if len(bounds) - 1 < _LEAST_JOBS * per_unit:
+                count = _evened(
+                    count, n_intervals, per_unit, reading.least_times / longest, _room(chunk) / longest
+                )
             edges = own[np.arange(count + 1) * n_intervals // count].tolist()
             units += [(chunk, start, stop) for start, stop in itertools.pairwise(edges)]
     return sorted(units, key=lambda unit: unit[0].times_s[unit[1]])
@@ -204,8 +207,9 @@ def work_together(
 ) -> list[tuple[tuple[str, ...], list[Made]]]:
     """`work` for each of several units."""
     blocks = [_read(unit, reading, neighbours) for unit, _, neighbours in units]
+    left_out = [block.left_out for block in blocks]
     made = run_tasks(blocks, list(zip(*(tasks for _, tasks, _ in units), strict=True)))
-    return [(block.left_out, own) for block, own in zip(blocks, made, strict=True)]
+    return list(zip(left_out, made, strict=True))
 
 
 def work(

@@ -49,8 +49,11 @@ class Taking:
         return self.task(block, **{name: products.get(name) for name in self.names})
 
 
-def run_tasks(blocks: Sequence[Block], stages: Sequence[Sequence[Task]]) -> list[list[Made]]:
-    """Pass blocks through stages, which have a task for each. Returns what each stage made of each block."""
+def run_tasks(blocks: list[Block], stages: Sequence[Sequence[Task]]) -> list[list[Made]]:
+    """Pass blocks through stages, which have a task for each. Returns what each stage made of each block.
+
+    Each stage's blocks replace those in the list, so that the earlier ones are let go.
+    """
     products: list[dict[str, Any]] = [{} for _ in blocks]
     made: list[list[Made]] = [[] for _ in blocks]
     for tasks in stages:
@@ -61,7 +64,7 @@ def run_tasks(blocks: Sequence[Block], stages: Sequence[Sequence[Task]]) -> list
                 task(block, own) if isinstance(task, Taking) else task(block)
                 for task, block, own in zip(tasks, blocks, products, strict=True)
             ]
-        blocks = [done.block for done in dones]
+        blocks[:] = [done.block for done in dones]
         for done, own_products, own in zip(dones, products, made, strict=True):
             own_products |= done.products
             own.append((done.fits, done.result))

@@ -185,9 +185,11 @@ def ingest(
     """
     read = partial(_read, cross_hands=cross_hands, channels=channels, screen=screen)
     bounds = interval_bounds(chunk.times_s, chunk.integration_s, average_s)
-    length = piece_length(chunk, channels, _MOST_ELEMENTS)
-    if len(bounds) <= len(chunk):  # or else nothing is averaged, and the pieces would only be joined again
-        length = min(length, max(piece_length(chunk, channels), _LEAST_TIMES))
+    length = piece_length(chunk, channels)
+    if screen and not channels:
+        # Without intervals to go by, a piece that is cut short could leave too few for the next.
+        wanted = _LEAST_TIMES if len(bounds) <= len(chunk) else len(chunk)
+        length = min(max(length, wanted), piece_length(chunk, channels, _MOST_ELEMENTS))
     with chunk.held_open() as opened:
         block = _joined(_averaged(opened, bounds, read, length), len(bounds) - 1)
     return _ingested(chunk, block)

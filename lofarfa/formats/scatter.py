@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.formats.samples import batches
+
 
 def mirrored_places(rows: NDArray, columns: NDArray, count: int) -> NDArray[np.intp]:
     """(count, count) places among some elements, then their mirror images, then one for what is absent."""
@@ -91,13 +93,16 @@ class Baselines:
         shape = (self.n_times, *values.shape[:2])
         if self.pairs:
             count = len(self.pairs[0])
-            both = np.empty((*shape, 2 * count + 1), values.dtype)
-            both[..., :count] = np.moveaxis(values.reshape(*shape[1:], -1, count), 2, 0)
-            for own, other in enumerate(mirrored):
-                np.conjugate(both[:, :, other, :count], out=both[:, :, own, count:-1])
-            both[..., -1] = missing
-            places = _places(*(end.tobytes() for end in self.pairs), self.n_antennas)
-            return both.take(np.asarray(places), axis=-1, mode="wrap")
+            places = np.asarray(_places(*(end.tobytes() for end in self.pairs), self.n_antennas))
+            grid = np.moveaxis(values.reshape(*shape[1:], -1, count), 2, 0)
+            matrices = np.empty((*shape, *places.shape), values.dtype)
+            for times in batches(self.n_times, grid.shape[1:]):
+                both = np.empty((*grid[times].shape[:3], 2 * count + 1), values.dtype)
+                both[..., :count], both[..., -1] = grid[times], missing
+                for own, other in enumerate(mirrored):
+                    np.conjugate(grid[times, :, other], out=both[:, :, own, count:-1])
+                both.take(places, axis=-1, mode="wrap", out=matrices[times])
+            return matrices
         matrices = np.full((*shape, self.n_antennas, self.n_antennas), missing, values.dtype)
         time, first, second = (place[self.known] for place in (self.time, *self.ends))
         values = np.moveaxis(values, 2, 0)[self.known]
