@@ -20,7 +20,8 @@ from lofarfa.sky.block import Block
 _UNIT_HELD, _UNIT_READ, _UNIT_FITTED = 2**19, 2**21, 32 * 96**2
 _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
-_JOB_READ, _JOB_UNITS, _LEAST_JOBS = 2**17, 32, 16
+_JOB_READ, _JOB_UNITS, _LEAST_JOBS = 2**17, 32, 6
+_FEW_UNITS = 16
 _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
 
 #: A chunk, and a range of its integrations.
@@ -109,7 +110,7 @@ def plan_units(chunks: Sequence[Chunk], reading: Reading, average_s: float | Non
         for own in _spans(chunk, bounds) if reading.least_times > 1 else [bounds]:
             n_intervals = len(own) - 1
             count = -(-n_intervals // per_unit)
-            if len(bounds) - 1 < _LEAST_JOBS * per_unit:
+            if len(bounds) - 1 < _FEW_UNITS * per_unit:
                 count = _evened(
                     count, n_intervals, per_unit, reading.least_times / longest, _room(chunk) / longest
                 )
