@@ -19,6 +19,7 @@ from lofarfa.imaging.rows import Row
 from lofarfa.imaging.scaling import Scalings
 from lofarfa.imaging.stored import Stored
 from lofarfa.imaging.summary import draw_summary, thumbnail
+from lofarfa.imaging.visibilities import Visibilities
 from lofarfa.plots.sky import Panel
 from lofarfa.settings.image import ImageSettings
 from lofarfa.sky import frames
@@ -70,11 +71,19 @@ class Share:
     def __call__(self) -> _Part:
         part, gridders = _Part(), defaultdict[int, Gridder](self._gridder)
         rows: dict[Stored, dict[str, list[Row]]] = {}
-        for unit in sorted(self.units, key=lambda unit: unit.subbands[0].frequency_hz):
-            fitted = unit.load(self.scalings)
-            for sample in unit.samples(fitted):
-                gridders[self.epoch.channel(sample.frequency_hz)].add(sample)
-            rows[unit] = fitted.rows(self.settings) if unit.is_first else {}
+
+        def samples() -> Iterator[Visibilities]:
+            for unit in sorted(self.units, key=lambda unit: unit.subbands[0].frequency_hz):
+                fitted = unit.load(self.scalings)
+                rows[unit] = fitted.rows(self.settings) if unit.is_first else {}
+                yield from unit.samples(fitted)
+
+        for channel, own_samples in groupby(
+            samples(), lambda sample: self.epoch.channel(sample.frequency_hz)
+        ):
+            for sample in own_samples:
+                gridders[channel].add(sample)
+            gridders[channel].end_series()
         for unit in self.units:
             for name, own in rows[unit].items():
                 part.rows[name] += own

@@ -72,7 +72,7 @@ class Gridder:
         if not (weight := float(weights.sum())) > 0:
             return
         if self.series and not self._continues(sample):
-            self._end_series()
+            self.end_series()
         shares = (weights * (1 / weight)).astype(np.float32)
         values *= shares
         self.series.append(_Weighted(sample, values, shares, weight))
@@ -88,7 +88,10 @@ class Gridder:
             and len(self.series) < min(_SERIES_SAMPLES, _SERIES_VALUES / sample.data.size)
         )
 
-    def _end_series(self) -> None:
+    def end_series(self) -> None:
+        """Let go of the samples so far. Call it before turning to another gridder."""
+        if not self.series:
+            return
         if sum(series.uvw.shape[1] for series in self.batch) > BATCH_BASELINES:
             self._transform()
         self.batch.append(_series(self.series, self.grid))
@@ -106,8 +109,8 @@ class Gridder:
 
     def images(self) -> SkyImages | None:
         """The weighted mean of all that were added."""
-        if self.series:
-            self._end_series()
+        self.end_series()
+        if self.batch:
             self._transform()
         if not (self.done and self.deconvolution):
             return next(iter(self.done), None)
