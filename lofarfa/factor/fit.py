@@ -16,6 +16,7 @@ from lofarfa.factor.stacks import as_stack, batches, every
 from lofarfa.threads import one_thread
 
 MAX_ANTENNAS = 4096
+_BATCH_ENTRIES = 2**19  # matrices that are prepared together, and may start from each other
 _REUSED_BYTES = 31 * 2**20
 
 
@@ -79,7 +80,8 @@ def fit_factors(
     # temporary array back to the system, and faulting them in again would take as long as the fit.
     np.empty(_REUSED_BYTES, np.uint8)
     with one_thread():
-        fits = FactorFit.gathered(all_fits(fit, batches(len(counts), p), workers), len(counts))
+        parts = batches(len(counts), p, _BATCH_ENTRIES)
+        fits = FactorFit.gathered(all_fits(fit, parts, workers), len(counts))
     for index in np.flatnonzero((fits.status != "ok") | (fits.n_factors == 0)):
         _refuse_unidentified(matrices[index], fitted[index], n_factors, mask is not None)
     if every(fits.status == NOT_HERMITIAN):

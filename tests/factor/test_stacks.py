@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
-from lofarfa.factor import canonical_rotation, fit_factors, log_likelihood, series, stacks
+from lofarfa.factor import canonical_rotation, fit_factors, log_likelihood, series
 from lofarfa.factor.blocks import Blocks, layout_of
 from lofarfa.factor.definite import inverse
 from tests.factor.scenes import band, observed, truth
@@ -51,7 +51,7 @@ def test_matrices_of_a_series_keep_their_own_masks():
 
 
 def test_batches_in_threads_change_no_bit(monkeypatch):
-    monkeypatch.setattr(stacks, "BATCH_ENTRIES", 8 * 48**2)
+    monkeypatch.setattr("lofarfa.factor.fit._BATCH_ENTRIES", 8 * 48**2)
     stack = time_series(30)
     one, two = (fit_factors(stack, mask=band(48, 3), n_samples=1e6, workers=count) for count in (1, 2))
     np.testing.assert_array_equal(one.loadings, two.loadings)
