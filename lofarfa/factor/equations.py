@@ -30,7 +30,7 @@ _RUNAWAY = 100  # a forecast this far above the least so far
 # What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
 # of the loadings' last step. Each counts by a share, which doubles where it has only fallen to so much of
 # the one before. These were fitted to some 1800 real and simulated matrices.
-_OF_RESIDUAL, _OF_LAST_STEP = (0.006, 0.024), (0.06, 0.2)
+_OF_RESIDUAL, _OF_LAST_STEP = (0.0045, 0.022), (0.06, 0.2)
 
 
 class State(NamedTuple):
@@ -40,7 +40,7 @@ class State(NamedTuple):
     duals: NDArray  # (n, m, p) those of Ψ⁻¹A
     multiplier: NDArray  # Λ, packed
     product: NDArray  # ΨΛΨ
-    inverse: NDArray  # Ψ⁻¹ at the start
+    inverse: NDArray  # about Ψ⁻¹ at the start
 
     def loadings_only(self) -> "State":
         """A copy without the rest, which is costly to copy."""
@@ -121,16 +121,20 @@ class _Climb:
     @classmethod
     def of(cls, covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State) -> "_Climb":
         within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
-        unmasked = layout.take(weights)
+        unmasked, diagonal = layout.take(weights), layout.diagonal(covariance.shape[-1])
         masked, unmasked = repeated((1 - unmasked).astype(within.dtype), count), repeated(unmasked, count)
         if isinstance(start, State):  # with the misfit that its own fit began with
             noise, residual, misfit = within[:, :0], within[:, :0], repeated(energy(start.multiplier), count)
         else:
             noise, residual, misfit = _split(within, layout.outer(start), masked)
             inverse, zero = layout.inverse(noise)[0], np.zeros_like(noise)
-            start = State(start, layout.applied(inverse, start), zero.real.copy(), zero, inverse)
+            duals = layout.applied(inverse, start)
+            # Steps of Λ overshoot by about as much as the antennas' noise is correlated.
+            overshoot = (inverse[diagonal].real * noise[diagonal].real).mean(axis=1, dtype=float)
+            inverse.view(weights.dtype).T[...] *= (np.abs(overshoot) ** -0.5).astype(weights.dtype)
+            start = State(start, duals, zero.real.copy(), zero, inverse)
         start = State(*[repeated(part, count) for part in start])
-        metric = start.inverse[layout.diagonal(covariance.shape[-1])][:, None]
+        metric = start.inverse[diagonal][:, None].copy()
         steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)
         data = covariance, None if within is covariance else within, masked, unmasked
         stiffness = metric.real.max(axis=(1, 2)) ** 2

@@ -16,7 +16,7 @@ from lofarfa.factor.stacks import as_stack, batches, every
 from lofarfa.threads import one_thread
 
 MAX_ANTENNAS = 4096
-_BATCH_ENTRIES = 2**19  # matrices that are prepared together, and may start from each other
+_BATCH_ENTRIES = 2**18  # matrices that are prepared together, and may start from each other
 _REUSED_BYTES = 31 * 2**20
 
 
