@@ -16,7 +16,7 @@ from lofarfa.factor.order import grow_bright
 from lofarfa.factor.prepare import RUINED, Group, groups, in_precision, whitened
 from lofarfa.factor.result import FactorFit
 from lofarfa.factor.series import climb
-from lofarfa.factor.stacks import cached_parts, distinct, energy, every, members, widened
+from lofarfa.factor.stacks import distinct, energy, every, members, widened
 from lofarfa.factor.tested_order import choose_by_likelihood
 from lofarfa.factor.whitening import scaled, uneven, whiten_measured
 
@@ -132,11 +132,10 @@ class _GroupFit:
         layout, counts = layout_of(distinct(batch.white.weights) == 0), self.n_samples[batch.places]
         tolerance = self.tolerance[batch.places] * (2 if self.real else 1)
         climbed = climb(batch, rank, layout, tolerance, 1 / np.where(counts, counts, np.inf))
-        done = climbed.converged
-        for some in cached_parts(done.copy(), climbed.scale.shape[1]):
-            places, (rows, noise, scale, steps, _) = members((batch.places, climbed), some)
+        if np.count_nonzero(done := climbed.converged):
+            places, (rows, noise, scale, steps, _) = members((batch.places, climbed), done)
             estimate = evaluated(self._covariance(places, scale), rows, noise, layout, scale, steps)
-            done[some] = estimate.converged
+            done[done.copy()] = estimate.converged
             if len(places := places[estimate.converged]):
                 yield places, self._result(members(estimate, estimate.converged), places)
         if not every(done):
@@ -145,7 +144,7 @@ class _GroupFit:
     def _covariance(self, places: NDArray, scale: NDArray) -> NDArray:
         """In double precision, and in these units."""
         data, first = self.white.data, self.white.scale[places]
-        data = data[places[0] : places[-1] + 1] if places[-1] - places[0] < len(places) else data[places]
+        data = data if len(places) == len(data) else data[places]
         return data if every(first == scale) else scaled(data, scale / first, data.dtype)
 
     def _careful(self, places: NDArray, loadings: NDArray, scale: NDArray) -> Iterator[Piece]:

@@ -16,7 +16,6 @@ from lofarfa.factor.stacks import as_stack, batches, every
 from lofarfa.threads import one_thread
 
 MAX_ANTENNAS = 4096
-_BATCH_ENTRIES = 2**18  # matrices that are prepared together, and may start from each other
 _REUSED_BYTES = 31 * 2**20
 
 
@@ -80,7 +79,7 @@ def fit_factors(
     # temporary array back to the system, and faulting them in again would take as long as the fit.
     np.empty(_REUSED_BYTES, np.uint8)
     with one_thread():
-        parts = batches(len(counts), p, _BATCH_ENTRIES)
+        parts = batches(len(counts), p)
         fits = FactorFit.gathered(all_fits(fit, parts, workers), len(counts))
     for index in np.flatnonzero((fits.status != "ok") | (fits.n_factors == 0)):
         _refuse_unidentified(matrices[index], fitted[index], n_factors, mask is not None)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.definite import pivots
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import adjoint, cached_parts, cast, diagonal, energy, every, members, power
+from lofarfa.factor.stacks import adjoint, cast, diagonal, energy, every, members, power
 from lofarfa.factor.whitening import Whitened, whiten_measured
 
 RUINED = "ruined autocorrelations"
@@ -77,8 +77,7 @@ def whitened(group: Group, n_samples: NDArray, precision: float) -> tuple[Whiten
         weak[gaps], whole[gaps] = greatest < _WEAK, False
     diagonal(white.data)[white.trusted] = 1
     own = np.ones(len(trust))
-    for part in cached_parts(whole, p):
-        own[part] = pivots(members(white.data, part)).min(axis=1)
+    own[whole] = pivots(members(white.data, whole)).min(axis=1)
     weak |= whole & (own > _WEAK)
     singular = whole & ((n_samples > 0) & (n_samples < p) | ~(own >= max(2 * precision, 1e-11)))
     if np.count_nonzero(singular):

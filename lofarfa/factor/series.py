@@ -11,9 +11,9 @@ from lofarfa.factor.growth import Batch, grow
 from lofarfa.factor.identify import freedom
 from lofarfa.factor.stacks import (
     assign,
-    cached_parts,
     distinct,
     energy,
+    every,
     members,
     orthogonal,
     power,
@@ -76,8 +76,8 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray, variance:
                 problem, own, strict = members((problem, own, strict), near)
                 warm = solve(*problem, layout, state if is_alone else members(state, near), strict)
                 assign(found, own, Climbed(warm.state.rows, warm.noise, found.scale[own], *warm[2:]))
-    for some in cached_parts(~found.converged, p):
-        for part in grow(members(batch, some), rank):
+    if not every(found.converged):
+        for part in grow(members(batch, ~found.converged), rank):
             cold = _from_least_squares(part, rank, layout, tolerance[part.places])
             assign(found, part.places, Climbed(cold.state.rows, cold.noise, part.white.scale, *cold[2:]))
     return found

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Record = TypeVar("Record")
-_CACHED_ENTRIES = 3 * 2**16  # so many, in all the matrices that are worked on together, stay in the cache
+BATCH_ENTRIES = 2**18  # matrices that are worked on together stay in the cache
 _LONGEST_BATCH = 128
 _FEW_COLUMNS = 5  # up to which BLAS is quicker on one at a time
 _ONE_AND_I = np.array([[1], [1j]], np.complex64)
@@ -104,18 +104,10 @@ def cast(stack: NDArray, dtype: DTypeLike) -> NDArray:
     return stack if stack.dtype == dtype else repeated(distinct(stack).astype(dtype), len(stack))
 
 
-def batches(count: int, p: int, entries: int = _CACHED_ENTRIES) -> list[slice]:
-    """Parts of about equal length, with at most so many entries, of a stack of p × p matrices."""
-    parts = -(-count // min(max(entries // p**2, 1), _LONGEST_BATCH))
+def batches(count: int, p: int) -> list[slice]:
+    """Parts of about equal length, of a stack of so many p × p matrices."""
+    parts = -(-count // min(max(BATCH_ENTRIES // p**2, 1), _LONGEST_BATCH))
     return [slice(part * count // parts, (part + 1) * count // parts) for part in range(parts)]
-
-
-def cached_parts(flags: NDArray, p: int) -> list[NDArray | slice]:
-    """The flagged members of a stack, in `batches`. If that is all of them, selecting copies nothing."""
-    parts = batches(count := np.count_nonzero(flags), p)
-    if count == len(flags):
-        return [flags] if len(parts) == 1 else list(parts)
-    return [np.flatnonzero(flags)[part] for part in parts]
 
 
 def select(stack: NDArray, which: NDArray) -> NDArray:

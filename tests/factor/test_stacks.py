@@ -51,7 +51,7 @@ def test_matrices_of_a_series_keep_their_own_masks():
 
 
 def test_batches_in_threads_change_no_bit(monkeypatch):
-    monkeypatch.setattr("lofarfa.factor.fit._BATCH_ENTRIES", 8 * 48**2)
+    monkeypatch.setattr("lofarfa.factor.stacks.BATCH_ENTRIES", 8 * 48**2)
     stack = time_series(30)
     one, two = (fit_factors(stack, mask=band(48, 3), n_samples=1e6, workers=count) for count in (1, 2))
     np.testing.assert_array_equal(one.loadings, two.loadings)
