@@ -98,7 +98,7 @@ def fit_regions(
         )
     means, sky = means if len(changed) == len(means) else means[changed], reference.matrix.without(columns)
     if reference.is_static and columns.size:
-        excess = follow_excess(subband, means.minus(sky), columns)
+        excess = follow_excess(subband, means, sky, columns)
     else:
         excess = fit_excess(subband, means.minus(sky))
     for _ in range(_MOST_PASSES if columns.size and len(changed) > 2 else 0):

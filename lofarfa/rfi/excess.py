@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.factor.low_rank import Candidate, fit_low_rank, grow_low_rank
 from lofarfa.factor.rank import edge
-from lofarfa.factor.stacks import orthogonal, widened
+from lofarfa.factor.stacks import batches, orthogonal, repeated, widened
 from lofarfa.rfi.samples import Samples, Sizes
 from lofarfa.rfi.subband import FALSE_ALARM, Subband
 
@@ -62,21 +62,25 @@ def exceeds_noise(subband: Subband, sizes: Sizes) -> NDArray[np.bool_]:
     return energies / counts > subband.variance(n_samples) * (1 + _CHI_SQUARED_SIGMAS * scatter)
 
 
-def follow_excess(subband: Subband, differences: Samples, start: NDArray) -> Excess:
-    """Refit (input, n) factors in each matrix. Where they leave more than noise, `fit_excess` goes on."""
-    fit = fit_low_rank(differences.values, differences.present, start, tolerance=_TOLERANCE)
-    residual = Samples(fit.residual, differences.present, differences.n_samples)
+def follow_excess(subband: Subband, samples: Samples, sky: Samples, start: NDArray) -> Excess:
+    """Refit (input, n) factors to each sample less the sky. Where more than noise is left, add others."""
+    present = samples.present if samples.present is sky.present else samples.present * sky.present
+    residual = Samples(np.empty_like(samples.values), present, samples.n_samples)
+    loadings, steps = np.empty((len(samples), *start.shape), np.complex64), np.empty(len(samples), int)
+    weights = repeated(present, len(samples))
+    for part in batches(len(samples), len(start)):  # so that only a few differences are held at once
+        fit = fit_low_rank(samples.values[part] - sky.values, weights[part], start, tolerance=_TOLERANCE)
+        loadings[part], residual.values[part], steps[part] = orthogonal(fit.loadings), fit.residual, fit.steps
     of_noise = 2 * residual.rms() * np.sqrt(residual.sizes.counts / subband.used.sum())
-    loadings, steps = orthogonal(fit.loadings), fit.steps
     if (more := exceeds_noise(subband, residual.sizes)).any():
-        grown = fit_excess(subband, differences[more], loadings[more])
+        grown = fit_excess(subband, samples[more].minus(sky), loadings[more])
         loadings = widened(loadings, grown.loadings.shape[-1])
         loadings[more], steps[more], of_noise[more] = (
             grown.loadings,
             steps[more] + grown.steps,
             grown.leftover,
         )
-        fit.residual[more] = grown.residual.values
+        residual.values[more] = grown.residual.values
         residual = replace(residual)  # forgets its sums of squares
     return Excess(loadings, residual, loadings.any(axis=1).sum(axis=1), steps, of_noise)
 

@@ -145,9 +145,8 @@ class Spectra:
         odd = np.flatnonzero((chosen != usual[:, None]).any(axis=0) & chosen.any(axis=0))
         w_m = None if self.w_m is None else self.w_m[usual].mean(axis=0, keepdims=True)
         weights: NDArray = usual[None, None].astype(np.complex64)
-        if (
-            self.w_m is not None and w_m is not None
-        ):  # w changes too little for a subband's channels to differ
+        # w changes too little for a subband's channels to differ.
+        if self.w_m is not None and w_m is not None:
             turns = (self.w_m - w_m).T[:, None] * (self.frequencies_hz.mean() / SPEED_OF_LIGHT)
             weights = weights * turns_to_phasors(turns)
         with np.errstate(all="ignore"):
@@ -177,10 +176,8 @@ class Spectra:
         """
         n_times, n_baselines, n_channels, n_correlations = self.values.shape
         weights = (self.as_rows(weights).T * self.scale**2).astype(np.float32, order="C")
-        counted, step = (
-            (weights > 0).astype(np.float32),
-            max(1, _PIECE_VALUES // (n_channels * n_correlations)),
-        )
+        counted = (weights > 0).astype(np.float32)
+        step = max(1, _PIECE_VALUES // (n_channels * n_correlations))
         totals = np.zeros((n_times, n_correlations, 2 * n_channels * n_correlations), np.float32)
         counts = np.zeros((n_times, n_correlations, n_channels * n_correlations), np.float32)
         squares = np.empty((step, totals.shape[2]), np.float32)
