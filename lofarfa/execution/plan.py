@@ -22,6 +22,7 @@ _UNIT_INTERVALS = 32
 _MOST_HELD = 10 * 2**20  # the same, up to which a unit grows to hold `Reading.least_times`
 _JOB_READ, _JOB_UNITS, _LEAST_JOBS = 2**17, 32, 6
 _FEW_UNITS = 16
+_LONGEST_S = 60.0  # up to which the units of a long series grow
 _NEIGHBOUR_REACH_S = 30.0  # a station's sky changes by about its noise in this time
 
 #: A chunk, and a range of its integrations.
@@ -74,6 +75,11 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
         max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4) * (chunk.channels_per_subband > 1))
         / per_interval
     )
+    if chunk.channels_per_subband == 1:  # so do those of a long series, if there are enough for the cores
+        longest = min(
+            _LONGEST_S / chunk.integration_s, 2 * _UNIT_INTERVALS, 2 * _UNIT_FITTED / (n_subbands * size)
+        )
+        wanted = max(wanted, min(longest, len(chunk) / 4) / per_interval)
     return max(1, int(min(limits)), int(wanted))
 
 
