@@ -75,7 +75,8 @@ def _intervals_per_unit(chunk: Chunk, reading: Reading, per_interval: int) -> in
         max(min(reading.least_times, room), min(_UNIT_INTERVALS, room / 4) * (chunk.channels_per_subband > 1))
         / per_interval
     )
-    if chunk.channels_per_subband == 1:  # so do those of a long series, if there are enough for the cores
+    # So do those of a long series that is cleaned, as long as there are enough for the cores.
+    if reading.spectra and chunk.channels_per_subband == 1:
         longest = min(
             _LONGEST_S / chunk.integration_s, 2 * _UNIT_INTERVALS, 2 * _UNIT_FITTED / (n_subbands * size)
         )
