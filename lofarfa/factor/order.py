@@ -136,10 +136,11 @@ class _BrightnessTest(NamedTuple):
 
 def _compactness(residual: NDArray, weights: NDArray, column: NDArray) -> float:
     """1 for a factor that is as strong on long baselines as on short ones; less for diffuse emission."""
-    far = _far_baselines(np.packbits(weights > 0).tobytes(), len(weights))
+    fitted = weights > 0
+    far = _far_baselines(np.packbits(fitted).tobytes(), len(weights))
     share = power(column)
     strength = np.vdot(column, (far * residual).dot(column)).real / share.dot(far.dot(share))
-    of_a_point = 0.75 + 0.25 * weights.mean()  # a first estimate favours the short ones a little
+    of_a_point = 0.75 + 0.25 * np.count_nonzero(fitted) / fitted.size  # a first estimate favours short ones
     return float(min(max(strength, 0) / (0.82 * of_a_point), 1) ** 4)
 
 
@@ -150,7 +151,7 @@ def _far_baselines(bits: bytes, p: int) -> NDArray:
     masked = (~fitted).astype(np.float32)
     masked /= np.sqrt(np.vecdot(masked, masked))
     overlap = masked.T.dot(masked)
-    return fitted & (overlap <= median(overlap[fitted]))
+    return (fitted & (overlap <= median(overlap[fitted]))).astype(np.float32)
 
 
 def _is_even(column: NDArray) -> bool:

@@ -133,9 +133,10 @@ def _groups(white: Whitened, variance: NDArray) -> list[NDArray]:
     sizes = products.diagonal()
     signals = sizes - variance * energy(white.weights[:, rows])
     distances = signals[:, None] + signals - 2 * products
-    closeness = (_ALIKE * np.minimum.outer(sizes, sizes) - distances.clip(0)).clip(0)
+    reach = _ALIKE * np.minimum.outer(sizes, sizes) + np.finfo(sizes.dtype).tiny
+    closeness = 1 - distances.clip(0, reach) / reach
     while True:
-        central = int(closeness.sum(axis=1).argmax())
+        central = (np.count_nonzero(closeness, axis=1) + closeness.mean(axis=1)).argmax()
         if len(alike := np.flatnonzero(closeness[central])) < _LEAST_GROUP:
             return groups
         groups.append(alike)

@@ -94,3 +94,11 @@ def test_matrices_that_differ_only_on_the_mask_get_their_own_maxima():
     alone = [fit_factors(matrix, 2, mask=mask, n_samples=1e6).log_likelihood for matrix in stack]
     together = fit_factors(stack, 2, mask=mask, n_samples=1e6).log_likelihood
     np.testing.assert_allclose(together, alone, rtol=0, atol=0.5)
+
+
+def test_a_few_loud_matrices_do_not_hide_a_series(monkeypatch):
+    stack, cold, grow = time_series(20), [], series.grow
+    stack[:3] += 0.5
+    monkeypatch.setattr(series, "grow", lambda batch, m: cold.extend(batch.places) or grow(batch, m))
+    assert fit_factors(stack, 2, mask=band(48, 3), n_samples=1e6).converged.all()
+    assert len(cold) == 4
