@@ -37,7 +37,7 @@ LARGEST = 1e4  # SNR that half precision holds, with room to spare
 MARGINS_PER_UNIT = 8  # with such margins, an event at the edge of a unit loses 5% of its SNR or so
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
-_TOO_SHORT = "fewer than two samples to compare: give a time series of the same subband"
+TOO_SHORT = "fewer than two samples to compare: give a time series of the same subband"
 _NOISIER = 1.15  # five times that error
 
 
@@ -301,7 +301,7 @@ def _row(
         "frequency": float(block.frequencies_hz[channel]),
         "polarisation": "+".join(block.polarisations),
         "n_factors": max((len(feed.bursts) for feed in feeds), default=0),
-        "status": "ok" if residual else calibration.problem or _TOO_SHORT,
+        "status": "ok" if residual else calibration.problem or TOO_SHORT,
         "method": "least-squares",
         "n_antennas": max((np.count_nonzero(feed.response) for feed in feeds), default=0),
     }

@@ -7,6 +7,7 @@ from typing import Any
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
 from lofarfa.execution.journal import fingerprint
+from lofarfa.execution.plan import find_series
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run
 from lofarfa.execution.runner import Failure
 from lofarfa.execution.step import Step, Task
@@ -15,7 +16,14 @@ from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import refuse_tracking
 from lofarfa.transients import tables
-from lofarfa.transients.maps import MARGINS_PER_UNIT, MapResult, ResidualTask, map_size, samples_per_unit
+from lofarfa.transients.maps import (
+    MARGINS_PER_UNIT,
+    TOO_SHORT,
+    MapResult,
+    ResidualTask,
+    map_size,
+    samples_per_unit,
+)
 from lofarfa.transients.report import write_report
 from lofarfa.transients.results import NEEDS_DIPOLES, SearchResults
 from lofarfa.transients.spans import plan_spans, sample_s, span_job
@@ -44,6 +52,8 @@ class SearchStep(Step):
             self.top_hz[chunk.array.key] = max(
                 self.top_hz.get(chunk.array.key, 0), chunk.frequencies_hz.max()
             )
+        if all(len(series.times_s) < 2 for series in find_series(chunks).values()):
+            raise InputError(f"nothing could be searched: {TOO_SHORT}")
         self.average_s, self.channels = settings.average, settings.channels
         self.least_times = max(
             samples_per_unit(chunk.array) * round(sample_s(chunk, settings) / chunk.integration_s)
