@@ -10,7 +10,7 @@ import numpy as np
 from lofarfa.rfi import likelihoods as of
 from lofarfa.rfi.features import Features
 from lofarfa.rfi.likelihoods import BLUNDER, BRIGHTEST_SKY, Conditions
-from lofarfa.rfi.subband import blends_sources
+from lofarfa.rfi.subband import blends_sources, filled_wavelengths
 from lofarfa.settings.subtract import DEFAULT_ODDS
 from lofarfa.sky import catalogue
 
@@ -124,11 +124,15 @@ def _hypotheses(features: Features, conditions: Conditions) -> Iterator[_Hypothe
         "history": point["history"],
     }
     if features.steady:
-        blends = blends_sources(conditions.array, conditions.frequency_hz)
-        is_faint = conditions.has_like_beams and not blends
-        brightest = max(2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if is_faint else 1))
-        blend = {"polarisation": natural + any_state} if blends else {}  # each feed has its own
-        yield _Hypothesis("steady", 5, vague | blend | {"brightness": of.brightness(features, brightest, 3)})
+        brightest = max(
+            2 * conditions.galaxy_power, BRIGHTEST_SKY * (0.02 if conditions.has_like_beams else 1)
+        )
+        steady = dict(vague)
+        if blends_sources(conditions.array, conditions.frequency_hz):
+            # A factor may hold all the sky within a beam, and each feed's holds another part of it.
+            in_beam = 1 / (1 + filled_wavelengths(conditions.array, conditions.frequency_hz) ** 2)
+            brightest, steady["polarisation"] = max(brightest, BRIGHTEST_SKY, in_beam), natural + any_state
+        yield _Hypothesis("steady", 5, steady | {"brightness": of.brightness(features, brightest, 3)})
     # A factor at the edge of the noise has a sixth of its power from it, and may be nothing else.
     yield _Hypothesis("noise", (12 * features.noise_share) ** 6, vague | {"shape": shape["no wave"]})
     if features.like_steady:

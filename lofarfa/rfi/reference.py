@@ -18,6 +18,7 @@ from lofarfa.rfi.subband import STRONG, Subband, blends_sources
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.block import Block
 from lofarfa.sky.block_fit import MatrixFit, fit_blocks, fit_row
+from lofarfa.sky.mask import DEFAULT_WAVELENGTHS
 
 _MOST_ROUNDS = 8
 _MOST_PASSES = 4
@@ -213,4 +214,6 @@ def steady_factors(
             if fit.good:
                 parts[fit.place[2]] = fit.loadings[:, fit.loadings.any(axis=0)]
         factors = _join_feeds(subband, reference.matrix.on(subband.long), parts)
-        yield factors, [fit_row(block, fit) for fit in fits]
+        # Beyond a shortened mask, what the fit leaves out is the Galaxy, and is not corrupt.
+        sound = {"outliers": 0} if subband.mask_wavelengths < DEFAULT_WAVELENGTHS else {}
+        yield factors, [fit_row(block, fit) | sound for fit in fits]

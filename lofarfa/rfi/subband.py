@@ -16,9 +16,9 @@ from lofarfa.rfi.samples import Samples
 from lofarfa.settings.common import FitSettings
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
+from lofarfa.sky.frames import SPEED_OF_LIGHT
 from lofarfa.sky.mask import DEFAULT_WAVELENGTHS, choose_mask
 from lofarfa.sky.spectra import matrices_to_spectra
-from lofarfa.sky.wavefront import aperture_wavelengths
 
 #: The chance that noise gives a matrix one factor too many.
 FALSE_ALARM = 1e-6
@@ -179,9 +179,14 @@ class Subband:
         )
 
 
+def filled_wavelengths(array: AntennaArray, frequency_hz: float) -> float:
+    """The width of a filled disc with the array's median radius. A few outlying antennas resolve little."""
+    return float(8**0.5 * median(np.linalg.norm(array.enu_m, axis=1)) * frequency_hz / SPEED_OF_LIGHT)
+
+
 def blends_sources(array: AntennaArray, frequency_hz: float) -> bool:
-    """Whether no baseline is long enough to be rid of the Galaxy, so that factors mix it with the sources."""
-    return aperture_wavelengths(array.enu_m, frequency_hz) < DEFAULT_WAVELENGTHS
+    """Whether few baselines are long enough to be rid of the Galaxy, so that factors mix it with sources."""
+    return filled_wavelengths(array, frequency_hz) < DEFAULT_WAVELENGTHS
 
 
 def with_spectra(block: Block) -> Block:

@@ -28,6 +28,8 @@ from lofarfa.sky import catalogue
 from lofarfa.sky.block import Block
 from lofarfa.sky.model_visibilities import BeforeAndAfter
 
+_SUSPECT_ODDS = 3.0  # for RFI, from which what stays in doubt makes a copy contaminated
+
 
 def subtract(inputs: Paths, output: PathLike, **options: Any) -> Outcome:
     """Remove interference or named sources, and keep the sky. Options: `SubtractSettings`."""
@@ -126,7 +128,8 @@ class SubtractStep(RfiStep):
                 np.maximum.at(self.occupancy.removed, place, seen.over_noise)
             else:
                 self.occupancy.kept[place] = True
-            if seen.kind in (*RFI_CLASSES, "doubtful") and seen.left > SKY_CORRELATION:
+            may_be_rfi = seen.kind in RFI_CLASSES or (seen.kind == "doubtful" and seen.odds > _SUSPECT_ODDS)
+            if may_be_rfi and seen.left > SKY_CORRELATION:
                 self.contaminated[name] = max(seen.left, self.contaminated.get(name, 0))
 
     def failed(self, unit: Chunk) -> None:
