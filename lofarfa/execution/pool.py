@@ -22,6 +22,7 @@ from typing import Any
 from lofarfa.execution.tuning import tune_process
 
 _TRIES = 3  # workers that a job may bring down
+_GIVING_WAY = 5  # the niceness of a third of the usual share
 _POLL_S = 0.1
 _GRACE_S = 5.0  # for a worker to close its files when it is told to stop
 
@@ -30,7 +31,7 @@ class WorkersDied(Exception):
     """Every worker that tried a job died."""
 
 
-def _serve(pipe: Any) -> None:
+def _serve(pipe: Any, niceness: int) -> None:
     """Run jobs. Leave interrupts to the parent, and do not outlive it."""
 
     def wait_and_exit() -> None:
@@ -42,6 +43,8 @@ def _serve(pipe: Any) -> None:
     threading.Thread(target=wait_and_exit, daemon=True).start()
     gc.freeze()  # looking through what a fork has inherited would copy all its pages
     tune_process()
+    if niceness and os.name == "posix":
+        os.nice(niceness)
     while True:
         try:
             job = pipe.recv_bytes()
@@ -55,12 +58,12 @@ def _serve(pipe: Any) -> None:
             return
 
 
-def _start_worker() -> tuple[Any, Any]:
+def _start_worker(niceness: int = 0) -> tuple[Any, Any]:
     """A process and its pipe. A forked one starts at once, with all that is imported by now."""
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     ours, theirs = context.Pipe()
     with theirs:
-        process = context.Process(target=_serve, args=(theirs,))
+        process = context.Process(target=_serve, args=(theirs, niceness))
         process.start()
     return process, ours
 
@@ -118,15 +121,16 @@ class Aside:
 class Pool:
     """A thread for each worker carries bytes to and fro. All else, forking too, is in the caller's thread."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, *, gives_way: bool = False) -> None:
+        """Workers that give way leave a whole core to an `Aside`, which might otherwise end last."""
+        self._size, self._niceness = size, _GIVING_WAY * gives_way
         self._processes: list[Any] = []
         self._idle: SimpleQueue = SimpleQueue()  # pipes, or None once the pool is closed
         self._broken: SimpleQueue = SimpleQueue()
         self._threads = ThreadPoolExecutor(size)
 
     def _start_worker(self) -> None:
-        process, pipe = _start_worker()
+        process, pipe = _start_worker(self._niceness)
         self._processes.append(process)
         self._idle.put(pipe)
 

@@ -106,6 +106,7 @@ class Runner(ExitStack):
         self.settings = settings
         self.workers = settings.workers or usable_cores()
         self._cluster: Workers | None = None
+        self._has_aside = False
 
     def _n_processes(self, n_jobs: int) -> int:
         """One for each core. A few equal jobs keep all cores busy to the end if some more share them."""
@@ -125,7 +126,7 @@ class Runner(ExitStack):
             yield self._cluster
         elif (count := self._n_processes(n_jobs)) > 1 or (count and is_busy and self.workers > 1):
             # It also ends with the runner, since an error may leave its results half read.
-            pool = self.enter_context(closing(Pool(count)))
+            pool = self.enter_context(closing(Pool(count, gives_way=self._has_aside)))
             try:
                 yield pool
             except BaseException:
@@ -215,6 +216,7 @@ class Runner(ExitStack):
         """
         if self.workers == 1:
             return cache(partial(_attempt_with, job))
+        self._has_aside = True
         aside = self.enter_context(closing(Aside(partial(_attempt_with, job))))
         return cache(partial(_unless_died, aside.result))
 
