@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
 from lofarfa.calibration.fit import (
-    AMPLITUDE_SPREAD,
     LOW_AMPLITUDE,
     MOST_MISFIT,
     TINY,
     GainModel,
     Start,
+    amplitude_prior,
     beam_sums,
     damped_inverse,
     less_sky,
@@ -47,8 +47,7 @@ def _stepped_gains(
     """
     cross, squares = products(rest, sky, fit.weights)
     if free_amplitudes:
-        # Only the amplitude feels this prior, and half of a complex gain's variance is the amplitude's.
-        weight = ~matrices.guessed / (2 * (AMPLITUDE_SPREAD**2 + (np.abs(fit.gains) - 1) ** 2))
+        weight = ~matrices.guessed * amplitude_prior(fit.gains)
         return stefcal(cross, squares, fit.gains, steps=2, prior=unit(fit.gains), prior_weight=weight)
     sizes = np.abs(np.matvec(cross, fit.gains)) / (information(squares, fit.gains) + TINY)
     sizes /= sizes.sum(axis=1, keepdims=True) / (sizes > 0).sum(axis=1, keepdims=True).clip(1) + TINY
@@ -130,7 +129,10 @@ def _descend(
     tolerances, pace = tolerance * np.where(slow, 1, _QUICKER), np.ones((len(fit), 1, 1), np.float32)
     descent = _Descent(matrices, fit, inverse, curvature, tolerances, np.full(len(fit), np.inf), pace)
     rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
-    return _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
+    end = _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
+    # A descent that has run out of rounds is in a flat valley, and may have as far again to go.
+    moves = np.abs(end.gains - fit.gains) / (np.abs(end.gains) + TINY**0.5)
+    return replace(end, drifts=moves * (end.rounds - fit.rounds == rounds)[:, None])
 
 
 def _calibrators_out_of_factors(matrices: WhitenedMatrices, fit: GainModel) -> GainModel:

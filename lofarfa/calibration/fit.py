@@ -17,8 +17,8 @@ from lofarfa.factor.stacks import applied, inner, outer
 from lofarfa.sky.noise import CORRUPT_PROBABILITY, fit_noise, outlier_level
 
 TINY = np.finfo(np.float32).tiny
-AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
-LOW_AMPLITUDE = 1 - 4 * AMPLITUDE_SPREAD
+_AMPLITUDE_SPREAD = 0.12  # of the gain over the root of the noise power, among sound inputs
+LOW_AMPLITUDE = 1 - 4 * _AMPLITUDE_SPREAD
 MOST_MISFIT = np.float32(3)  # the median of 40 sound baselines passes this once in a million
 MOST_SAMPLES = 1e12  # their thermal noise is at the rounding errors of single precision
 
@@ -35,6 +35,7 @@ class GainModel(Stack):
     residual : (matrix, antenna, antenna) what the model leaves of the data
     weights, counts : inverse variances from the noise model, and (matrix, antenna) how many are not zero
     misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
+    drifts : (matrix, antenna) how far the last descent moved each gain, if it did not converge; else zero
     outliers, rounds : (matrix,) the corrupt samples among those left out, and the rounds of the descent
     """
 
@@ -47,6 +48,7 @@ class GainModel(Stack):
     counts: NDArray[np.float32]
     shrinkage: Shrinkage
     misfits: NDArray[np.float32]
+    drifts: NDArray[np.float32]
     outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
 
@@ -147,6 +149,21 @@ def normal_matrix(signatures: NDArray, weights: NDArray) -> NDArray[np.float32]:
     return normal
 
 
+def row_normals(columns: NDArray, weights: NDArray) -> NDArray[np.complex64]:
+    """(matrix, antenna, column, column) Σ_j W_ij c_jk c_jl*, for a fit of each input's baselines alone."""
+    pairs = np.multiply(columns[..., None], columns.conj()[..., None, :], order="C")
+    sums = weights @ pairs.reshape(*columns.shape[:2], -1).view(np.float32)
+    return sums.view(np.complex64).reshape(pairs.shape)
+
+
+def amplitude_prior(gains: NDArray) -> NDArray[np.float32]:
+    """The weight that draws whitened gains toward amplitude 1. Its tails are heavy.
+
+    Only the amplitude feels it, and half of a complex gain's variance is the amplitude's.
+    """
+    return 1 / (2 * (_AMPLITUDE_SPREAD**2 + (np.abs(gains) - 1) ** 2))
+
+
 def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
     """It stays finite for sources that are down, or not resolved from each other."""
     largest = normal.max(axis=(1, 2), keepdims=True)
@@ -175,6 +192,7 @@ class Start(Stack):
             counts,
             shrinkage(weights, counts.sum(axis=1), n_factors is None),
             np.ones(counts.shape, np.float32),
+            0 * counts,
             none,
             none,
         ).refreshed(matrices)

@@ -56,10 +56,10 @@ class Shrinkage(Stack):
         shares = (2 - 2 * threshold / np.maximum(candidate.eigenvalue, threshold + _TINY)).clip(0, 1)
         return candidate.column * np.sqrt(shares)[:, None, None], shares > _NEGLIGIBLE
 
-    def effective_number(self, factors: NDArray, cost: NDArray) -> NDArray[np.float32]:
-        """(matrix,) each counts by its share of the power that least squares would give it."""
+    def shares(self, factors: NDArray, cost: NDArray) -> NDArray[np.float32]:
+        """(matrix, 1, factor) of the power that least squares would give each."""
         taken, threshold = self._eigenvalues(factors, cost)
-        return (taken / (np.maximum(taken, threshold + taken / 2) + _TINY)).sum(axis=(1, 2))
+        return taken / (np.maximum(taken, threshold + taken / 2) + _TINY)
 
     def without_faded(self, factors: NDArray, cost: NDArray) -> NDArray:
         """With zeros, at the end, for those that have shrunk to nothing."""

@@ -1,6 +1,6 @@
 """What the solver hands back, in the units of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel
 from lofarfa.calibration.fit import TINY, GainModel, Start
+from lofarfa.calibration.gauge import relative_phases
 from lofarfa.calibration.matrices import WhitenedMatrices, ranks
-from lofarfa.calibration.quality import Quality, galaxy_matches, mean_baselines_m, responses
+from lofarfa.calibration.quality import MOST_ERROR, Quality, galaxy_matches, mean_baselines_m, responses
 from lofarfa.calibration.stack import Stack
 from lofarfa.factor.robust import median, typical
 from lofarfa.factor.stacks import power
@@ -61,6 +62,21 @@ class Gains(Stack):
     @property
     def n_factors(self) -> NDArray[np.intp]:
         return ranks(self.factors)
+
+    def checked_by(self, other: "Gains") -> "Gains":
+        """With errors that reach to another solution of the same data, where both are good."""
+        both = self.good & other.good
+        offsets = relative_phases(
+            np.where(both[:, None] & other.sound, self.gains * other.gains.conj(), np.nan)
+        )
+        errors = np.fmax(self.errors, np.abs(offsets))
+        bent = both & ~(median(errors, axis=1) < _MOST_TYPICAL_ERROR)
+        return replace(
+            self,
+            statuses=np.where(bent, status.code(status.INTERFERENCE), self.statuses),
+            errors=errors,
+            sound=self.sound & (errors < MOST_ERROR) & (other.sound | ~both[:, None]),
+        )
 
     def as_start(self, matrices: WhitenedMatrices) -> Start:
         """For later matrices of the same inputs."""

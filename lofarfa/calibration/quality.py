@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel
-from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, row_sums
+from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel, amplitude_prior, row_normals
+from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks, row_sums
 from lofarfa.calibration.recognition import galaxy_products
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.stefcal import information, unit
 from lofarfa.factor.robust import median
-from lofarfa.factor.stacks import power
+from lofarfa.factor.stacks import diagonal, power
 from lofarfa.sky.noise import OUTLIER_PROBABILITY, outlier_level
 
 #: A phase that is this far off takes 7% of the input's power out of a beam. Less is no fault.
 HARMFUL_PHASE = np.radians(15)
 #: An input whose whitened gain is below this has 16 times the typical SEFD, and only adds noise.
 LEAST_AMPLITUDE = 0.25
-_MOST_ERROR = 0.4  # radians: beyond it, errors are far from Gaussian
+#: Beyond this many radians, errors are far from Gaussian.
+MOST_ERROR = 0.4
 _LEAST_NEIGHBOURS = 4
 _UNEVEN = 0.7  # the scatter of a factor's power over its mean: 0 for a plane wave, and 1 for noise
 _MOST_PARTNERS = 48  # on which the redundancy is sampled
@@ -60,13 +61,42 @@ def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray) -> N
     return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
 
+def _mimicked(fit: GainModel, model: NDArray, shares: NDArray) -> NDArray[np.float32]:
+    """(matrix, antenna) the part of an input's signal that its own entries in the factors could fit too.
+
+    It is the Schur complement's loss, in the normal equations of that input's baselines.
+    """
+    overlaps = (fit.weights * model) @ (fit.gains.conj()[..., None] * fit.factors)
+    normals = row_normals(fit.factors, fit.weights)
+    diagonal(normals)[...] = diagonal(normals) / shares.clip(0.001, 0.999) + TINY**0.5
+    return np.vecdot(overlaps, np.linalg.solve(normals, overlaps[..., None])[..., 0]).real * power(fit.gains)
+
+
+def _mixing_variances(
+    fit: GainModel, signal: NDArray, variances: NDArray, shares: NDArray, measured: NDArray
+) -> NDArray:
+    """(matrix, antenna) of the phases, from a factor that is mixed into the brightest calibrator's signature.
+
+    That changes all gains at once, most where the factor is strongest. Only the rest of the sky and the prior
+    on the amplitudes resist it. That prior knows something only of inputs whose autocorrelation was
+    `measured`. `variances` are those of each phase alone.
+    """
+    squares = power(fit.gains)
+    brightest = fit.powers.max(axis=1, keepdims=True) ** 2 * information(fit.weights, fit.gains) * squares
+    curvatures = (1 - brightest / signal).clip(0) / variances + measured * amplitude_prior(fit.gains)
+    moves = power(fit.factors) / squares.clip(LEAST_AMPLITUDE**2)[..., None] * (fit.counts > 0)[..., None]
+    return np.matvec(moves, shares[:, 0] / (np.vecmat(curvatures, moves) + TINY**0.5))
+
+
 def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArray | None = None) -> Quality:
     """The errors follow from the noise model, scaled by each input's own residual.
 
+    They grow where the factors can stand in for the gains, and where the descent did not converge.
     The `redundancy` changes slowly, and may be that of a moment ago.
     """
     counts, squares = fit.counts, np.vecdot(fit.weights, np.square(np.abs(fit.residual)))
-    n_factors = fit.shrinkage.effective_number(fit.factors, squares.sum(axis=1))
+    shares = fit.shrinkage.shares(fit.factors, squares.sum(axis=1))
+    n_factors = np.maximum(shares.sum(axis=(1, 2)), ranks(matrices.strong))
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
     free = (1 - 2 * (1 + n_factors) / matrices.partners).clip(0.05)[:, None]
     variances = squares / (free * counts.clip(1))
@@ -75,16 +105,23 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     model = fit.sky(matrices)
     signal = information(fit.weights * np.square(np.abs(model)), fit.gains) * power(fit.gains) + TINY**0.5
     redundancy = _redundancy(matrices, fit, model) if redundancy is None else redundancy
-    errors = np.sqrt(variances * redundancy / (2 * free * signal))
+    phase_variances = variances * redundancy / (2 * free * signal) + TINY**0.5
+    if (some := shares.any(axis=(1, 2))).any():
+        part, own = fit[some], signal[some]
+        # The factors take their share at both ends of each baseline.
+        left = (1 - _mimicked(part, model[some], shares[some]) / own).clip(0.03) ** 2
+        phase_variances[some] *= np.maximum(free[some] / left, 1)
+        measured = (matrices.trusted[:, None] & ~matrices.guessed)[some]
+        phase_variances[some] += _mixing_variances(part, own, phase_variances[some], shares[some], measured)
+    errors = np.sqrt(phase_variances + fit.drifts**2)
 
     amplitudes = np.abs(fit.gains)
-    sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, _MOST_ERROR)) & (
+    sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, MOST_ERROR)) & (
         amplitudes > LEAST_AMPLITUDE
     )
     # The median of k sound baselines passes 2 + 20 / k less than once in a thousand.
     most = np.maximum(MOST_MISFIT, 2 + 20 / counts.clip(1))
     misfit = (fit.misfits > most) & (variances * counts > HARMFUL_PHASE**2 * signal)
-
     return Quality(errors.clip(_LEAST_ERROR, np.pi).astype(np.float32), redundancy, sees_sky & ~misfit)
 
 
@@ -122,11 +159,10 @@ def responses(
     # A baseline that is truly short holds far more of the Galaxy than all the calibrators could give.
     most = 2 * fit.powers.sum(axis=1)[:, None, None]
     weights = fit.weights * (fit.weights * (np.square(np.abs(rest)) - most**2) < outlier_level())
-    signatures, (count, n_antennas, n_sources) = fit.signatures(matrices), matrices.sky.wavefronts.shape
-    pairs = (signatures[..., None] * signatures.conj()[..., None, :]).reshape(count, n_antennas, -1)
-    normals = (weights @ pairs.view(np.float32)).view(np.complex64).reshape(count, n_antennas, n_sources, -1)
+    signatures = fit.signatures(matrices)
+    normals = row_normals(signatures, weights)
     seen = information(weights, fit.gains)
-    normals += (0.01 * seen + TINY**0.5)[..., None, None] * np.eye(n_sources, dtype=np.float32)
+    normals += (0.01 * seen + TINY**0.5)[..., None, None] * np.eye(signatures.shape[-1], dtype=np.float32)
     sums = np.linalg.solve(normals, ((weights * rest) @ signatures)[..., None])[..., 0]
     sums *= matrices.sky.wavefronts.conj()
     usual = median(np.where(matrices.used, seen, np.nan), axis=1, keepdims=True) + TINY**0.5

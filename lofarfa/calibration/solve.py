@@ -106,12 +106,17 @@ def solve_gains(
         return result
     which = slice(None) if able.all() else able
     matrices = whitened(covariance[which], fitted[which], n_samples[which], sky[able])
-    solver = Solver(positions_m, n_factors)
     with_responses = np.broadcast_to(with_responses, len(able))[able]
-    if earlier is not None:
-        return result.updated(able, _warm(solver, matrices, earlier[able], with_responses))
-    best, statuses = solve_cold(solver, matrices)
-    best = _with_lost_samples(solver, best, statuses, masks[which])
-    return result.updated(
-        able, in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, positions_m)
-    )
+
+    def solved(solver: Solver) -> Gains:
+        if earlier is not None:
+            return _warm(solver, matrices, earlier[able], with_responses)
+        best, statuses = solve_cold(solver, matrices)
+        best = _with_lost_samples(solver, best, statuses, masks[which])
+        return in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, positions_m)
+
+    found = solved(Solver(positions_m, n_factors))
+    if n_factors is not None:
+        # The gains take up an interferer that has no factor, and the residual does not show by how much.
+        found = found.checked_by(solved(Solver(positions_m, None)))
+    return result.updated(able, found)
