@@ -299,23 +299,3 @@ def apply(block: Block, records: NDArray, average_s: float | None, previous: NDA
     gains = referenced(gains, int(np.isfinite(gains).sum(axis=(0, 1, 2)).argmax()), previous)
     lengths = np.diff(block_intervals(block, average_s))
     return block.with_gains(gains.repeat(lengths, axis=0).repeat(block.channels_per_subband, axis=1))
-
-
-def self_calibrate_together(
-    blocks: Sequence[Block], wavelengths: float | None = None, diffuse: DiffuseSky = GALAXY
-) -> list[tuple[Block, list[dict[str, Any]]]]:
-    """Each averaged block with its own gains taken out, and the rows of its fits that failed."""
-    return [
-        (
-            apply(block, own.records, None).apply_gains(),
-            [row for row in own.rows if row["status"] != status.OK],
-        )
-        for block, own in zip(blocks, solve_together(blocks, wavelengths, None, diffuse), strict=True)
-    ]
-
-
-def self_calibrate(
-    block: Block, wavelengths: float | None = None, diffuse: DiffuseSky = GALAXY
-) -> tuple[Block, list[dict[str, Any]]]:
-    """`self_calibrate_together`, for one block."""
-    return self_calibrate_together([block], wavelengths, diffuse)[0]

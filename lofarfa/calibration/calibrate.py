@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.held_out import Sample, spread_places
+from lofarfa.calibration.examined import spread_places
+from lofarfa.calibration.held_out import Sample
 from lofarfa.calibration.records import widened
 from lofarfa.calibration.store import Store
 from lofarfa.calibration.task import CalibrateTask, Solved

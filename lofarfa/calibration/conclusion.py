@@ -16,7 +16,7 @@ from lofarfa.calibration.geometry import gather_responses
 from lofarfa.calibration.held_out import Comparison, Sample, choose_sample, compare
 from lofarfa.calibration.intervals import Intervals, review_intervals
 from lofarfa.calibration.means import SubbandMeans, disturbed
-from lofarfa.calibration.records import succeeded
+from lofarfa.calibration.records import has_responses, succeeded
 from lofarfa.calibration.report import CalibrationResults, draw_and_write_report, figure_jobs, write_report
 from lofarfa.calibration.station import Calibration, calibrate_station
 from lofarfa.calibration.table import NewTable, make_table, write_table
@@ -95,7 +95,7 @@ def _refuse_failure(step: "CalibrateStep", summaries: NDArray) -> None:
 def _check_later_stages(step: "CalibrateStep", calibration: Calibration) -> None:
     """They got each unit's own gains, before the run as a whole showed an error of geometry."""
     if step.has_successor and calibration.clock.significant:
-        raise InputError(decision.clock_message(calibration))
+        raise InputError(f"{calibration.clock.message}: mend the times")
     used = {
         step.array.antenna_names[found.antenna]: None
         for found in calibration.findings
@@ -126,10 +126,7 @@ def _calibrate(step: "CalibrateStep", summaries: NDArray) -> tuple[Calibration, 
         succeeded(summaries) & ~disturbed(summaries),
         np.unique(summaries["frequency_hz"]),
     )
-    previous, examined = (
-        _previous(step, frequencies_hz),
-        usable & summaries["response_weights"].any(axis=-1),
-    )
+    previous, examined = _previous(step, frequencies_hz), usable & has_responses(summaries)
     picks = np.flatnonzero(examined.any(axis=1))
     picks = picks[:: 1 + len(picks) // _GEOMETRY_RECORDS]
     responses = gather_responses(step.array, step.store.pick(picks), examined[picks])
@@ -210,6 +207,7 @@ def _record(step: "CalibrateStep", results: CalibrationResults) -> None:
         step.run.notes.append(f"no CalTable: {advice.reason}")
     if results.rows and len(results.feeds) > 1:
         step.run.notes.append(decision.xy_line(calibration, results.intervals))
+    step.run.notes += decision.clock_lines(calibration.clock, advice)
     step.run.notes += decision.shared_lines(calibration) + decision.fault_lines(results.rows)
     offsets = calibration.changes.offsets if calibration.changes and results.rows else ()
     step.run.facts["calibration"] = {

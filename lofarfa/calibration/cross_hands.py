@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.gains import Gains
+from lofarfa.factor.robust import median
 from lofarfa.factor.stacks import adjoint
 
 
@@ -29,4 +30,8 @@ def crossed_amplitudes(
 def look_swapped(amplitudes: NDArray, crossed: NDArray) -> NDArray[np.bool_]:
     """(..., antenna) whether each live input sees mainly the other feed's sky, from (..., feed, antenna)."""
     absent = np.isnan(amplitudes + crossed)
-    return (((crossed > 0.5) & (amplitudes < 0.5)) | absent).all(axis=-2) & ~absent.all(axis=-2)
+    swapped = (((crossed > 0.5) & (amplitudes < 0.5)) | absent).all(axis=-2) & ~absent.all(axis=-2)
+    # The beam polarises low calibrators, so that a swapped input keeps much of its gain. Both feeds together
+    # still tell, as long as the typical antenna sees less than half of the other feed's sky.
+    telling = median(crossed.prod(axis=-2), axis=-1, keepdims=True) < 0.5**2
+    return swapped | (telling & (crossed > np.maximum(amplitudes, 0.5)).all(axis=-2))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lofarfa.calibration.faults import ABSORBED, ACTIONS, NONE, UNSOLVED, rcu_names
+from lofarfa.calibration.geometry import MOST_CLOCK_ERROR_S, ClockError
 from lofarfa.calibration.held_out import Comparison
 from lofarfa.calibration.intervals import Intervals
 from lofarfa.calibration.station import Calibration
@@ -29,21 +30,14 @@ class Decision:
     reason: str
 
 
-def clock_message(calibration: Calibration) -> str:
-    ahead_s, error_s = calibration.clock
-    minutes = f"{abs(ahead_s) / 60:.{int(abs(ahead_s) < 120)}f}"
-    return (
-        f"the clock is about {minutes} minutes off: the times are {abs(ahead_s):.0f} ± {error_s:.0f} s too "
-        f"{'late' if ahead_s > 0 else 'early'} for the sky (or the antenna positions are rotated). No gain "
-        "holds and no input is judged: mend the times and calibrate again"
-    )
-
-
 def why_no_table(calibration: Calibration, chunk: Chunk, n_feeds: int) -> str:
     """Or "" if one can be made. `chunk` is any of the data, and `n_feeds` how many they hold."""
     changes = calibration.changes
     if calibration.clock.significant:
-        return clock_message(calibration)
+        return (
+            f"{calibration.clock.message}. No gain holds and no input is judged: mend the times and "
+            "calibrate again"
+        )
     if chunk.metadata.no_caltable:
         return chunk.metadata.no_caltable
     if calibration.array.rcus is None:
@@ -88,10 +82,7 @@ def decide(
     if (unsolved := sum(row["status"] == UNSOLVED for row in rows)) > _MOST_UNSOLVED * len(rows):
         return Decision(DO_NOT_LOAD, f"{unsolved} of {len(rows)} inputs have no gain: observe for longer")
     if calibration.clock.suspected:
-        ahead_s, error_s = calibration.clock
-        return Decision(
-            DO_NOT_LOAD, f"the clock may be off, by {ahead_s:+.0f} ± {error_s:.0f} s: check it first"
-        )
+        return Decision(DO_NOT_LOAD, calibration.clock.doubt)
     changes, rise, measured = calibration.changes, np.nan, "no interval was left to try it on"
     if comparison and comparison.contrasts:
         name, (old, new) = max(comparison.contrasts.items(), key=lambda item: item[1][1])
@@ -108,6 +99,15 @@ def decide(
     if _unchanged(calibration) and not rise > _SAME_CONTRAST:
         return Decision(NO_NEED, f"no input that works has changed beyond its errors; {measured}")
     return Decision(LOAD, measured)
+
+
+def clock_lines(clock: ClockError, decision: Decision) -> list[str]:
+    """What the decision leaves unsaid of a clock that passed. The gains take it to be right."""
+    if clock.suspected:
+        return [clock.doubt] * (not clock.significant and decision.reason != clock.doubt)
+    if clock.error_s > MOST_CLOCK_ERROR_S:
+        return [f"the sky checks the clock only to ± {clock.error_s:.0f} s: a second calibrator hardly shows"]
+    return []
 
 
 def shared_lines(calibration: Calibration) -> list[str]:

@@ -25,18 +25,49 @@ _STEPS = 4
 
 
 class ClockError(NamedTuple):
-    """By how much the data's times are ahead of the sky, and its standard deviation."""
+    """By how much the data's times are ahead of the sky, and its standard deviation.
+
+    Solutions disagree on the size of a large error, as their gains take up part of it. So it is tested
+    against `chance_s`, the standard deviation that noise and the ionosphere would give a clock that is right.
+    """
 
     ahead_s: float
     error_s: float
+    chance_s: float
+
+    @classmethod
+    def of(cls, lags_s: NDArray) -> "ClockError":
+        """From `clock_lags_s`."""
+        if not len(lags_s):
+            return cls(0.0, _SEARCH_S, _SEARCH_S)
+        behind_s, errors_s = lags_s[lags_s[:, 1] <= 2 * lags_s[:, 1].min()].T
+        middle_s, noise_s = float(median(behind_s)), float(median(errors_s))
+        scatter_s, root = float(robust_sigma(behind_s - middle_s)), min(len(behind_s), _INDEPENDENT) ** 0.5
+        chance_s = max(noise_s, min(scatter_s, 2 * MOST_CLOCK_ERROR_S))
+        return cls(-middle_s, max(noise_s, scatter_s) / root, chance_s / root)
 
     @property
     def significant(self) -> bool:
-        return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, SIGMAS * self.error_s)
+        return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, SIGMAS * self.chance_s)
 
     @property
     def suspected(self) -> bool:
-        return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, SUSPECT_SIGMAS * self.error_s)
+        return abs(self.ahead_s) > max(MOST_CLOCK_ERROR_S, SUSPECT_SIGMAS * self.chance_s)
+
+    @property
+    def message(self) -> str:
+        """Of an error that is significant."""
+        size_s = abs(self.ahead_s)
+        return (
+            f"the clock is about {size_s / 60:.{int(size_s < 120)}f} minutes off: the times are "
+            f"{size_s:.0f} ± {self.error_s:.0f} s too {'late' if self.ahead_s > 0 else 'early'} for the sky "
+            "(or the antenna positions are rotated)"
+        )
+
+    @property
+    def doubt(self) -> str:
+        """Of one that is suspected."""
+        return f"the clock may be off, by {self.ahead_s:+.0f} ± {self.error_s:.0f} s: check it first"
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +153,13 @@ def _rough_lag_s(responses: Responses) -> float:
     return float(trials_s[np.argmax(explained.sum(axis=0) - np.abs(trials_s) / _SEARCH_S)])
 
 
-def clock_error(responses: Responses) -> ClockError:
-    """From how the calibrators stand to each other, which changes as the sky turns."""
+def clock_lags_s(responses: Responses) -> NDArray[np.float64]:
+    """(solution, 2) by how much its time is behind the sky, and the error of that.
+
+    It shows in how the calibrators stand to each other, which changes as the sky turns.
+    """
     if not len(responses.feeds):
-        return ClockError(0.0, _SEARCH_S)
+        return np.empty((0, 2))
     rates = responses.rates
     centred = rates - np.vecdot(responses.weights, rates)[..., None] / responses.totals
     behind_s = np.full(len(rates), _rough_lag_s(responses))
@@ -138,8 +172,4 @@ def clock_error(responses: Responses) -> ClockError:
         normals = trust * np.vecdot(rest.weights * centred, centred) * power(rest.means[..., 0])
         information = normals.sum(axis=1) + _SEARCH_S**-2
         behind_s += sides.sum(axis=1) / information
-    errors_s = np.sqrt(usual[:, 0] / information)
-    best = errors_s <= 2 * errors_s.min()
-    middle_s = float(median(behind_s[best]))
-    error_s = max(float(median(errors_s[best])), float(robust_sigma(behind_s[best] - middle_s)))
-    return ClockError(-middle_s, float(error_s / np.sqrt(min(best.sum(), _INDEPENDENT))))
+    return np.column_stack([behind_s, np.sqrt(usual[:, 0] / information)])

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.records import succeeded, usable_gains
-from lofarfa.formats.chunk import Chunk
 from lofarfa.sky import catalogue
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds
@@ -57,20 +56,6 @@ class Comparison:
     directions: dict[str, NDArray]
     contrasts: dict[str, list[float]]
     independent: bool
-
-
-def spread_places(chunks: Sequence[Chunk], count: int) -> NDArray[np.float64]:
-    """(place, 2) the time and first subband's frequency of so many integrations, spread over the run."""
-    ordered = sorted(chunks, key=lambda chunk: chunk.frequencies_hz[0])
-    starts = np.cumsum([0, *map(len, ordered)])
-    picks = (np.arange(count) * 2 + 1) * starts[-1] // (2 * count)
-    owners = np.searchsorted(starts, picks, side="right") - 1
-    return np.array(
-        [
-            (ordered[owner].times_s[pick - starts[owner]], ordered[owner].subband_frequencies_hz[0])
-            for pick, owner in zip(picks, owners, strict=True)
-        ]
-    )
 
 
 def _middle_record(summaries: NDArray, usable: NDArray) -> int:

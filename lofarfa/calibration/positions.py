@@ -36,7 +36,9 @@ _FEW_NEIGHBOURS = 0.125  # a share that cannot spoil a match, even with the oppo
 def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
     """Of one feed's inputs: which see the sky, which of those no single gain fits, and the usual χ²."""
     signal = (responses.weights * power(responses.values)).sum(axis=-1)
-    live = median(signal / responses.totals[..., 0]) > LEAST_AMPLITUDE**2
+    totals = responses.totals[..., 0]
+    noise = np.count_nonzero(responses.values, axis=-1) * totals / totals.max(axis=1, keepdims=True)
+    live = median((signal - noise) / totals) > LEAST_AMPLITUDE**2
     scatter = len(signal) * median(responses.scatter)  # a burst near one antenna must not move it
     scatter = np.minimum(2 * scatter, responses.scatter.sum(axis=0))
     usual = max(float(np.median(scatter[live])) if live.any() else 0, len(signal))
@@ -165,10 +167,8 @@ def position_faults(
         return []
     responses = replace(responses, values=responses.values * live[responses.feeds, :, None])
     steady = without_refraction(responses, places_m)
-    odds, least = (
-        PlaceOdds.of(steady, left),
-        np.log(np.where(turned, np.sum(turned), left.sum()) / _FALSE_DOUBT),
-    )
+    odds, turned = PlaceOdds.of(steady, left), np.broadcast_to(turned, len(array))
+    least = np.log(np.where(turned, turned.sum(), left.sum()) / _FALSE_DOUBT)
 
     findings: list[Finding] = []
     offsets_m, surprise, by_feed = np.zeros(places_m.shape), np.zeros(len(array)), {}

@@ -72,6 +72,11 @@ def succeeded(records: NDArray) -> NDArray[np.bool_]:
     return records["status"] == code(OK)
 
 
+def has_responses(records: NDArray) -> NDArray[np.bool_]:
+    """(..., feed) the solutions that succeeded and were examined, of records or of their summaries."""
+    return succeeded(records) & records["response_weights"].any(axis=-1)
+
+
 def usable_gains(records: NDArray) -> NDArray[np.complex64]:
     """(..., feed, antenna) NaN where the fit failed, or the input does not see the sky or fit the model."""
     return np.where(succeeded(records)[..., None] & records["sound"], records["gains"], np.nan)

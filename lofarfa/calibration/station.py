@@ -10,7 +10,7 @@ from lofarfa.calibration.band import BandFit, fit_band
 from lofarfa.calibration.changes import Changes, find_changes, own_changes, turned_alike
 from lofarfa.calibration.faults import SWAPPED, UNSOLVED, UNUSABLE, Finding
 from lofarfa.calibration.gauge import aligned, referenced
-from lofarfa.calibration.geometry import ClockError, Responses, clock_error
+from lofarfa.calibration.geometry import ClockError, Responses, clock_lags_s
 from lofarfa.calibration.held_out import Sample
 from lofarfa.calibration.means import SubbandMeans
 from lofarfa.calibration.positions import position_faults
@@ -91,7 +91,7 @@ def calibrate_station(
     `previous` are (subband, feed, antenna) gains, NaN where unknown.
     """
     frequencies_hz, gains, levels = means.frequencies_hz, means.gains, health.input_levels(means)
-    clock = clock_error(responses)
+    clock = ClockError.of(clock_lags_s(responses))
     by_level = list(health.level_faults(means, levels))
     # A misplaced antenna's gain may look weak, but one without signal, or with swapped cables, has no place.
     first = [one for one in by_level if one.fault == SWAPPED or levels.present[one.feed, one.antenna] <= 0.5]

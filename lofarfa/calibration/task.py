@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.blocks import apply, solve_together
-from lofarfa.calibration.geometry import gather_responses
+from lofarfa.calibration.examined import holds_any
 from lofarfa.calibration.held_out import Sample, take_sample
-from lofarfa.calibration.positions import position_faults
-from lofarfa.calibration.records import succeeded, usable_gains
+from lofarfa.calibration.records import usable_gains
+from lofarfa.calibration.self_calibration import drop_out_of_place
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.settings.calibrate import CalibrateSettings
-from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.averaging import average, block_intervals
 from lofarfa.sky.block import Block
 
@@ -32,24 +31,6 @@ class Solved:
     records: NDArray[np.void]
     sample: Sample | None
     handed_on: NDArray[np.bool_]
-
-
-def _in_place(array: AntennaArray, records: NDArray) -> NDArray[np.void]:
-    """The records, with no sound gain for the inputs that they alone show to be out of place."""
-    flat, records = records.ravel(), records.copy()
-    if not (examined := succeeded(flat) & flat["response_weights"].any(axis=-1)).any():
-        return records
-    responses = gather_responses(array, flat, examined)
-    for found in position_faults(array, responses, np.ones((2, len(array)), bool)):
-        records["sound"][..., found.feed, found.antenna] = False
-    return records
-
-
-def _holds_any(block: Block, places: NDArray) -> bool:
-    """Of (place, 2) times and frequencies."""
-    times_s, frequencies_hz = places.T[..., None]
-    during = (np.abs(times_s - block.times_s) <= block.durations_s / 2).any(axis=1)
-    return bool((np.abs(frequencies_hz[during] - block.frequencies_hz) <= block.channel_width_hz / 2).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,15 +56,15 @@ class CalibrateTask:
         """The tasks of all units are alike."""
         settings, dones = self.settings, []
         blocks = [average(block.with_gains(None), settings.average) for block in incoming]
-        examine = [_holds_any(block, self.examined) for block in blocks]
+        examine = [holds_any(block, self.examined) for block in blocks]
         found = solve_together(
             blocks, settings.mask, settings.factors, diffuse_sky(settings.sky_model), examine=examine
         )
         for onward, block, solutions in zip(incoming, blocks, found, strict=True):
-            sample = take_sample(block, solutions.records) if _holds_any(block, self.sampled) else None
+            sample = take_sample(block, solutions.records) if holds_any(block, self.sampled) else None
             handed_on = np.zeros((2, len(block.array)), bool)
             if self.hands_on:
-                records = _in_place(block.array, solutions.records)
+                drop_out_of_place(block.array, records := solutions.records.copy())
                 handed_on |= np.isfinite(usable_gains(records)).any(axis=(0, 1))
                 if (previous := onward.gains) is not None:
                     firsts = block_intervals(onward, settings.average)[:-1]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.examined import Examined
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.calibration.xy_phase import MOST_ERROR, solve_xy_phase
 from lofarfa.execution.step import Done
@@ -72,6 +73,7 @@ class Overview:
     levels : of each channel that has samples
     votes : how many more fits show the sky the right way round than mirrored
     failed, unsolved : why fits failed, and why self-calibrations did
+    examined : what self-calibration showed of the geometry; None if there was none
     """
 
     samples: list[tuple[float, tuple[str, ...], int]]
@@ -80,6 +82,7 @@ class Overview:
     votes: int
     failed: Counter[str]
     unsolved: Counter[str]
+    examined: Examined | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,29 +109,34 @@ class Fitted:
 
 
 def fit_units(
-    incoming: Sequence[Block], origins: Sequence[Origin], settings: ImageSettings
+    incoming: Sequence[Block], origins: Sequence[Origin], settings: ImageSettings, places: NDArray
 ) -> Iterator[tuple[Overview, Fitted, list[Row]]]:
-    """The fits of each of some blocks of one array, and their rows of fits.ecsv."""
+    """The fits of each of some blocks of one array, and their rows of fits.ecsv.
+
+    `places` are those of a `GeometryCheck`.
+    """
     blocks = [
         average(block if settings.polarised else block.parallel_hands(), settings.interval_s)
         for block in incoming
     ]
     raw = [number for number, block in enumerate(blocks) if settings.calibrates(block.calibrated)]
     unsolved: dict[int, list[Row]] = {}
+    examined: dict[int, Examined] = {}
     if raw:
-        from lofarfa.calibration.blocks import self_calibrate_together
+        from lofarfa.calibration.self_calibration import self_calibrate
 
         own = [blocks[number] for number in raw]
-        solved = self_calibrate_together(own, settings.mask, diffuse_sky(settings.sky_model))
-        for number, (block, rows) in zip(raw, solved, strict=True):
-            blocks[number], unsolved[number] = block, rows
+        solved = self_calibrate(own, places, settings.mask, diffuse_sky(settings.sky_model))
+        for number, result in zip(raw, solved, strict=True):
+            blocks[number], unsolved[number], examined[number] = result
     for number, fits in enumerate(fit_blocks(blocks, settings, joint=settings.polarised)):
         origin = origins[number]
         if number in unsolved:
             origin = replace(origin, in_jansky=False, xy_error=None)
         elif incoming[number].gains is not None:
             origin = replace(origin, in_jansky=False)
-        yield _measure(blocks[number], fits, unsolved.get(number), origin, settings)
+        overview, fitted, rows = _measure(blocks[number], fits, unsolved.get(number), origin, settings)
+        yield replace(overview, examined=examined.get(number)), fitted, rows
 
 
 def _measure(
@@ -249,19 +257,20 @@ def _levels(block: Block, sources: UnitSources, powers: NDArray, phases: Sequenc
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FitTask:
     """Fits a unit, and leaves what the second pass needs in the file `path`, whose name is its result."""
 
     settings: ImageSettings
     origin: Origin
     path: Path
+    places: NDArray[np.float64]
 
     def __call__(self, incoming: Block) -> Done:
         return self.together([incoming], [self])[0]
 
     def together(self, blocks: Sequence[Block], tasks: Sequence["FitTask"]) -> list[Done]:
-        done, results = [], fit_units(blocks, [task.origin for task in tasks], self.settings)
+        done, results = [], fit_units(blocks, [task.origin for task in tasks], self.settings, self.places)
         for block, task, (overview, fitted, rows) in zip(blocks, tasks, results, strict=True):
             save(task.path, overview, fitted)
             done.append(Done(block, rows, task.path.name))

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from lofarfa.calibration.examined import GeometryCheck
 from lofarfa.calibration.status import MIRRORED, UNRECOGNISED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
@@ -86,7 +87,7 @@ class ImageStep(Step):
         self.factors: FactorFile | None = None
         self.stored: dict[Epoch, list[Stored]] = defaultdict(list)
         self.levels: dict[ScaleGroup, list[ScaleLevels]] = defaultdict(list)
-        self.votes, self.has_names = MirrorVotes(), False
+        self.votes, self.geometry, self.has_names = MirrorVotes(), GeometryCheck(chunks), False
         self.unsolved, self.bad_fits, self.products = (
             Counter[str](),
             Counter[str](),
@@ -113,7 +114,12 @@ class ImageStep(Step):
     def task(self, unit: Chunk) -> Task:
         where = (unit.path, sky_key(unit), unit.slots[0], unit.times_s[0], unit.frequencies_hz.tolist())
         path = self.store / fingerprint((where, unit.array.antenna_names), [])
-        return FitTask(self.settings, Origin.of(unit, recalibrated="calibrate" in self.follows), path)
+        return FitTask(
+            self.settings,
+            Origin.of(unit, recalibrated="calibrate" in self.follows),
+            path,
+            self.geometry.places,
+        )
 
     def collect(self, unit: Chunk, result: str) -> None:
         path, key = self.store / result, sky_key(unit)
@@ -124,6 +130,7 @@ class ImageStep(Step):
             self.levels[subband].append(levels)
         unsolved = overview.unsolved
         self.votes.add(unit.path.name, overview.votes, unsolved.total() - unsolved[MIRRORED])
+        self.geometry.add(unit, overview.examined)
         self.unsolved += unsolved
         self.bad_fits += overview.failed
         self.products.update(polarisations for _, polarisations, _ in overview.samples)
@@ -135,6 +142,7 @@ class ImageStep(Step):
 
     def finish(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
+        self.run.notes += self.geometry.notes()
         self._refuse_nothing_to_image()
         # Data that are too sparse to fit are imaged only where there is nothing else.
         stored = {

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.sky_map import diffuse_sky
@@ -53,7 +55,7 @@ class _LiveTask:
 
     def __call__(self, incoming: Block) -> Done:
         settings, epoch = self.settings, self.epoch
-        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings)
+        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings, np.empty((0, 2)))
         levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in overview.levels.items()}
         fitted = fitted.scaled(solve_scalings(levels, settings))
         samples = [] if overview.votes < 0 else list(fitted.samples.values())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lofarfa.calibration.examined import GeometryCheck
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
@@ -63,11 +64,13 @@ class MapStep(Step):
         self.bins = SiderealBins(run.output.work)
         self.calibrators: dict[Any, list] = defaultdict(list)
         self.not_in_jansky: set[Any] = set()
-        self.votes, self.unsolved = MirrorVotes(), Counter[str]()
+        self.votes, self.geometry, self.unsolved = MirrorVotes(), GeometryCheck(chunks), Counter[str]()
 
     def task(self, unit: Chunk) -> Task:
         wanted = self.settings.subtract
-        return MapTask(self.settings, "subtract" not in self.follows if wanted is None else wanted)
+        return MapTask(
+            self.settings, "subtract" not in self.follows if wanted is None else wanted, self.geometry.places
+        )
 
     def collect(self, unit: Chunk, result: Reduced) -> None:
         subbands = {hz: SubbandCoverage(unit.array, hz) for hz, _ in result.sums}
@@ -78,10 +81,12 @@ class MapStep(Step):
             if result.has_own_scale or not unit.in_jansky:
                 self.not_in_jansky.add(subband.key)
         self.votes.add(unit.path.name, result.votes, result.unsolved.total() - result.unsolved[MIRRORED])
+        self.geometry.add(unit, result.examined)
         self.unsolved += result.unsolved
 
     def finish(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
+        self.run.notes += self.geometry.notes()
         self._account_for_unsolved()
         scales = self._flux_scales()
         frequencies_hz = np.unique([subband.frequency_hz for subband in scales])

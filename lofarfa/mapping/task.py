@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.blocks import self_calibrate
+from lofarfa.calibration.examined import Examined
+from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.execution.step import Done
 from lofarfa.formats.sky_map import diffuse_sky
@@ -35,6 +36,7 @@ class Reduced:
     has_own_scale : whether gains have changed the units that the input declares
     votes : how many more snapshots show the sky the right way round than mirrored
     unsolved : why self-calibrations failed
+    examined : what self-calibration showed of the geometry; None if there was none
     """
 
     sums: dict[tuple[float, int], Sums]
@@ -42,12 +44,16 @@ class Reduced:
     has_own_scale: bool
     votes: int
     unsolved: Counter[str]
+    examined: Examined | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MapTask:
+    """`places` are those of a `GeometryCheck`."""
+
     settings: MapSettings
     removes_rfi: bool
+    places: NDArray[np.float64]
 
     def __call__(self, incoming: Block) -> Done:
         settings, diffuse = self.settings, diffuse_sky(self.settings.sky_model)
@@ -56,15 +62,18 @@ class MapTask:
         block = without_rfi(incoming, diffuse) if self.removes_rfi else incoming
         block = average(block.parallel_hands(), settings.average)
         failed: list[dict] = []
+        examined = None
         if calibrates:
-            block, failed = self_calibrate(block, None, diffuse)
+            ((block, failed, examined),) = self_calibrate([block], self.places, None, diffuse)
         sums, first_times, rows = _add_up(block)
         calibrators, votes = _measure_calibrators(block.at(first_times))
         unsolved = Counter(row["status"] for row in failed)
         has_own_scale = calibrates or incoming.gains is not None
         rows += [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
         return Done(
-            incoming, rows, Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved)
+            incoming,
+            rows,
+            Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved, examined),
         )
 
 

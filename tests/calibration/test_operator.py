@@ -141,6 +141,64 @@ def test_a_recipe_drops_a_misplaced_antenna_or_fails(old, tmp_path, move_m, show
     assert cures == ([] if shows_at_once else [f"--exclude {CS501.antenna_names[30]}"])
 
 
+@pytest.mark.parametrize("verb", ["image", "map"])
+def test_self_calibration_refuses_a_wrong_clock(old, tmp_path, refusal, verb):
+    Station(np.random.default_rng(0), late_s=300).write(read_sweep(old.parent.glob("*sb300*")), tmp_path)
+    assert "the clock is about 5 minutes off" in refusal(verb, tmp_path / "in", "--station=CS501")
+
+
+def test_self_calibration_leaves_out_exchanged_antennas(old, tmp_path):
+    station = Station(np.random.default_rng(0))
+    station.exchange([6, 7], [60, 61])
+    options = station.write(read_sweep(old.parent.glob("*sb300*")), tmp_path)
+    outcome = lofarfa.image(tmp_path / "in", tmp_path / "out", size=64, **options)
+    assert f"positions: {CS501.antenna_names[3]},{CS501.antenna_names[30]}; they are left out" in str(
+        outcome.notes
+    )
+    assert max(Table.read(outcome.output / "fits.ecsv")["n_antennas"]) <= 46
+
+
+def calibrate_ie613(path, folder, change=lambda matrix: matrix, name=None, **options):
+    (folder / "in").mkdir()
+    change(np.fromfile(path, complex).reshape(-1, 192, 192)[0]).tofile(folder / "in" / (name or path.name))
+    return lofarfa.calibrate(folder / "in", folder / "out", **OPTIONS | {"station": "IE613"} | options)
+
+
+def test_a_clock_is_refused_though_the_feeds_disagree_on_its_error(real, tmp_path):
+    path, early = real("ie613/*143525*"), "20181001_142025_sb210_xst.dat"
+    outcome = calibrate_ie613(path, tmp_path, name=early, antenna_set="LBA_INNER")
+    assert "too early" in outcome.failures[0]
+    assert np.isnan(h5parm_gains(outcome.output)).all()
+
+
+def test_inputs_with_only_noise_are_dead_though_the_calibrators_are_faint(real, tmp_path):
+    rcus = [10, 11, 30, 31, 46, 47, 60, 61, 148, 149, 160, 161]
+
+    def only_noise(matrix):
+        sizes = np.sqrt(matrix.diagonal().real / (2 * 195312.5) ** 0.5)
+        noise = np.triu(
+            np.outer(sizes, sizes) * np.random.default_rng(0).normal(size=(192, 384)).view(complex)
+        )
+        chosen = np.isin(np.arange(192), rcus)
+        return np.where((chosen[:, None] | chosen) & ~np.eye(192, dtype=bool), noise + noise.conj().T, matrix)
+
+    outcome = calibrate_ie613(real("ie613/*111255*"), tmp_path, only_noise, antenna_set="LBA_INNER")
+    assert faults_by_rcu(outcome.output) == dict.fromkeys([16, 17, *rcus], "dead")
+
+
+def test_swapped_cables_show_while_the_beam_polarises_the_calibrators(real, tmp_path):
+    order = np.arange(192)
+    order[[46, 47]] = 47, 46
+    outcome = calibrate_ie613(
+        real("ie613_hba/*050117*"),
+        tmp_path,
+        lambda matrix: matrix[order][:, order],
+        mode=5,
+        dipoles="generic",
+    )
+    assert [rcu for rcu, fault in faults_by_rcu(outcome.output).items() if fault == "swapped"] == [46, 47]
+
+
 def test_shuffled_positions_are_not_put_down_to_interference(real, refusal, tmp_path):
     path, order = real("cs501/*sb300*"), np.random.default_rng(0).permutation(48).repeat(2) * 2 + [0, 1] * 48
     np.fromfile(path, complex).reshape(-1, 96, 96)[:, order][:, :, order].tofile(tmp_path / path.name)

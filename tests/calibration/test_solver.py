@@ -18,6 +18,7 @@ from lofarfa.sky.mask import baseline_mask
 from lofarfa.sky.predict import predict_sources
 from lofarfa.sky.simulation import Emitter, Scene
 from lofarfa.sky.stations import station_array
+from tests.calibration import interfered
 from tests.calibration.results import OUTER, START_S, observe, phase_errors_deg
 from tests.independent_sky import IndependentSky, random_gains
 
@@ -80,6 +81,17 @@ def test_an_interferer_does_not_bend_the_gains(day, power):
     )
     assert disturbed.mean() < 1.2 * undisturbed.mean()
     assert (disturbed < undisturbed + 2).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"), [(0, 82), (0, 119), (0, 149), (1, 53), (1, 57), (1, 130), (1, 208), (2, 40), (2, 89)]
+)
+def test_errors_hold_where_factors_can_stand_in_for_gains(kind, seed):
+    """Each had gains that passed for good. benchmarks/gain_errors.py tries hundreds."""
+    counts = interfered.score(interfered.KINDS[kind], seed)
+    assert counts["gains"] > 20
+    assert not counts["wrong"]
+    assert 0.4 < (counts["chi-squared"] / counts["gains"]) ** 0.5 < 1.5
 
 
 def test_a_transmitter_below_a_rising_calibrator_is_not_taken_for_it():

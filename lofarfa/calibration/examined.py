@@ -1,0 +1,79 @@
+"""The few units of a run that test the clock and the positions, and what self-calibration makes of that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lofarfa.errors import InputError, printable
+from lofarfa.formats.chunk import Chunk
+from lofarfa.sky.block import Block
+
+_SELF_CALIBRATED = 8  # units to examine: more share their confusion, and add little
+
+
+def spread_places(chunks: Sequence[Chunk], count: int) -> NDArray[np.float64]:
+    """(place, 2) the time and first subband's frequency of so many integrations, spread over the run."""
+    ordered = sorted(chunks, key=lambda chunk: chunk.frequencies_hz[0])
+    starts = np.cumsum([0, *map(len, ordered)])
+    picks = (np.arange(count) * 2 + 1) * starts[-1] // (2 * count)
+    owners = np.searchsorted(starts, picks, side="right") - 1
+    return np.array(
+        [
+            (ordered[owner].times_s[pick - starts[owner]], ordered[owner].subband_frequencies_hz[0])
+            for pick, owner in zip(picks, owners, strict=True)
+        ]
+    )
+
+
+def holds_any(block: Block, places: NDArray) -> bool:
+    """Of (place, 2) times and frequencies."""
+    times_s, frequencies_hz = places.T[..., None]
+    during = (np.abs(times_s - block.times_s) <= block.durations_s / 2).any(axis=1)
+    return bool((np.abs(frequencies_hz[during] - block.frequencies_hz) <= block.channel_width_hz / 2).any())
+
+
+@dataclass(frozen=True, eq=False)
+class Examined:
+    """What a self-calibrated unit shows of the geometry; nothing, if it was not examined.
+
+    Attributes
+    ----------
+    lags_s : (solution, 2) from `geometry.clock_lags_s`
+    out_of_place : the antennas that were left out for that
+    """
+
+    lags_s: NDArray[np.float64]
+    out_of_place: tuple[str, ...] = ()
+
+
+class GeometryCheck:
+    """The leader's part, for a verb that self-calibrates. Its tasks examine the units that hold `places`."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.places = spread_places(chunks, _SELF_CALIBRATED)
+        self._units: dict[str, list[Examined]] = {}
+
+    def add(self, unit: Chunk, examined: Examined | None) -> None:
+        """None stands for a unit that had gains already."""
+        if examined:
+            self._units.setdefault(unit.array.name, []).append(examined)
+
+    def notes(self) -> list[str]:
+        """Refuses a wrong clock: the gains would hide it, and all sources but one would be misplaced."""
+        if not self._units:
+            return []
+        from lofarfa.calibration.geometry import ClockError
+
+        notes = []
+        for name, units in self._units.items():
+            clock = ClockError.of(np.concatenate([unit.lags_s for unit in units]))
+            if clock.significant:
+                raise InputError(f"{printable(name)}: {clock.message}: mend the times")
+            notes += [clock.doubt] * clock.suspected
+            if antennas := printable(",".join(sorted({one for unit in units for one in unit.out_of_place}))):
+                everywhere = all(len(unit.lags_s) for unit in units)
+                cure = "they are left out" if everywhere else "give them to --exclude"
+                notes.append(f"antennas that are not at their listed positions: {antennas}; {cure}")
+        return notes
