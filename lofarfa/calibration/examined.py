@@ -75,5 +75,5 @@ class GeometryCheck:
             if antennas := printable(",".join(sorted({one for unit in units for one in unit.out_of_place}))):
                 everywhere = all(len(unit.lags_s) for unit in units)
                 cure = "they are left out" if everywhere else "give them to --exclude"
-                notes.append(f"antennas that are not at their listed positions: {antennas}; {cure}")
+                notes.append(f"antennas that misfit the sky at their listed positions: {antennas}; {cure}")
         return notes

@@ -36,8 +36,9 @@ _FEW_NEIGHBOURS = 0.125  # a share that cannot spoil a match, even with the oppo
 def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool_], float]:
     """Of one feed's inputs: which see the sky, which of those no single gain fits, and the usual χ²."""
     signal = (responses.weights * power(responses.values)).sum(axis=-1)
-    totals = responses.totals[..., 0]
-    noise = np.count_nonzero(responses.values, axis=-1) * totals / totals.max(axis=1, keepdims=True)
+    totals, terms = responses.totals[..., 0], np.count_nonzero(responses.values, axis=-1)
+    # The most that noise alone gives. An input's weights are below the best one's where its gain errs more.
+    noise = (terms + SUSPECT_SIGMAS * np.sqrt(terms)) * totals / totals.max(axis=1, keepdims=True)
     live = median((signal - noise) / totals) > LEAST_AMPLITUDE**2
     scatter = len(signal) * median(responses.scatter)  # a burst near one antenna must not move it
     scatter = np.minimum(2 * scatter, responses.scatter.sum(axis=0))
