@@ -106,7 +106,7 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     signal = information(fit.weights * np.square(np.abs(model)), fit.gains) * power(fit.gains) + TINY**0.5
     redundancy = _redundancy(matrices, fit, model) if redundancy is None else redundancy
     phase_variances = variances * redundancy / (2 * free * signal) + TINY**0.5
-    if (some := shares.any(axis=(1, 2))).any():
+    if (some := ranks(fit.factors) > 0).any():
         part, own = fit[some], signal[some]
         # The factors take their share at both ends of each baseline.
         left = (1 - _mimicked(part, model[some], shares[some]) / own).clip(0.03) ** 2
