@@ -21,7 +21,7 @@ from lofarfa.sky.outliers import without_outliers
 
 # Matrix elements per polarisation that are read at once: these stay in the cache. A piece grows up to the
 # second to hold enough integrations for a corrupt sample to stand out among them.
-_PIECE_ELEMENTS, _MOST_ELEMENTS, _LEAST_TIMES = 2**17, 2**21, 10
+_PIECE_ELEMENTS, _MOST_ELEMENTS, _LEAST_TIMES = 2**18, 2**21, 10
 _MOST_MEANS = 5  # of pieces, that are held before they are averaged in turn
 # An input with no antenna has only its receiver's noise. Levels are relative to the median input.
 _DEAD_POWER = 10 ** (-13 / 10)  # 13 dB less power
