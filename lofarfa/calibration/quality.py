@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.faults import SIGMAS
 from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel, amplitude_prior, row_normals
 from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks, row_sums
 from lofarfa.calibration.recognition import galaxy_products
@@ -98,7 +99,8 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     shares = fit.shrinkage.shares(fit.factors, squares.sum(axis=1))
     n_factors = np.maximum(shares.sum(axis=(1, 2)), ranks(matrices.strong))
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
-    free = (1 - 2 * (1 + n_factors) / matrices.partners).clip(0.05)[:, None]
+    spare = 1 - 2 * (1 + n_factors) / matrices.partners
+    free = spare.clip(0.05)[:, None]
     variances = squares / (free * counts.clip(1))
     # An input with few baselines may fit well by chance.
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
@@ -106,14 +108,15 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     signal = information(fit.weights * np.square(np.abs(model)), fit.gains) * power(fit.gains) + TINY**0.5
     redundancy = _redundancy(matrices, fit, model) if redundancy is None else redundancy
     phase_variances = variances * redundancy / (2 * free * signal) + TINY**0.5
-    if (some := ranks(fit.factors) > 0).any():
-        part, own = fit[some], signal[some]
+    if fit.factors.size:
         # The factors take their share at both ends of each baseline.
-        left = (1 - _mimicked(part, model[some], shares[some]) / own).clip(0.03) ** 2
-        phase_variances[some] *= np.maximum(free[some] / left, 1)
-        measured = (matrices.trusted[:, None] & ~matrices.guessed)[some]
-        phase_variances[some] += _mixing_variances(part, own, phase_variances[some], shares[some], measured)
-    errors = np.sqrt(phase_variances + fit.drifts**2)
+        left = (1 - _mimicked(fit, model, shares) / signal).clip(0.03) ** 2
+        phase_variances *= np.maximum(free / left, 1)
+        measured = matrices.trusted[:, None] & ~matrices.guessed
+        phase_variances += _mixing_variances(fit, signal, phase_variances, shares, measured)
+    # Few degrees of freedom measure the noise poorly. This is Student's t over the Gaussian, at 5 σ.
+    student = 1 + (SIGMAS**2 + 1) / (4 * (spare * counts.sum(axis=1)).clip(1))
+    errors = np.sqrt(phase_variances + fit.drifts**2) * student[:, None]
 
     amplitudes = np.abs(fit.gains)
     sees_sky = (errors < np.where(amplitudes < LOW_AMPLITUDE, _DETECTED, MOST_ERROR)) & (

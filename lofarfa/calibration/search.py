@@ -21,6 +21,7 @@ from lofarfa.calibration.quality import Quality, input_quality
 from lofarfa.calibration.recognition import LEAST_ODDS, Odds, odds_of_sky
 from lofarfa.calibration.stack import Stack
 from lofarfa.calibration.start import galaxy_phases, quick_phases, starting_phases
+from lofarfa.calibration.stefcal import unit
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.rank import eigenvalue_threshold
 from lofarfa.factor.robust import robust_sigma
@@ -165,7 +166,10 @@ def unless_transmitter(solver: Solver, best: Attempt) -> Attempt:
     if (weak := ranks(part.strong) == 0).any():
         part = part.updated(weak, with_another_factor(part[weak])[0])
     sunless = replace(sky, wavefronts=sky.wavefronts * ~VARIABLE, fluxes_jy=sky.fluxes_jy * ~VARIABLE)
-    rival = solver.best_start(replace(part, sky=sunless))
+    rival = solver.best_start(part := replace(part, sky=sunless))
+    if (lost := ~rival.odds.recognised).any():  # even a transmitter's phases are a fair start
+        own = part[lost]
+        rival = _better(rival, lost, solver.attempt(own, solver.rough_weights(own), unit(first.fit.gains[lost])))
     offsets = relative_phases(np.where(rival.quality.sound, first.fit.gains * rival.fit.gains.conj(), np.nan))
     disagrees = robust_sigma(offsets / rival.quality.errors, 1) > _MOST_DISAGREEMENT
     wins = rival.odds.recognised & (disagrees | ~first.odds.recognised)
