@@ -151,7 +151,7 @@ def _record(records: NDArray, hands: _Hands, found: Gains) -> None:
         "error": median(found.errors, axis=1),
         "gains": found.gains,
         "galaxy_matches": found.galaxy_matches,
-        "arms_m": found.arms_m.mT,
+        "mean_baselines_m": found.mean_baselines_m.mT,
         "sound": found.sound,
         "responses": found.responses.mT,
         "response_weights": found.response_weights,
@@ -242,9 +242,8 @@ def solve_together(
         return solutions
     owners, places, masks, lengths = (np.array(column) for column in zip(*matrices, strict=True))
     times, channels, products = places.T
-    own = (
-        starts[owners] + times * np.array([len(block.frequencies_hz) for block in blocks])[owners] + channels
-    )
+    n_channels = np.array([len(block.frequencies_hz) for block in blocks])
+    own = starts[owners] + times * n_channels[owners] + channels
     hands, wide = _Hands(own, products, feeds(polarisations)[products, 0], masks), np.ones(len(own), bool)
     if wavelengths is None and diffuse is not GALAXY:
         # A map holds the short baselines too, but for those that coupling between antennas spoils.
@@ -258,10 +257,8 @@ def solve_together(
         found = _solve(snapshots, hands[wide], polarisations, n_factors, diffuse)
         counts[wide] = np.transpose([found.n_factors, found.rounds, found.outliers])
 
-    codes, solved = (
-        records["status"][own, hands.feeds],
-        np.isfinite(records["gains"][own, hands.feeds]).sum(1),
-    )
+    codes = records["status"][own, hands.feeds]
+    solved = np.isfinite(records["gains"][own, hands.feeds]).sum(axis=1)
     for number, (owner, place, _, _) in enumerate(matrices):
         block, (rank, rounds, outliers) = blocks[owner], counts[number].tolist()
         row = {

@@ -44,12 +44,12 @@ def conclude(step: "CalibrateStep") -> None:
     hands = {feeds([name])[0, 0]: name for name in parallel(first.polarisations)}
     has_data = (summaries["status"] != status.code(status.NO_DATA)).any(axis=0)
     letters = {int(feed): name[0] for feed, name in hands.items() if has_data[feed]}
-    judged = {} if calibration.clock.significant else letters
+    tested = {} if calibration.clock.significant else letters
 
-    rows = antenna_rows(calibration, judged, excluded)
+    rows = antenna_rows(calibration, tested, excluded)
     problem = decision.why_no_table(calibration, first, len(letters))
     table = None if problem else make_table(step.table_name, calibration, first, excluded)
-    comparison = _compare(step, calibration, table, sample, held_out) if sample and judged else None
+    comparison = _compare(step, calibration, table, sample, held_out) if sample and tested else None
     results = CalibrationResults(
         calibration,
         intervals,
@@ -66,7 +66,7 @@ def conclude(step: "CalibrateStep") -> None:
 
     write_gains(step.folder / "gains.h5", step.store, summaries, calibration, intervals, step.chunks)
     step.run.table(step.folder / "antennas.ecsv", ANTENNAS)(rows)
-    step.run.table(step.folder / "sefd.ecsv", SEFDS)(sefd_rows(calibration, judged))
+    step.run.table(step.folder / "sefd.ecsv", SEFDS)(sefd_rows(calibration, tested))
     if table:
         write_table(step.folder, table, step.array, first, summaries["time_s"].min(), results.sources)
     _report(step, results)
@@ -122,10 +122,8 @@ def _previous(step: "CalibrateStep", frequencies_hz: NDArray) -> NDArray | None:
 
 def _calibrate(step: "CalibrateStep", summaries: NDArray) -> tuple[Calibration, Sample | None, bool]:
     """The station's calibration, a sample to try it on, and whether it was made without that sample."""
-    usable, frequencies_hz = (
-        succeeded(summaries) & ~disturbed(summaries),
-        np.unique(summaries["frequency_hz"]),
-    )
+    usable = succeeded(summaries) & ~disturbed(summaries)
+    frequencies_hz = np.unique(summaries["frequency_hz"])
     previous, examined = _previous(step, frequencies_hz), usable & has_responses(summaries)
     picks = np.flatnonzero(examined.any(axis=1))
     picks = picks[:: 1 + len(picks) // _GEOMETRY_RECORDS]
@@ -152,10 +150,8 @@ def _calibrate(step: "CalibrateStep", summaries: NDArray) -> tuple[Calibration, 
 def _compare(
     step: "CalibrateStep", calibration: Calibration, table: NewTable | None, sample: Sample, held_out: bool
 ) -> Comparison:
-    subband, places = (
-        np.searchsorted(calibration.frequencies_hz, sample.frequency_hz),
-        step.places(sample.array),
-    )
+    subband = np.searchsorted(calibration.frequencies_hz, sample.frequency_hz)
+    places = step.places(sample.array)
     new = calibration.gains if calibration.problem else calibration.model(calibration.frequencies_hz)
     new = table.at(sample.frequency_hz) if table else new[subband]
     old = None if calibration.previous is None else calibration.previous[subband][:, places]

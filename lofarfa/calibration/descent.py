@@ -63,7 +63,7 @@ class _Descent(Stack):
     ----------
     inverse, curvature : for the steps of the calibrators' powers, and of the Galaxy's
     tolerance, step : (matrix,) root mean squares of the gains: the way that may be left, and the last step
-    pace : (matrix, 1, 1) the share of the factors' step that is taken
+    step_length : (matrix, 1, 1) the share of the factors' step that is taken
     """
 
     matrices: WhitenedMatrices
@@ -72,7 +72,7 @@ class _Descent(Stack):
     curvature: NDArray[np.float32]
     tolerance: NDArray[np.float64]
     step: NDArray[np.float64]
-    pace: NDArray[np.float32]
+    step_length: NDArray[np.float32]
 
 
 def _stepped(
@@ -84,7 +84,7 @@ def _stepped(
     along = np.vecdot(gains, np.matvec(weighted * matrices.sky.diffuse_jy.conj(), gains)).real
     diffuse = np.maximum(fit.diffuse + along / descent.curvature, 0)
     if factors.size:
-        factors = factors + descent.pace * fit.shrinkage.step(factors, weighted, fit.weights, cost)
+        factors = factors + descent.step_length * fit.shrinkage.step(factors, weighted, fit.weights, cost)
     fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
     rest, sky = without(matrices.data, factors), fit.sky(matrices)
     gains = _stepped_gains(matrices, rest, sky, fit, free_amplitudes)
@@ -99,7 +99,7 @@ def _settled(descent: _Descent, best: GainModel, least: NDArray, rounds: int, fr
         if (worse := ~((cost := inner(fit.residual, weighted)) <= _OVERSHOOT * least)).any():
             fit, cost = fit.updated(worse, best[worse]), np.where(worse, least, cost)
             weighted = fit.weights * fit.residual
-            descent.pace[worse] /= 3
+            descent.step_length[worse] /= 3
         best, least, fit = fit, cost, _stepped(descent, fit, weighted, cost, free)
         step = np.sqrt(power(fit.gains - best.gains).mean(axis=1))
         ratio = np.clip(step / (descent.step + TINY), 0.5, _SLOWEST)
@@ -126,8 +126,8 @@ def _descend(
     squares = fit.weights * np.square(np.abs(matrices.sky.diffuse_jy))
     curvature = np.vecdot(power(fit.gains), information(squares, fit.gains)) + TINY**0.5
     slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
-    tolerances, pace = tolerance * np.where(slow, 1, _QUICKER), np.ones((len(fit), 1, 1), np.float32)
-    descent = _Descent(matrices, fit, inverse, curvature, tolerances, np.full(len(fit), np.inf), pace)
+    tolerances, step_length = tolerance * np.where(slow, 1, _QUICKER), np.ones((len(fit), 1, 1), np.float32)
+    descent = _Descent(matrices, fit, inverse, curvature, tolerances, np.full(len(fit), np.inf), step_length)
     rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
     end = _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
     # A descent that has run out of rounds is in a flat valley, and may have as far again to go.

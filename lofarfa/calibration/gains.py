@@ -31,7 +31,7 @@ class Gains(Stack):
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
     redundancy, sound : as in `quality.Quality`
-    responses, response_weights, galaxy_matches, arms_m : from `quality`; zero or NaN unless asked for
+    responses, response_weights, galaxy_matches, mean_baselines_m : from `quality`; zero or NaN unless asked for
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
     diffuse, factors : as in `fit.GainModel`
     outliers, rounds : (matrix,) as there too
@@ -48,7 +48,7 @@ class Gains(Stack):
     responses: NDArray[np.complex64]
     response_weights: NDArray[np.float32]
     galaxy_matches: NDArray[np.float64]
-    arms_m: NDArray[np.float64]
+    mean_baselines_m: NDArray[np.float64]
     jy: NDArray[np.float64]
     diffuse: NDArray[np.float64]
     factors: NDArray[np.complexfloating]
@@ -82,10 +82,8 @@ class Gains(Stack):
         """For later matrices of the same inputs."""
         gains = self.gains / matrices.scale
         sizes = median(np.abs(gains), axis=1, keepdims=True)
-        powers, diffuse = (
-            self.powers * sizes**2 * (matrices.sky.fluxes_jy > 0),
-            self.diffuse * sizes[:, 0] ** 2,
-        )
+        powers = self.powers * sizes**2 * (matrices.sky.fluxes_jy > 0)
+        diffuse = self.diffuse * sizes[:, 0] ** 2
         factors = self.factors[..., : self.n_factors.max()] / matrices.scale[..., None]
         return Start(np.where(np.isnan(gains), 1, gains / sizes), powers, diffuse, factors)
 
@@ -93,25 +91,25 @@ class Gains(Stack):
 def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
     count, n_antennas, n_sources = sky.wavefronts.shape
     empty, none = np.full((count, n_antennas), np.nan), np.zeros(count, int)
-    powers = np.full((count, n_sources), np.nan)
+    powers, unknown = np.full((count, n_sources), np.nan), np.full(count, np.nan)
     return Gains(
         statuses,
-        empty + 0j,
-        empty,
-        empty,
-        powers,
-        powers[:, 0],
-        empty,
-        empty > 0,
-        0 * sky.wavefronts,
-        0 * sky.fluxes_jy,
-        empty,
-        np.zeros((count, n_antennas, 3)),
-        powers[:, 0],
-        powers[:, 0],
-        np.zeros((count, n_antennas, 0), complex),
-        none,
-        none,
+        gains=empty + 0j,
+        errors=empty,
+        noise=empty,
+        powers=powers,
+        interference=unknown,
+        redundancy=empty,
+        sound=empty > 0,
+        responses=0 * sky.wavefronts,
+        response_weights=0 * sky.fluxes_jy,
+        galaxy_matches=empty,
+        mean_baselines_m=np.zeros((count, n_antennas, 3)),
+        jy=unknown,
+        diffuse=unknown,
+        factors=np.zeros((count, n_antennas, 0), complex),
+        outliers=none,
+        rounds=none,
     )
 
 
@@ -132,10 +130,10 @@ def in_data_units(
     positions_m: NDArray,
 ) -> Gains:
     toward, toward_weights = np.zeros_like(matrices.sky.wavefronts), np.zeros_like(fit.powers)
-    matches, arms_m = np.full(fit.gains.shape, np.nan), np.zeros((*fit.gains.shape, 3))
+    matches, baselines_m = np.full(fit.gains.shape, np.nan), np.zeros((*fit.gains.shape, 3))
     if (wanted := with_responses & (statuses == status.code(status.OK))).any():
         part = matrices[wanted], fit[wanted]
-        arms_m[wanted] = mean_baselines_m(part[1], positions_m)
+        baselines_m[wanted] = mean_baselines_m(part[1], positions_m)
         (toward[wanted], toward_weights[wanted]), matches[wanted] = responses(*part), galaxy_matches(*part)
     used = np.where(matrices.used, 1, np.nan)
     gains, errors = fit.gains * matrices.scale * used, quality.errors * used
@@ -156,7 +154,7 @@ def in_data_units(
         toward,
         toward_weights,
         matches,
-        arms_m,
+        baselines_m,
         per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         fit.diffuse * sizes[:, 0] ** 2,
         fit.factors * matrices.scale[..., None],

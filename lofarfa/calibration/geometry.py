@@ -111,6 +111,18 @@ class Responses:
         """(solution, antenna) the χ² about that gain."""
         return np.einsum("sac,sac->sa", self.weights, power(self.values - self.means))
 
+    @cached_property
+    def usual_scatter(self) -> NDArray[np.float32]:
+        """(solution, 1) the median antenna's, and at least 1."""
+        return np.fmax(
+            median(np.where(self.values.any(axis=-1), self.scatter, np.nan), axis=1, keepdims=True), 1
+        )
+
+    @property
+    def robust_weights(self) -> NDArray[np.float32]:
+        """(solution, antenna) low where it scatters, so that a misplaced antenna cannot bend a common fit."""
+        return 1 / (1 + self.scatter / (SIGMAS * self.usual_scatter))
+
     @property
     def turns(self) -> NDArray[np.float32]:
         """(solution, antenna, calibrator) each value's phase against that gain, times the squared gain."""
@@ -132,7 +144,7 @@ def gather_responses(array: AntennaArray, records: NDArray, wanted: NDArray) -> 
         records["responses"][rows, feeds].mT,
         weights,
         now,
-        records["arms_m"][rows, feeds].mT @ (later - now).mT.astype(np.float32),
+        records["mean_baselines_m"][rows, feeds].mT @ (later - now).mT.astype(np.float32),
         feeds,
         records["galaxy_matches"][rows, feeds],
         records["errors"][rows, feeds],
@@ -165,11 +177,8 @@ def clock_lags_s(responses: Responses) -> NDArray[np.float64]:
     behind_s = np.full(len(rates), _rough_lag_s(responses))
     for _ in range(_STEPS):
         rest = responses.less(rates * behind_s[:, None, None].astype(np.float32))
-        scatter, used = rest.scatter, rest.values.any(axis=-1)
-        usual = np.maximum(median(np.where(used, scatter, np.nan), axis=1, keepdims=True), 1)
-        trust = used / (1 + scatter / (SIGMAS * usual))  # a misplaced antenna must not pass for a clock
-        sides = trust * np.vecdot(rest.weights * centred, rest.turns)
-        normals = trust * np.vecdot(rest.weights * centred, centred) * power(rest.means[..., 0])
+        sides = rest.robust_weights * np.vecdot(rest.weights * centred, rest.turns)
+        normals = rest.robust_weights * np.vecdot(rest.weights * centred, centred) * power(rest.means[..., 0])
         information = normals.sum(axis=1) + _SEARCH_S**-2
         behind_s += sides.sum(axis=1) / information
-    return np.column_stack([behind_s, np.sqrt(usual[:, 0] / information)])
+    return np.column_stack([behind_s, np.sqrt(rest.usual_scatter[:, 0] / information)])

@@ -83,11 +83,8 @@ def review_intervals(
     calibration: Calibration, summaries: NDArray, pieces: Iterable[tuple[slice, NDArray]]
 ) -> Intervals:
     """One more pass over the records, which come in `pieces`."""
-    count, agrees, phases = (
-        len(summaries),
-        np.zeros(summaries["status"].shape, bool),
-        summaries["xy_phase"].astype(float),
-    )
+    count, phases = len(summaries), summaries["xy_phase"].astype(float)
+    agrees = np.zeros(summaries["status"].shape, bool)
     columns = np.arange(count) * min(count, _MOST_COLUMNS) // count
     history = np.zeros((columns[-1] + 1, *calibration.usable.shape), complex)
     model = calibration.model(calibration.frequencies_hz).conj().astype(np.complex64)

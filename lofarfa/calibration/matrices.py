@@ -148,9 +148,8 @@ def with_another_factor(
     start = with_column(part.strong, candidate.column[passed])
     strong = orthogonal(fit_low_rank(part.data, part.fitted, start, tolerance=1e-3).loadings)
     white, strong = rewhiten(part.white, strong)
-    return matrices.updated(
-        grows, WhitenedMatrices(*white, strong, part.suspect, part.n_samples, part.sky)
-    ), grows
+    part = WhitenedMatrices(*white, strong, part.suspect, part.n_samples, part.sky)
+    return matrices.updated(grows, part), grows
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")

@@ -92,13 +92,13 @@ class SubbandMeans:
         """One round, for solutions in the order of their places. Returns those that outlast its votes."""
         first = np.diff(places, prepend=-1) > 0
         own = np.divmod(places, 2)
-        fresh = np.divmod(places[founders := first & (self._votes[own] == 0)], 2)
+        fresh = np.divmod(places[starters := first & (self._votes[own] == 0)], 2)
         self._sums[fresh] = self._moments[:, *fresh] = self.kept[fresh] = 0
-        self._sums[fresh] = weighted[founders]
+        self._sums[fresh] = weighted[starters]
         products = phases_of(self._sums[own].astype(np.complex64)) * clear.conj()
-        agrees = agree(products) | founders
+        agrees = agree(products) | starters
         _add(
-            self._sums, places, weighted * (phases_of(products.sum(axis=-1)) * (agrees & ~founders))[:, None]
+            self._sums, places, weighted * (phases_of(products.sum(axis=-1)) * (agrees & ~starters))[:, None]
         )
         for sums, values in zip(self._moments, moments.swapaxes(0, 1), strict=True):
             _add(sums, places, values * agrees[:, None])

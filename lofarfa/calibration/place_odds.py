@@ -35,8 +35,7 @@ _ENOUGH_PARTNERS = 128  # to count the share of long baselines
 
 def without_refraction(responses: Responses, places_m: NDArray) -> Responses:
     """Less a plane of phase for each solution and calibrator. The ionosphere moves a low one visibly."""
-    usual = np.fmax(median(np.where(responses.scatter > 0, responses.scatter, np.nan), axis=1), 1)
-    trust = 1 / (1 + responses.scatter / (SIGMAS * usual[:, None]))
+    trust = responses.robust_weights
     design = np.column_stack([np.ones(len(places_m)), places_m[:, :2] / np.abs(places_m).max()])
     normals = (design.T * (trust * power(responses.means[..., 0]))[:, None]) @ design + 1e-3 * np.eye(3)
     # Each plane's noise is held to that of a phase: a calibrator that is lost in the noise gets none.
@@ -168,8 +167,8 @@ class PlaceOdds:
         odds = odds / scale + self.galaxy * np.minimum(squares / _NEAR_WAVELENGTHS**2, 1)
         # For an antenna in its place the odds are Gaussian, with the mean −loss and the variance 2 loss.
         loss = np.maximum(np.vecdot(1 - turns.real, self.due) / scale, odds)
-        surprise = np.where(odds > 0, (odds + loss) ** 2 / (4 * loss + TINY), 0)
-        return offsets_m[odds.argmax(axis=0), np.arange(len(self.terms))], surprise.max(axis=0), scale
+        significance = np.where(odds > 0, (odds + loss) ** 2 / (4 * loss + TINY), 0)
+        return offsets_m[odds.argmax(axis=0), np.arange(len(self.terms))], significance.max(axis=0), scale
 
     def at_others(self, places_m: NDArray, able: NDArray) -> NDArray[np.float32]:
         """(antenna, antenna) the odds, if it is `able`, that the first stands at the other's place."""

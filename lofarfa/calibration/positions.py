@@ -44,11 +44,8 @@ def _scattered(responses: Responses) -> tuple[NDArray[np.bool_], NDArray[np.bool
     scatter = np.minimum(2 * scatter, responses.scatter.sum(axis=0))
     usual = max(float(np.median(scatter[live])) if live.any() else 0, len(signal))
     chance = 1 + SIGMAS**2 / np.sqrt(min(len(signal), SIGMAS**2))  # the χ² of a few solutions has a long tail
-    return (
-        live,
-        live & (scatter > chance * usual) & (scatter > (HARMFUL_PHASE / 2) ** 2 * signal.sum(axis=0)),
-        usual,
-    )
+    harmful = scatter > (HARMFUL_PHASE / 2) ** 2 * signal.sum(axis=0)
+    return live, live & harmful & (scatter > chance * usual), usual
 
 
 def _off_the_galaxy(responses: Responses) -> NDArray[np.bool_]:
@@ -172,13 +169,15 @@ def position_faults(
     least = np.log(np.where(turned, turned.sum(), left.sum()) / _FALSE_DOUBT)
 
     findings: list[Finding] = []
-    offsets_m, surprise, by_feed = np.zeros(places_m.shape), np.zeros(len(array)), {}
+    offsets_m, significance, by_feed = np.zeros(places_m.shape), np.zeros(len(array)), {}
     if (odds.most > least).any() or scattered.any():
-        offsets_m, surprise, scale = odds.best_places(wavelength_m, left)
+        offsets_m, significance, scale = odds.best_places(wavelength_m, left)
         by_feed = {f: PlaceOdds.of(steady.of(steady.feeds == f), live[f]) for f in (0, 1) if live[f].any()}
         for (one, other), inputs, theirs in _exchanges(odds, by_feed, live, places_m, scale):
             apart_m = places_m[other] - places_m[one]
-            rivals = (1 - _LEFT_OVER) * inputs.mean() * surprise[[one, other]]  # each one's best place nearby
+            rivals = (
+                (1 - _LEFT_OVER) * inputs.mean() * significance[[one, other]]
+            )  # each one's best place nearby
             if (
                 theirs.sum() > rivals.sum()
                 and (theirs > rivals - least[[one, other]]).all()
@@ -186,9 +185,9 @@ def position_faults(
                 and _explains(responses, other, -apart_m, inputs[:, 1], usual)
             ):
                 findings += _exchanged(array, (one, other), inputs)
-                left[[one, other]], surprise[[one, other]] = False, np.inf
-    suspect = scattered.any(axis=0) | (surprise > least)
-    certain = scattered.any(axis=0) | (surprise > least + np.log(_FALSE_DOUBT / _FALSE_ALARM))
+                left[[one, other]], significance[[one, other]] = False, np.inf
+    suspect = scattered.any(axis=0) | (significance > least)
+    certain = scattered.any(axis=0) | (significance > least + np.log(_FALSE_DOUBT / _FALSE_ALARM))
 
     off_galaxy, far_off_galaxy = _off_the_galaxy(responses)
     for antenna in np.flatnonzero(off_galaxy & ~suspect).tolist():

@@ -62,7 +62,7 @@ def _redundancy(matrices: WhitenedMatrices, fit: GainModel, model: NDArray) -> N
     return redundancy - np.minimum(thermal, 1)[:, None] * (redundancy - 1)
 
 
-def _mimicked(fit: GainModel, model: NDArray, shares: NDArray) -> NDArray[np.float32]:
+def _degenerate_signal(fit: GainModel, model: NDArray, shares: NDArray) -> NDArray[np.float32]:
     """(matrix, antenna) the part of an input's signal that its own entries in the factors could fit too.
 
     It is the Schur complement's loss, in the normal equations of that input's baselines.
@@ -110,7 +110,7 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     phase_variances = variances * redundancy / (2 * free * signal) + TINY**0.5
     if fit.factors.size:
         # The factors take their share at both ends of each baseline.
-        left = (1 - _mimicked(fit, model, shares) / signal).clip(0.03) ** 2
+        left = (1 - _degenerate_signal(fit, model, shares) / signal).clip(0.03) ** 2
         phase_variances *= np.maximum(free / left, 1)
         measured = matrices.trusted[:, None] & ~matrices.guessed
         phase_variances += _mixing_variances(fit, signal, phase_variances, shares, measured)

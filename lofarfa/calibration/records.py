@@ -31,7 +31,7 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
     sefd_jy : the flux at the zenith that would double the autocorrelation
     crossed : as `cross_hands.crossed_amplitudes` gives
     responses : (feed, calibrator, antenna) from `quality.responses`; zero where unknown
-    arms_m : (feed, 3, antenna) from `quality.mean_baselines_m`; zero where unknown
+    mean_baselines_m : (feed, 3, antenna) from `quality.mean_baselines_m`; zero where unknown
     """
     inputs = {
         "gains": "c8",
@@ -48,7 +48,7 @@ def empty_records(shape: tuple[int, ...], n_antennas: int) -> NDArray[np.void]:
             *SUMMARY.descr,
             *fields,
             ("responses", "c8", (2, len(CALIBRATORS), n_antennas)),
-            ("arms_m", "f4", (2, 3, n_antennas)),
+            ("mean_baselines_m", "f4", (2, 3, n_antennas)),
         ],
     )
     for name in (*inputs, "interference", "error"):

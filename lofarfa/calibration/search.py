@@ -169,7 +169,9 @@ def unless_transmitter(solver: Solver, best: Attempt) -> Attempt:
     rival = solver.best_start(part := replace(part, sky=sunless))
     if (lost := ~rival.odds.recognised).any():  # even a transmitter's phases are a fair start
         own = part[lost]
-        rival = _better(rival, lost, solver.attempt(own, solver.rough_weights(own), unit(first.fit.gains[lost])))
+        rival = _better(
+            rival, lost, solver.attempt(own, solver.rough_weights(own), unit(first.fit.gains[lost]))
+        )
     offsets = relative_phases(np.where(rival.quality.sound, first.fit.gains * rival.fit.gains.conj(), np.nan))
     disagrees = robust_sigma(offsets / rival.quality.errors, 1) > _MOST_DISAGREEMENT
     wins = rival.odds.recognised & (disagrees | ~first.odds.recognised)

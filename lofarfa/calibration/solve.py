@@ -50,6 +50,10 @@ def _from_phases(
     return best, statuses
 
 
+def _as_gains(solver: Solver, best: Attempt, statuses: NDArray, with_responses: NDArray) -> Gains:
+    return in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, solver.positions_m)
+
+
 def _warm(solver: Solver, matrices: WhitenedMatrices, earlier: Gains, with_responses: NDArray) -> Gains:
     """Where the whole earlier model still fits, it needs no new test. Elsewhere only its phases are kept."""
     start = earlier.as_start(matrices)
@@ -67,12 +71,7 @@ def _warm(solver: Solver, matrices: WhitenedMatrices, earlier: Gains, with_respo
         steady[steady] = holds
     if (changed := ~(steady & found.good)).any():
         best, statuses = _from_phases(solver, matrices[changed], unit(start.gains[changed]))
-        found = found.updated(
-            changed,
-            in_data_units(
-                best.matrices, best.fit, best.quality, statuses, with_responses[changed], solver.positions_m
-            ),
-        )
+        found = found.updated(changed, _as_gains(solver, best, statuses, with_responses[changed]))
     return found
 
 
@@ -94,7 +93,7 @@ def solve_gains(
     covariance : (matrix, antenna, antenna), NaN where missing. The autocorrelations may be absent
     masks : the same shape, True on the diagonal and the short baselines
     n_samples : (matrix,) bandwidth × time
-    n_factors : the columns of F. By default, as many as help the gains
+    n_factors : the columns of F. By default, as many as help the gains; that fit also checks any other
     earlier : good gains of a moment ago, which are tried before a cold start
     with_responses : (matrix,) where to measure those
     """
@@ -113,7 +112,7 @@ def solve_gains(
             return _warm(solver, matrices, earlier[able], with_responses)
         best, statuses = solve_cold(solver, matrices)
         best = _with_lost_samples(solver, best, statuses, masks[which])
-        return in_data_units(best.matrices, best.fit, best.quality, statuses, with_responses, positions_m)
+        return _as_gains(solver, best, statuses, with_responses)
 
     found = solved(Solver(positions_m, n_factors))
     if n_factors is not None:

@@ -1,4 +1,4 @@
-"""The new CalTable: the fits inside the observed band, and the previous table's word outside it."""
+"""The new CalTable: the fits inside the observed band, and the previous table outside it."""
 
 import time
 from collections.abc import Sequence

@@ -84,7 +84,20 @@ def test_an_interferer_does_not_bend_the_gains(day, power):
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [(0, 82), (0, 119), (0, 149), (1, 53), (1, 57), (1, 130), (1, 208), (2, 40), (2, 89), (1, 1145), (2, 1095)]
+    ("kind", "seed"),
+    [
+        (0, 82),
+        (0, 119),
+        (0, 149),
+        (1, 53),
+        (1, 57),
+        (1, 130),
+        (1, 208),
+        (2, 40),
+        (2, 89),
+        (1, 1145),
+        (2, 1095),
+    ],
 )
 def test_errors_hold_where_factors_can_stand_in_for_gains(kind, seed):
     """Each had gains that passed for good. benchmarks/gain_errors.py tries hundreds."""
