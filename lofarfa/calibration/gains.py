@@ -31,7 +31,7 @@ class Gains(Stack):
     powers : (matrix, calibrator) apparent, in the units of the data once corrected
     interference : (matrix,) the free factors' power over the calibrators'
     redundancy, sound : as in `quality.Quality`
-    responses, response_weights, galaxy_matches, mean_baselines_m : from `quality`; zero or NaN unless asked for
+    responses, response_weights, galaxy_matches, mean_baselines_m : from `quality`; zero or NaN unless wanted
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
     diffuse, factors : as in `fit.GainModel`
     outliers, rounds : (matrix,) as there too
