@@ -57,6 +57,7 @@ class SkyModel(Stack):
     total_jy : (matrix,) what the Galaxy would add to that diagonal
     positions : (matrix, antenna, 3) in wavelengths
     is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
+    keeps_sources : (matrix,) whether sources that the model lacks are to be measured in the same data
     """
 
     wavefronts: NDArray[np.complex64]
@@ -69,6 +70,7 @@ class SkyModel(Stack):
     total_jy: NDArray[np.float32]
     positions: NDArray[np.float64]
     is_map: NDArray[np.bool_]
+    keeps_sources: NDArray[np.bool_]
 
     def blank(self) -> NDArray[np.complex64]:
         """(matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with."""
@@ -131,6 +133,7 @@ def sky_model(
     diffuse: DiffuseSky = GALAXY,
     *,
     cross_hands: bool = False,
+    keeps_sources: bool = False,
 ) -> SkyModel:
     """For matrices at these (matrix,) times, frequencies and feeds."""
     moments_s, moments = np.unique(times_s, return_inverse=True)
@@ -168,6 +171,7 @@ def sky_model(
         total_jy,
         positions,
         np.full(len(enu), diffuse is not GALAXY),
+        np.full(len(enu), keeps_sources),
     )
 
 

@@ -129,7 +129,9 @@ def reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray)
         fit,
         weights=weights,
         counts=counts,
-        shrinkage=shrinkage(weights, counts.sum(axis=1), fit.shrinkage.slopes > 0),
+        shrinkage=shrinkage(
+            weights, counts.sum(axis=1), fit.shrinkage.slopes > 0, matrices.sky.keeps_sources
+        ),
         misfits=misfits,
         outliers=corrupt,
     )
@@ -190,7 +192,7 @@ class Start(Stack):
             matrices.data,
             weights,
             counts,
-            shrinkage(weights, counts.sum(axis=1), n_factors is None),
+            shrinkage(weights, counts.sum(axis=1), n_factors is None, matrices.sky.keeps_sources),
             np.ones(counts.shape, np.float32),
             0 * counts,
             none,

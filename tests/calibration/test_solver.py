@@ -12,6 +12,7 @@ from lofarfa.calibration import status, task
 from lofarfa.calibration.blocks import solve, solve_together
 from lofarfa.calibration.calibrators import sky_model
 from lofarfa.calibration.records import usable_gains
+from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.solve import solve_gains
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.mask import baseline_mask
@@ -105,6 +106,21 @@ def test_errors_hold_where_factors_can_stand_in_for_gains(kind, seed):
     assert counts["gains"] > 20
     assert not counts["wrong"]
     assert 0.4 < (counts["chi-squared"] / counts["gains"]) ** 0.5 < 1.5
+
+
+def test_self_calibration_of_a_compact_field_leaves_an_unknown_source_its_flux():
+    array = station_array("CS002", "LBA_INNER")
+    block = IndependentSky(array).observe(START_S + 7200 * np.arange(12), [60e6]).parallel_hands()
+    long, kept = ~baseline_mask(array.enu_m, 60e6), []
+    for time in range(12):
+        own = block.at([time])
+        wavefront = frames.steering(array.enu_m, 60e6, frames.enu_direction([137.5 * time], [60]))[:, 0]
+        source = np.outer(wavefront, wavefront.conj())
+        own = replace(own, covariance=own.covariance + 5000 * source)  # a quarter of Cas A
+        calibrated = self_calibrate([own], np.empty((0, 2)))[0].block
+        after, before = (np.nanmean((one.covariance / source)[..., long].real) for one in (calibrated, own))
+        kept.append(after / before)
+    assert np.median(kept) == pytest.approx(1, abs=0.03)
 
 
 def test_a_transmitter_below_a_rising_calibrator_is_not_taken_for_it():
