@@ -70,14 +70,3 @@ def test_convert_keeps_a_clean_ms(tmp_path):
     (truth,) = build_ms(tmp_path / "a.ms", [CHANNELS_HZ])
     written = lofarfa.convert(tmp_path / "a.ms", tmp_path / "out", workers=1).files[0]
     assert_same(channels(written)[0].covariance, products(truth))
-
-
-def test_flags_are_read_only_where_the_whole_column_shows_some(tmp_path, monkeypatch):
-    monkeypatch.setattr("lofarfa.formats.ms.index._SCAN_ROWS", 1000)
-    ms = lofarfa.simulate(tmp_path, subbands=1, duration=4, workers=1).files[0]
-    with edit_table(ms) as table:
-        table.putcell("FLAG", 3 * 1176 - 2, np.array([[False, False, False, True]]))  # antennas 46 and 47
-    (chunk,) = open_input(ms, InputSettings())
-    assert set(chunk.runs[chunk.runs[:, 3] > 0, 0]) == {2}
-    missing = np.isnan([chunk.cut(time, time + 1).read().covariance[0, 0] for time in range(4)])
-    assert np.argwhere(missing).tolist() == [[2, 1, 46, 47], [2, 1, 47, 46]]

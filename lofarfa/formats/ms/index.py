@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from lofarfa.formats.ms.tables import open_table
 
 _SCAN_ROWS = 2**16
-_NARROW_VALUES, _MOST_FLAGS = 16, 2**26  # in a row, and in a column that is read whole
 _KEYS = {"DATA_DESC_ID": "DATA_DESCRIPTION", "FIELD_ID": "FIELD"}
 
 
@@ -55,18 +54,3 @@ def scan(table: Any) -> tuple[Runs, NDArray[np.intp]]:
         for name in ("ANTENNA1", "ANTENNA2") if len(antennas) != n_antennas else ():
             antennas.update(np.flatnonzero(np.bincount(table.getcol(name, start, _SCAN_ROWS).clip(0, 2**16))))
     return Runs(*(np.concatenate(column) for column in zip(*pieces, strict=True))), np.array(sorted(antennas))
-
-
-def may_have_flags(table: Any, runs: Runs) -> NDArray[np.bool_]:
-    """(run,) False where FLAG is known to hold none, and so need not be read.
-
-    For narrow rows, casacore gives a whole tiled column twenty times as quickly as it gives its ranges.
-    """
-    unknown = np.ones(len(runs.first_row), bool)
-    if table.nrows() <= _SCAN_ROWS or np.ptp(runs.description):
-        return unknown
-    size = table.getcell("FLAG", 0).size
-    is_cheap = size <= _NARROW_VALUES and size * table.nrows() <= _MOST_FLAGS
-    if not (is_cheap and table.getdminfo("FLAG")["TYPE"].startswith("Tiled")):
-        return unknown
-    return np.logical_or.reduceat(table.getcol("FLAG").ravel(), runs.first_row * size)

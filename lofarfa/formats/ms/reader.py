@@ -19,7 +19,7 @@ from lofarfa.formats.baselines import (
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.metadata import TOPOCENTRIC
 from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
-from lofarfa.formats.ms.index import may_have_flags, scan
+from lofarfa.formats.ms.index import scan
 from lofarfa.formats.ms.rows import MSChunk
 from lofarfa.formats.ms.tables import (
     CONVENTION_KEYWORD,
@@ -104,7 +104,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
             for name in (CONVENTION_KEYWORD, NO_CALTABLE_KEYWORD)
         )
         fields = Fields(ms, array)
-        sign, flagged = uvw_sign(table, fields, places), may_have_flags(table, runs)
+        sign = uvw_sign(table, fields, places)
 
         chunks: list[Chunk] = []
         for description, frequencies_hz, width_hz, frame, correlations in _windows(
@@ -123,8 +123,9 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
                     raise InputError(f"{ms.name}: INTERVAL must be positive: mend it with taql")
                 times_s, slot = group_times(runs.time_s[chosen], integration_s)
                 refuse_overlaps(ms, times_s, intervals_s, _EXPANDER)
-                own = runs.first_row[chosen], runs.n_rows[chosen], flagged[chosen]
-                by_slot = np.column_stack([slot, *own])[np.argsort(slot)]
+                by_slot = np.column_stack([slot, runs.first_row[chosen], runs.n_rows[chosen]])[
+                    np.argsort(slot)
+                ]
                 centre = None if field is None else fields.direction(field, times_s[0])
                 if field is not None and not fields.is_fixed(field):
                     raise InputError(

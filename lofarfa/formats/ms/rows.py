@@ -61,7 +61,7 @@ class MSChunk(BaselineChunk):
 
     Attributes
     ----------
-    runs : (run, 4) by rising slot: the slot, first row, number of rows, and whether FLAG may hold any
+    runs : (run, 3) the slot, first row and number of rows of each run, by rising slot
     places : for each ANTENNA row, its place in `array`, or −1
     n_window_channels : of the whole spectral window
     opened : the main table, within `held_open`
@@ -116,7 +116,7 @@ class MSChunk(BaselineChunk):
 
     def find_rows(self, main: MainTable) -> tuple[Baselines, MainTable, int]:
         """The chunk's rows, a table in which they follow one another, and the first one's number there."""
-        slot, first_row, n_rows, _ = self.runs[np.argsort(self.runs[:, 1])].T
+        slot, first_row, n_rows = self.runs[np.argsort(self.runs[:, 1])].T
         time = np.repeat(slot - self.slots[0], n_rows)
         start = int(first_row[0])
         if first_row[-1] + n_rows[-1] - start != len(time):
@@ -147,10 +147,7 @@ class MSChunk(BaselineChunk):
 
     def flags(self, main: MainTable, start: int, count: int) -> NDArray[np.bool_]:
         """(row, channel, correlation), with those of whole rows."""
-        if self.runs[:, 3].any():
-            flags = main.get("FLAG", start, count, self.stored_channels)
-        else:
-            flags = np.zeros((count, len(self.channels), len(self.correlations)), bool)
+        flags = main.get("FLAG", start, count, self.stored_channels)
         if (flagged := main.get("FLAG_ROW", start, count)).any():
             flags[flagged] = True
         return flags
