@@ -51,6 +51,9 @@ def hours(folder):
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["snapshot", "day"]:
+    for case in sys.argv[1:] or [
+        "day",
+        "snapshot",
+    ]:  # a child process counts its parent's memory, so the day is first
         with tempfile.TemporaryDirectory() as name:
             {"snapshot": snapshot, "day": day, "hours": hours}[case](Path(name))

@@ -157,12 +157,25 @@ class SpanJob:
             spectra, trigger
         ):
             return self._event(spectra, trigger, veto, vetoes.source_at(spectra, trigger))
-        pulse = trigger.pulse
-        target = Target(trigger.direction, is_stray)
-        channels = range(pulse.channels.start, pulse.channels.stop)
-        views = [
-            view for c in channels if (view := view_of(self.chunks, spectra, c, pulse, target, self.settings))
-        ]
+        pulse, target = trigger.pulse, Target(trigger.direction, is_stray)
+
+        def look(*, cross_hands: bool) -> list[View]:
+            channels = range(pulse.channels.start, pulse.channels.stop)
+            found = (
+                view_of(self.chunks, spectra, c, pulse, target, self.settings, cross_hands) for c in channels
+            )
+            return [view for view in found if view]
+
+        # Most triggers below the threshold are noise, which the parallel hands show at half the cost.
+        if trigger.snr < threshold and not is_stray:
+            views = look(cross_hands=False)
+            if not (
+                views
+                and measure.fit_position(views, trigger.direction, measure.excess_noise(views)).snr
+                > threshold
+            ):
+                return None
+        views = look(cross_hands=True)
         if not views:
             return None
         if is_stray:

@@ -134,6 +134,7 @@ def view_of(
     pulse: Pulse,
     target: Target,
     settings: SearchSettings,
+    cross_hands: bool,
 ) -> View | None:
     """Read one channel around a pulse again. None if there is nothing of it."""
     bank = spectra.bank
@@ -145,7 +146,7 @@ def view_of(
         spectra.unit_at(channel, start + pulse.width / 2),
     )
     span_s = spectra.time_s(np.array([np.floor(start - around), np.ceil(start + pulse.width + around)]) - 0.5)
-    block = _read(chunks, maps.frequency_hz, span_s, settings)
+    block = _read(chunks, maps.frequency_hz, span_s, settings, cross_hands)
     if block is None or (residual := residual_of(block, 0, maps.calibration.gains, target)) is None:
         return None
     samples, shift = np.rint((block.times_s - spectra.start_s) / bank.sample_s), np.ceil(pulse.width) + 1
@@ -156,7 +157,7 @@ def view_of(
 
 
 def _read(
-    chunks: Sequence[Chunk], frequency_hz: float, span_s: NDArray, settings: SearchSettings
+    chunks: Sequence[Chunk], frequency_hz: float, span_s: NDArray, settings: SearchSettings, cross_hands: bool
 ) -> Block | None:
     def channel_of(chunk: Chunk) -> int | None:
         offsets = np.abs(
@@ -177,7 +178,7 @@ def _read(
     blocks = [
         ingest(
             replace(cut.cut_channels(channel * count, (channel + 1) * count, count), caltable=None),
-            cross_hands=True,
+            cross_hands=cross_hands,
             screen=True,
         )
         for cut in sorted(cuts, key=lambda cut: cut.times_s[0])
