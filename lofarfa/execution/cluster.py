@@ -37,8 +37,13 @@ class Cluster:
             log.setLevel(logging.CRITICAL + 1)
         self._count, self._counted_at, self._manned_at = 0, -_COUNT_EVERY_S, time.monotonic()
 
+    def _give_up(self, message: str) -> Resumable:
+        """The logs stay quiet, since the client goes on reporting abandoned jobs after it is closed."""
+        self._levels.clear()
+        return Resumable(message)
+
     def _lost(self) -> Resumable:
-        return Resumable(
+        return self._give_up(
             f"the Dask scheduler at {self.address} was lost: with a new one, the command resumes"
         )
 
@@ -54,7 +59,7 @@ class Cluster:
         if count or self._count:
             self._manned_at = now
         elif now - self._manned_at > self._patience_s:
-            raise Resumable(
+            raise self._give_up(
                 f"the Dask cluster at {self.address} has had no workers for {self._patience_s:g} s: "
                 "start some, and the same command resumes"
             )
