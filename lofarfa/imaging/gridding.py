@@ -16,7 +16,7 @@ from lofarfa.imaging.images import SkyImages, combine
 from lofarfa.imaging.visibilities import Visibilities
 from lofarfa.imaging.weighting import image_weights
 from lofarfa.settings.image import ImageSettings
-from lofarfa.sky.frames import SPEED_OF_LIGHT
+from lofarfa.sky.frames import SIDEREAL_RAD_PER_S, SPEED_OF_LIGHT
 from lofarfa.sky.grid import SkyGrid
 from lofarfa.sky.imager import baseline_sum, baseline_uvw
 from lofarfa.sky.nufft import visibilities_to_image
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 BATCH_BASELINES = 2**18
 #: A series is kept short enough to be held, and for the point-spread function to barely change in it.
 _SERIES_SAMPLES, _SERIES_VALUES, _SERIES_S = 32, 2**22, 1200.0
-_EARTH_RAD_PER_S = 7.2921e-5
 _TOLERANCE = 3e-5  # of the interpolation, on the fastest fringe
 
 
@@ -134,7 +133,7 @@ def _fringe_rate(sample: Visibilities, grid: SkyGrid) -> float:
     reach = min(grid.size * grid.pixel, np.sqrt(2)) if grid.phased else 1.0
     wavelengths = sample.array.baseline_range_m[1] * sample.frequency_hz / SPEED_OF_LIGHT
     # The phase is a sinusoid in time, which adds a few harmonics of the Earth's rotation.
-    return (2 * np.pi * wavelengths * reach + 4) * _EARTH_RAD_PER_S
+    return (2 * np.pi * wavelengths * reach + 4) * SIDEREAL_RAD_PER_S
 
 
 def _interpolation(times_s: NDArray, rate: float) -> tuple[NDArray, NDArray] | None:

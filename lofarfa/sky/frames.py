@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lofarfa.errors import InputError
 
+SIDEREAL_RAD_PER_S = 7.2921e-5
 SPEED_OF_LIGHT = 299_792_458.0
 _MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 _TT_MINUS_UTC_S = 69.184  # only precession and the Sun use it, and a minute moves neither

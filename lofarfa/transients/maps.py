@@ -23,6 +23,7 @@ from lofarfa.sky.averaging import average_channels, average_times, block_interva
 from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.imager import baseline_uvw, baseline_values, pairs, pixel_directions
 from lofarfa.sky.nufft import visibilities_to_image
+from lofarfa.threads import runs
 from lofarfa.transients.gains import SubbandGains, calibration_of
 from lofarfa.transients.residual import Residual, Weighting, residual_of
 from lofarfa.transients.steady import CACHED_ENTRIES, beam_sigma
@@ -118,8 +119,8 @@ def scores(weighting: Weighting, response: NDArray, matrices: NDArray) -> NDArra
     count = len(response)
     first, second, _ = pairs(count)
     factors = (2 * response[first] * response[second]).astype(np.complex64)
-    rows, step = np.empty((len(matrices), len(first) + 1), np.complex64), max(CACHED_ENTRIES // count**2, 1)
-    for part in (slice(start, start + step) for start in range(0, len(matrices), step)):
+    rows = np.empty((len(matrices), len(first) + 1), np.complex64)
+    for part in runs(len(matrices), CACHED_ENTRIES // count**2):
         half = weighting.half_change(matrices[part])
         mirrored = half.reshape(len(half), -1).take(second * count + first, axis=1).conj()
         left = np.subtract(matrices[part], half, out=half)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.sky.array import AntennaArray
+from lofarfa.sky.frames import SIDEREAL_RAD_PER_S
 from lofarfa.transients.bank import Bank
 from lofarfa.transients.maps import ChannelMaps, to_pixels
-from lofarfa.transients.steady import SIDEREAL_RAD_PER_S
 
 _STEP_PIXELS = 0.25  # the sky turns by this much before its places on the maps are looked up again
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from lofarfa.factor.stacks import adjoint, diagonal
 from lofarfa.factor.whitening import SKY_CORRELATION
 from lofarfa.sky.array import AntennaArray
-from lofarfa.sky.frames import SPEED_OF_LIGHT
+from lofarfa.sky.frames import SIDEREAL_RAD_PER_S, SPEED_OF_LIGHT
+from lofarfa.threads import runs
 
-SIDEREAL_RAD_PER_S = 7.2921e-5
 _BRIGHTEST_LEFT = (
     0.1 * SKY_CORRELATION
 )  # with the catalogue's sources off, little that is compact is brighter
@@ -97,10 +97,10 @@ def take_off_sources(values: NDArray[np.complex64], present: NDArray, signatures
 
     Returns the (time, source) amounts. Each time has its own, so scintillation goes with the sources.
     """
-    count, step = signatures.shape[-1], max(CACHED_ENTRIES // values[0].size, 1)
+    count, step = signatures.shape[-1], CACHED_ENTRIES // values[0].size
     amounts, kept = np.empty((len(values), count), np.float32), present.astype(np.complex64, copy=False)
     signatures = np.broadcast_to(signatures, (len(values), *signatures.shape[1:]))
-    for times in (slice(first, first + step) for first in range(0, len(values), step)):
+    for times in runs(len(values), step):
         own, weights = signatures[times], slice(None) if len(present) == 1 else times
         pairs = (own[..., :, None].conj() * own[..., None, :]).reshape(*own.shape[:2], -1)
         pairs = np.ascontiguousarray(pairs).view(np.float32)
