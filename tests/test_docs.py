@@ -42,11 +42,19 @@ def test_the_guide_shows_what_it_says(real, tmp_path, monkeypatch, capfd):
     assert (round(strongest["azimuth"]), round(strongest["frequency"] / 1e6, 1)) == (143, 68.4)
 
 
+def anchors(page):
+    """Those that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_commands_have_real_options(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
     for verb, rest in re.findall(r"^lofarfa (\w+)([^#\n]*)", commands, re.MULTILINE):
         takers = (verb, *VERBS[verb].passes_on)
