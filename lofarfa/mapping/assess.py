@@ -42,7 +42,7 @@ def estimate_errors(solver: MapSolver, seen: NDArray) -> Errors:
             )
             return normal.view(complex) * sigmas
 
-        image, precisions = operator.image(noise, rough=True), solver.precisions
+        image, precisions = operator.image(noise), solver.precisions
         from_prior = np.sqrt(precisions) * np.random.default_rng([probe, 0]).standard_normal(len(precisions))
         error = solver.inverse(solver.analyse(image) + from_prior, ROUGH / 2)
         map_variance += solver.fluxes(error)[pixels].astype(float) ** 2 / count

@@ -4,12 +4,12 @@ Each snapshot is weighted by Q: its inverse variances, with the flux and positio
 of any peaks on the horizon projected out. So the fit has those free, and the map does not depend on them.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,8 @@ from lofarfa.threads import runs
 #: The transforms' errors: exact, and rough for steps that an exact residual then corrects.
 _EXACT, _ROUGH = 1e-4, 2e-2
 _Transforms = dict[tuple[int, float], BaselineTransform]
+_Part = tuple[NDArray, NDArray]  # some points, and their values
+_GROUP_BASELINES = 2**17  # at most; with more, they and not the points take the time
 _BEAM_POINTS = 2**13  # evaluated at once, so that they stay in cache
 _SHARES = 8  # of the snapshots. They do not depend on the threads, so neither do the sums
 
@@ -34,6 +36,7 @@ class _Sight:
 
     up: NDArray[np.int32]
     beam: NDArray[np.float32]
+    level: float  # the norm of the beam over the pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,26 @@ class _Weights:
     free_covariance: NDArray[np.float32]
 
 
+class _Model(NamedTuple):
+    """A snapshot's visibilities of some fluxes, without the spectrum."""
+
+    fluxes: NDArray
+    rough: bool
+    visibilities: NDArray[np.complex64]
+
+
+@dataclass(eq=False)
+class _Group:
+    """Snapshots of successive subbands whose sky and beam differ by less than the rough transforms' error.
+
+    They share one such transform, which is to the baselines of those that are `served`.
+    """
+
+    numbers: list[int]
+    served: Sequence[int] = ()
+    transform: BaselineTransform | None = None
+
+
 class Operator:
     """Its points are the pixels of a HEALPix map, then any that `set_extra_points` gives.
 
@@ -51,7 +74,8 @@ class Operator:
     ----------
     directions : (3, point) ICRS
     spectrum : (subband,) the flux of the sky in each subband, over that of the points
-    rough : whether all transforms are the quicker ones
+    rough : whether the snapshots' own `forward` takes the quicker transform too
+    with_weight : the snapshots that have any
     horizon_enu : by snapshot, the (peak, 3) directions on its horizon that are projected out
     """
 
@@ -65,17 +89,45 @@ class Operator:
     ) -> None:
         self.subbands, self.nside, self.n_pixels, self.threads = subbands, nside, 12 * nside**2, threads
         self.spectrum, self.rough = np.ones(len(subbands)), False
+        self.with_weight: set[int] = set()
         self.horizon_enu: dict[int, NDArray] = {}
         self.templates: dict[int, NDArray] = {}  # of the snapshots with weight, while memory lasts
+        self.models: dict[int, _Model] = {}  # the latest, while memory lasts
         self.snapshots, self.weights = Spool[Snapshot](folder), Spool[_Weights](folder)
         for number, snapshot in enumerate(snapshots):
             self.snapshots[number] = snapshot
-        self._shares: list[tuple[NDArray, _Transforms]] = [
-            (numbers, {}) for numbers in np.array_split(np.arange(len(self)), _SHARES) if len(numbers)
-        ]
         self.directions = np.ascontiguousarray(healpix.pixel_directions(nside).T, np.float32)
         self.sights = Spool[_Sight](folder)
+        self._share_out([_Group([number]) for number in range(len(self))])
         self.each(lambda view: self.sights.__setitem__(view.number, view.sight_of(self.directions)))
+        if len(subbands) > 1:
+            self._share_out(self._groups())
+
+    def _share_out(self, groups: list[_Group]) -> None:
+        self._shares: list[tuple[list[_Group], _Transforms]] = [
+            ([groups[place] for place in places], {})
+            for places in np.array_split(np.arange(len(groups)), _SHARES)
+            if len(places)
+        ]
+
+    def _groups(self) -> list[_Group]:
+        groups: list[_Group] = []
+        first = last = None
+        for number in range(len(self)):
+            view = SnapshotOperator(self, number, {})
+            if (
+                first
+                and last
+                and view.subband is not last.subband
+                and (1 + number - first.number) * len(view.subband.lengths) <= _GROUP_BASELINES
+                and view.resembles(first)
+            ):
+                groups[-1].numbers.append(number)
+            else:
+                first = view
+                groups.append(_Group([number]))
+            last = view
+        return groups
 
     def __len__(self) -> int:
         return len(self.snapshots)
@@ -89,45 +141,89 @@ class Operator:
             old, new = self.sights[view.number], view.sight_of(extra)
             kept = slice(np.searchsorted(old.up, self.n_pixels))
             up, beam = np.append(old.up[kept], new.up + self.n_pixels), np.append(old.beam[kept], new.beam)
-            self.sights[view.number] = _Sight(up, beam)
+            self.sights[view.number] = _Sight(up, beam, old.level)
 
         self.each(extend)
 
-    def _over_shares(self, work: Callable[[Iterable["SnapshotOperator"]], Any]) -> list:
-        def run(share: tuple[NDArray, _Transforms]) -> Any:
-            return work(SnapshotOperator(self, int(number), share[1]) for number in share[0])
-
+    def _over_shares(self, work: Callable[[list[_Group], _Transforms], Any]) -> list:
         if min(self.threads, len(self._shares)) == 1:
-            return [run(share) for share in self._shares]
+            return [work(*share) for share in self._shares]
         with ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(run, self._shares))
+            return list(pool.map(lambda share: work(*share), self._shares))
+
+    def _views(self, groups: list[_Group], transforms: _Transforms) -> Iterator["SnapshotOperator"]:
+        return (SnapshotOperator(self, number, transforms) for group in groups for number in group.numbers)
 
     def each(self, function: Callable[["SnapshotOperator"], Any]) -> list:
         """What a function makes of every snapshot."""
-        return [item for share in self._over_shares(lambda views: [*map(function, views)]) for item in share]
+        shares = self._over_shares(lambda *share: [*map(function, self._views(*share))])
+        return [item for share in shares for item in share]
 
-    def total(self, function: Callable[["SnapshotOperator"], NDArray | None]) -> NDArray[np.float64]:
-        """(point,) the sum over the snapshots of a function's values at the points that are up."""
-
-        def add_up(views: Iterable[SnapshotOperator]) -> NDArray:
+    def _sum(self, parts: Callable[[list[_Group], _Transforms], Iterable[_Part]]) -> NDArray[np.float64]:
+        def add_up(groups: list[_Group], transforms: _Transforms) -> NDArray:
             sums = np.zeros(self.directions.shape[1])
-            for view in views:
-                if (values := function(view)) is not None:
-                    sums[view.up] += values
+            for up, values in parts(groups, transforms):
+                np.add.at(sums, up, values.astype(float, copy=False))
             return sums
 
-        return np.sum(self._over_shares(add_up), axis=0)
+        return reduce(np.add, self._over_shares(add_up))
 
-    def image(
-        self, visibilities: Callable[["SnapshotOperator"], NDArray], *, rough: bool = False
-    ) -> NDArray[np.float64]:
-        """(point,) Aᵀ Q v, for a function that gives each snapshot's v. `rough` transforms are quicker."""
+    def total(self, function: Callable[["SnapshotOperator"], NDArray]) -> NDArray[np.float64]:
+        """(point,) the sum over the snapshots of a function's values at the points that are up."""
+        return self._sum(lambda *share: ((view.up, function(view)) for view in self._views(*share)))
 
-        def part(view: SnapshotOperator) -> NDArray | None:
-            view.rough |= rough
-            return view.adjoint(view.weighted(visibilities(view))) if view.weights.any() else None
+    def _joint(self, groups: list[_Group], transforms: _Transforms) -> Iterator["_JointOperator"]:
+        for group in groups:
+            numbers = [number for number in group.numbers if number in self.with_weight]
+            if views := [SnapshotOperator(self, number, transforms) for number in numbers]:
+                yield _JointOperator(self, group, views)
 
-        return self.total(part)
+    def image(self, visibilities: Callable[["SnapshotOperator"], NDArray]) -> NDArray[np.float64]:
+        """(point,) Aᵀ Q v, for a function that gives the v of each snapshot with weight.
+
+        Aᵀ is always rough. It only weighs the residuals, so its errors do not bias a fit.
+        """
+        return self._sum(
+            lambda *share: (joint.image(map(visibilities, joint.views)) for joint in self._joint(*share))
+        )
+
+    def normal_image(self, fluxes: NDArray) -> NDArray[np.float64]:
+        """(point,) Aᵀ Q A of (point,) fluxes, with the rough A."""
+        return self._sum(lambda *share: (joint.image(joint.forward(fluxes)) for joint in self._joint(*share)))
+
+
+class _JointOperator:
+    """The rough operator of some snapshots of a group, which see the sky as the middle one does.
+
+    The points are then spread once for all their baselines.
+    """
+
+    def __init__(self, operator: Operator, group: _Group, views: list["SnapshotOperator"]) -> None:
+        self.views, self._middle = views, views[len(views) // 2]
+        levels = [operator.spectrum[view.snapshot.subband] * view.sight.level for view in views]
+        self._levels = np.array(levels, np.float32)[:, None] / (self._middle.sight.level or 1)
+        if len(views) > 1 and group.served != (numbers := [view.number for view in views]):
+            to_enu = self._middle.snapshot.icrs_to_enu
+            uvw = np.hstack([to_enu @ view.snapshot.icrs_to_enu.T @ view.subband.uvw for view in views])
+            group.served, group.transform = numbers, BaselineTransform(uvw, 1, _ROUGH, real=True)
+        self._transform = group.transform if len(views) > 1 else views[0].transform(_ROUGH)
+
+    @cached_property
+    def _to_points(self) -> BaselineTransform:
+        assert self._transform
+        return self._middle.pointed(self._transform)
+
+    def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
+        """(snapshot, baseline) visibilities of (point,) fluxes."""
+        apparent = fluxes.take(self._middle.up) * self._middle.sight.beam
+        return self._to_points.forward(apparent[None]).reshape(len(self.views), -1) * self._levels
+
+    def image(self, visibilities: Iterable[NDArray]) -> _Part:
+        """Aᵀ Q of each snapshot's."""
+        weighted = self._levels * [
+            view.weighted(own) for view, own in zip(self.views, visibilities, strict=True)
+        ]
+        return self._middle.up, self._to_points.adjoint(weighted.reshape(1, -1))[0] * self._middle.sight.beam
 
 
 class SnapshotOperator:
@@ -135,7 +231,7 @@ class SnapshotOperator:
 
     def __init__(self, operator: Operator, number: int, transforms: _Transforms) -> None:
         self._operator, self.number, self._transforms = operator, number, transforms
-        self.snapshot, self.rough = operator.snapshots[number], operator.rough
+        self.snapshot = operator.snapshots[number]
         self.subband = operator.subbands[self.snapshot.subband]
 
     def sight_of(self, directions: NDArray) -> _Sight:
@@ -144,10 +240,23 @@ class SnapshotOperator:
         beam = np.empty(len(up), np.float32)
         for part in runs(len(up), _BEAM_POINTS):
             beam[part] = self.beam_toward(enu[up[part]])
-        return _Sight(up, beam)
+        return _Sight(up, beam, float(np.linalg.norm(beam)))
 
     def beam_toward(self, directions_enu: NDArray) -> NDArray[np.float64]:
         return power_beam(self.subband.array, directions_enu, self.subband.frequency_hz) @ self.snapshot.feeds
+
+    def resembles(self, other: "SnapshotOperator") -> bool:
+        """Whether it has the same array, sky to a radian of the longest fringe, and shape of beam."""
+        turn = np.linalg.norm(self.snapshot.icrs_to_enu - other.snapshot.icrs_to_enu) / np.sqrt(2)
+        if (
+            self.subband.array.key != other.subband.array.key
+            or 2 * np.pi * turn * self.subband.lengths.max() > 1
+        ):
+            return False
+        difference = np.zeros(self._operator.directions.shape[1], np.float32)
+        difference[self.up] = self.sight.beam / self.sight.level
+        difference[other.up] -= other.sight.beam / other.sight.level
+        return bool(np.linalg.norm(difference) < _ROUGH)
 
     @cached_property
     def sight(self) -> _Sight:
@@ -160,31 +269,38 @@ class SnapshotOperator:
     @cached_property
     def response(self) -> NDArray[np.float32]:
         """The apparent flux of each point that is up, per unit of its flux."""
-        return self.sight.beam * np.float32(self._operator.spectrum[self.snapshot.subband])
+        return self.sight.beam * self._brightness
 
-    def _transform(self, tolerance: float) -> BaselineTransform:
+    @property
+    def _brightness(self) -> np.float32:
+        return np.float32(self._operator.spectrum[self.snapshot.subband])
+
+    def transform(self, tolerance: float) -> BaselineTransform:
+        """That to its baselines, which the subband's other snapshots use too."""
         if (key := (self.snapshot.subband, tolerance)) not in self._transforms:
             self._transforms[key] = BaselineTransform(self.subband.uvw.astype(float), 1, tolerance, real=True)
         return self._transforms[key]
 
-    @cached_property
-    def _to_points(self) -> BaselineTransform:
-        transform = self._transform(_ROUGH if self.rough else _EXACT)
+    def pointed(self, transform: BaselineTransform) -> BaselineTransform:
+        """The transform, looking at the points that are up."""
         transform.look_at(self._operator.directions.take(self.up, axis=1), self.snapshot.icrs_to_enu)
         return transform
 
     def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:
-        """(baseline,) visibilities of (point,) fluxes."""
-        return self._to_points.forward((fluxes.take(self.up) * self.response)[None])[0]
-
-    def adjoint(self, visibilities: NDArray) -> NDArray[np.float32]:
-        """At the points that are up."""
-        return self._to_points.adjoint(visibilities[None])[0] * self.response
+        """(baseline,) visibilities of (point,) fluxes, which must not be changed in place afterwards."""
+        kept, rough = self._operator.models, self._operator.rough
+        if not ((model := kept.get(self.number)) and model.fluxes is fluxes and model.rough == rough):
+            transform = self.pointed(self.transform(_ROUGH if rough else _EXACT))
+            model = _Model(
+                fluxes, rough, transform.forward((fluxes.take(self.up) * self.sight.beam)[None])[0]
+            )
+            if (self.number + 1) * model.visibilities.nbytes < MEMORY_BYTES / 4:
+                kept[self.number] = model
+        return model.visibilities * self._brightness
 
     def rough_image(self, directions_enu: NDArray, visibilities: NDArray) -> NDArray[np.float32]:
         """The dirty image toward (point, 3) other directions, without the beam."""
-        vars(self).pop("_to_points", None)
-        transform = self._transform(_ROUGH)
+        transform = self.transform(_ROUGH)
         transform.look_at(directions_enu.T)
         return transform.adjoint(visibilities[None])[0]
 
@@ -238,7 +354,9 @@ class SnapshotOperator:
         """(baseline,) inverse variances of a visibility's real part."""
         values = values.astype(np.float32)
         covariance = np.zeros((3 * len(self.free_enu),) * 2)
+        self._operator.with_weight.discard(self.number)
         if values.any():
+            self._operator.with_weight.add(self.number)
             normal = (self._templates * values.repeat(2)) @ self._templates.T
             scales = np.divide(
                 1, np.sqrt(normal.diagonal()), out=np.zeros(len(normal)), where=normal.diagonal() > 0

@@ -38,13 +38,16 @@ class MapSolver:
             CompactSources(resolution),
         )
         self.coefficients = np.zeros(self.scales.size)
+        self._synthesised: tuple[NDArray, NDArray] = np.empty(0), np.empty(0)
         self.amplitude, self.steps, self.converged = np.inf, 0, False
 
     def fluxes(self, coefficients: NDArray | None = None) -> NDArray[np.float32]:
         """(point,) S z, by default of the solution."""
-        diffuse, compact = np.split(
-            self.coefficients if coefficients is None else coefficients, [self.scales.size]
-        )
+        if coefficients is None:  # one array for one solution, so that the snapshots know it again
+            if self._synthesised[0] is not self.coefficients:
+                self._synthesised = self.coefficients, self.fluxes(self.coefficients)
+            return self._synthesised[1]
+        diffuse, compact = np.split(coefficients, [self.scales.size])
         return np.concatenate(
             [self.scales.synthesise(diffuse), self.sources.synthesise(compact)], dtype=np.float32
         )
@@ -115,8 +118,7 @@ class MapSolver:
 
     def normal_image(self, coefficients: NDArray) -> NDArray[np.float64]:
         """(point,) Aᵀ Q A S z."""
-        fluxes = self.fluxes(coefficients)
-        return self.operator.image(lambda view: view.forward(fluxes), rough=True)
+        return self.operator.normal_image(self.fluxes(coefficients))
 
     def solve(self, tolerance: float = FINE) -> None:
         """Go on from the present coefficients."""

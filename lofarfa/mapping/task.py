@@ -1,6 +1,7 @@
 """What a worker does with one unit: calibrate it, take off RFI and the bright sources, and add it up."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,17 +10,20 @@ from numpy.typing import NDArray
 from lofarfa.calibration.examined import Examined
 from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.status import MIRRORED
-from lofarfa.execution.step import Done
+from lofarfa.execution.step import Done, Task
 from lofarfa.formats.sky_map import diffuse_sky
 from lofarfa.mapping.compact import DETECTION_SNR
 from lofarfa.mapping.snapshots import SubbandCoverage, Sums, without_bright_sources
-from lofarfa.rfi.clean import without_rfi
+from lofarfa.rfi.clean import clean_together, without_rfi
+from lofarfa.rfi.policy import Policy
+from lofarfa.settings.common import FitSettings
 from lofarfa.settings.map import MapSettings
 from lofarfa.sky import catalogue
-from lofarfa.sky.averaging import average
+from lofarfa.sky.averaging import STEADY_SKY_S, average
 from lofarfa.sky.block import Block, feeds
 from lofarfa.sky.flux_scale import BRIGHT_SOURCES, calibrator_samples, source_beams
 from lofarfa.sky.frames import iso_time
+from lofarfa.sky.galaxy import DiffuseSky
 from lofarfa.sky.imager import baseline_values
 from lofarfa.sky.mirror import vote
 from lofarfa.sky.photometry import measure_sources
@@ -56,25 +60,41 @@ class MapTask:
     places: NDArray[np.float64]
 
     def __call__(self, incoming: Block) -> Done:
+        return self.together([incoming])[0]
+
+    def together(self, incoming: Sequence[Block], _tasks: Sequence[Task] = ()) -> list[Done]:
         settings, diffuse = self.settings, diffuse_sky(self.settings.sky_model)
-        is_raw = not incoming.calibrated and incoming.gains is None
-        calibrates = is_raw if settings.calibrate is None else settings.calibrate
-        block = without_rfi(incoming, diffuse) if self.removes_rfi else incoming
-        block = average(block.parallel_hands(), settings.average)
-        failed: list[dict] = []
-        examined = None
-        if calibrates:
-            ((block, failed, examined),) = self_calibrate([block], self.places, None, diffuse)
-        sums, first_times, rows = _add_up(block)
-        calibrators, votes = _measure_calibrators(block.at(first_times))
-        unsolved = Counter(row["status"] for row in failed)
-        has_own_scale = calibrates or incoming.gains is not None
-        rows += [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
-        return Done(
-            incoming,
-            rows,
-            Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved, examined),
-        )
+        cleaned = _without_rfi(incoming, diffuse) if self.removes_rfi else incoming
+        blocks = [average(block.parallel_hands(), settings.average) for block in cleaned]
+        raw = [number for number, block in enumerate(incoming) if self._calibrates(block)]
+        found = self_calibrate([blocks[number] for number in raw], self.places, None, diffuse) if raw else []
+        solved = dict(zip(raw, found, strict=True))
+        return [_reduce(own, *solved.get(n, (blocks[n], [], None))) for n, own in enumerate(incoming)]
+
+    def _calibrates(self, block: Block) -> bool:
+        is_raw = not block.calibrated and block.gains is None
+        return is_raw if self.settings.calibrate is None else self.settings.calibrate
+
+
+def _without_rfi(blocks: Sequence[Block], diffuse: DiffuseSky) -> list[Block]:
+    if any(np.ptp(block.times_s) > STEADY_SKY_S for block in blocks):
+        return [without_rfi(block, diffuse) for block in blocks]
+    cleanings = clean_together(blocks, [Policy(diffuse=diffuse)] * len(blocks), FitSettings())
+    return [own.change.applied(block) for block, own in zip(blocks, cleanings, strict=True)]
+
+
+def _reduce(incoming: Block, block: Block, failed: list[dict], examined: Examined | None) -> Done:
+    """`block` is what cleaning, averaging and any self-calibration have made of `incoming`."""
+    sums, first_times, rows = _add_up(block)
+    calibrators, votes = _measure_calibrators(block.at(first_times))
+    unsolved = Counter(row["status"] for row in failed)
+    has_own_scale = examined is not None or incoming.gains is not None
+    rows += [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
+    return Done(
+        incoming,
+        rows,
+        Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved, examined),
+    )
 
 
 def _add_up(block: Block) -> tuple[dict[tuple[float, int], Sums], NDArray[np.intp], list[dict]]:

@@ -1,5 +1,7 @@
 """The measurement operator, the solver and their parts, against identities and the direct sum."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -64,8 +66,22 @@ def test_the_operator_is_the_direct_sum_through_everybeam(station, antenna_set, 
     assert np.linalg.norm(ours[chosen] - exact) < 1e-4 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("rough", [False, True])
-def test_the_operator_has_its_adjoint(tmp_path, rough):
+def swept_operator(folder, step_s=1):
+    """Twelve subbands in turn, as in an ACC file."""
+    array = stations.station_array("CS002", "LBA_INNER")
+    subbands, snapshots = [], []
+    for number in range(12):
+        own, (snapshot,) = binned(array, [TIME_S + step_s * number], 60e6 + 1e6 * number, folder)
+        subbands += own
+        snapshots.append(replace(snapshot, subband=number))
+    operator = Operator(subbands, snapshots, 16, folder)
+    operator.spectrum = np.linspace(2, 1, 12)
+    operator.each(lambda view: view.set_weights(np.random.default_rng(view.number).random(1128)))
+    return operator
+
+
+@pytest.mark.parametrize(("rough", "error"), [(False, 2e-2), (True, 1e-5)])
+def test_the_operator_has_its_adjoint(tmp_path, rough, error):
     operator, random = weighted_operator(tmp_path), np.random.default_rng(1)
     operator.set_extra_points(frames.direction([300, 10], [20, 70]))
     operator.rough = rough
@@ -75,9 +91,36 @@ def test_the_operator_has_its_adjoint(tmp_path, rough):
     )
     forward = np.array(operator.each(lambda view: view.weighted(view.forward(fluxes))))
     back = operator.image(lambda view: data[view.number])
-    assert abs(np.vdot(data, forward).real - back @ fluxes) < 1e-5 * np.linalg.norm(back) * np.linalg.norm(
-        fluxes
-    )
+    size = np.linalg.norm(back) * (np.linalg.norm(fluxes) if rough else 1)
+    assert abs(np.vdot(data, forward).real - back @ fluxes) < error * size
+
+
+@pytest.mark.parametrize(("step_s", "most_transforms"), [(1, 3), (3600, 12)])
+def test_subbands_that_see_one_sky_share_a_symmetric_transform(tmp_path, step_s, most_transforms):
+    operator = swept_operator(tmp_path, step_s)
+    assert sum(len(groups) for groups, _ in operator._shares) <= most_transforms
+    operator.set_extra_points(frames.direction([300, 10], [20, 70]))
+    one, other = np.random.default_rng(1).standard_normal((2, operator.n_pixels + 2))
+    for unweighted in ((), (0, 4, 5)):
+        operator.each(lambda view, out=unweighted: view.set_weights(view.weights * (view.number not in out)))
+        exact = sum(
+            operator.each(lambda view: np.vdot(view.forward(one), view.weighted(view.forward(one))).real)
+        )
+        assert one @ operator.normal_image(one) == pytest.approx(exact, rel=5e-3)
+        image = operator.image(lambda view: view.forward(one))
+        assert np.linalg.norm(operator.normal_image(one) - image) < 0.02 * np.linalg.norm(image)
+        assert other @ operator.normal_image(one) == pytest.approx(
+            one @ operator.normal_image(other), abs=1e-5 * float(exact)
+        )
+
+
+def test_a_kept_model_follows_the_spectrum_and_the_fluxes(tmp_path):
+    operator = swept_operator(tmp_path)
+    fluxes = np.random.default_rng(1).standard_normal(operator.n_pixels)
+    first = np.array(operator.each(lambda view: view.forward(fluxes)))
+    operator.spectrum = 2 * operator.spectrum
+    assert np.array_equal(operator.each(lambda view: view.forward(fluxes)), 2 * first)
+    assert np.array_equal(operator.each(lambda view: view.forward(2 * fluxes)), 4 * first)
 
 
 def test_neither_threads_nor_the_disk_change_a_sum(tmp_path, monkeypatch):
