@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.programs import execute, find_peer, lofarfa
+from benchmarks.programs import execute, find_peer, lofarfa, peak_memory_mb
 from benchmarks.timing import best_times, report
 from lofarfa.sky import stations
 from tests.mapping.snapshot import restoration_error, sky_with_sources, write_snapshot
@@ -37,7 +37,7 @@ def day(folder, count=8640):
     lofarfa("simulate", *simulation, "--duration", 10 * count, output=folder / "day")
     memory_mb = []
     map_s, image_s = best_times(
-        lambda: memory_mb.append(lofarfa("map", folder / "day", output=folder / "map")),
+        lambda: memory_mb.append(peak_memory_mb("map", folder / "day", output=folder / "map")),
         lambda: lofarfa("image", folder / "day", output=folder / "images"),
         rounds=1,
     )
@@ -51,9 +51,6 @@ def hours(folder):
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or [
-        "day",
-        "snapshot",
-    ]:  # a child process counts its parent's memory, so the day is first
+    for case in sys.argv[1:] or ["day", "snapshot"]:
         with tempfile.TemporaryDirectory() as name:
             {"snapshot": snapshot, "day": day, "hours": hours}[case](Path(name))

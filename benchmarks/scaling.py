@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 
-from benchmarks.programs import LOFARFA, execute, lofarfa
+from benchmarks.programs import LOFARFA, execute, lofarfa, peak_memory_mb
 from benchmarks.timing import best_times, report
 
 STATION = ["--station", "SE607", "--subbands", 1, "--low", 58, "--emitter", "135,300,0"]
@@ -23,7 +23,7 @@ JOBS = {
 
 def timed(*arguments, output):
     start = time.perf_counter()
-    return lofarfa(*arguments, output=output), time.perf_counter() - start
+    return peak_memory_mb(*arguments, output=output), time.perf_counter() - start
 
 
 def growth(folder, short=100, long=1000):

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import lofarfa as package
-from benchmarks.programs import execute, find_peer, lofarfa
+from benchmarks.programs import execute, find_peer, lofarfa, peak_memory_mb
 from benchmarks.timing import best_times, report
 from lofarfa.settings.common import usable_cores
 from lofarfa.sky import stations
@@ -85,7 +85,7 @@ def speed_288(folder):
 def memory(folder):
     for seconds in (600, 6000):
         ms = observation(folder / str(seconds), "CS002", seconds)
-        print(f"{seconds} s of 48 antennas: {lofarfa('search', ms, output=folder / 'out'):.0f} MB")
+        print(f"{seconds} s of 48 antennas: {peak_memory_mb('search', ms, output=folder / 'out'):.0f} MB")
 
 
 def flares(folder, runs=4):
