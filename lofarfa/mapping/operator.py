@@ -4,6 +4,7 @@ Each snapshot is weighted by Q: its inverse variances, with the flux and positio
 of any peaks on the horizon projected out. So the fit has those free, and the map does not depend on them.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _EXACT, _ROUGH = 1e-4, 2e-2
 _Transforms = dict[tuple[int, float], BaselineTransform]
 _Part = tuple[NDArray, NDArray]  # some points, and their values
 _GROUP_BASELINES = 2**17  # at most; with more, they and not the points take the time
+_COLLECTED_SNAPSHOTS = 2**11  # their transforms leave about 10 MB of garbage
 _BEAM_POINTS = 2**13  # evaluated at once, so that they stay in cache
 _SHARES = 8  # of the snapshots. They do not depend on the threads, so neither do the sums
 
@@ -36,7 +38,6 @@ class _Sight:
 
     up: NDArray[np.int32]
     beam: NDArray[np.float32]
-    level: float  # the norm of the beam over the pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,7 @@ class Operator:
     directions : (3, point) ICRS
     spectrum : (subband,) the flux of the sky in each subband, over that of the points
     rough : whether the snapshots' own `forward` takes the quicker transform too
+    beam_norms : (snapshot,) of the beam over the pixels
     with_weight : the snapshots that have any
     horizon_enu : by snapshot, the (peak, 3) directions on its horizon that are projected out
     """
@@ -89,6 +91,7 @@ class Operator:
     ) -> None:
         self.subbands, self.nside, self.n_pixels, self.threads = subbands, nside, 12 * nside**2, threads
         self.spectrum, self.rough = np.ones(len(subbands)), False
+        self._uncollected = 0
         self.with_weight: set[int] = set()
         self.horizon_enu: dict[int, NDArray] = {}
         self.templates: dict[int, NDArray] = {}  # of the snapshots with weight, while memory lasts
@@ -99,7 +102,12 @@ class Operator:
         self.directions = np.ascontiguousarray(healpix.pixel_directions(nside).T, np.float32)
         self.sights = Spool[_Sight](folder)
         self._share_out([_Group([number]) for number in range(len(self))])
-        self.each(lambda view: self.sights.__setitem__(view.number, view.sight_of(self.directions)))
+
+        def look(view: SnapshotOperator) -> float:
+            sight = self.sights[view.number] = view.sight_of(self.directions)
+            return float(np.linalg.norm(sight.beam))
+
+        self.beam_norms = np.array(self.each(look))
         if len(subbands) > 1:
             self._share_out(self._groups())
 
@@ -141,11 +149,16 @@ class Operator:
             old, new = self.sights[view.number], view.sight_of(extra)
             kept = slice(np.searchsorted(old.up, self.n_pixels))
             up, beam = np.append(old.up[kept], new.up + self.n_pixels), np.append(old.beam[kept], new.beam)
-            self.sights[view.number] = _Sight(up, beam, old.level)
+            self.sights[view.number] = _Sight(up, beam)
 
         self.each(extend)
 
     def _over_shares(self, work: Callable[[list[_Group], _Transforms], Any]) -> list:
+        # Each call of FINUFFT leaves reference cycles, and our processes hardly ever collect of themselves.
+        self._uncollected += len(self)
+        if self._uncollected > _COLLECTED_SNAPSHOTS:
+            self._uncollected = 0
+            gc.collect(0)
         if min(self.threads, len(self._shares)) == 1:
             return [work(*share) for share in self._shares]
         with ThreadPoolExecutor(self.threads) as pool:
@@ -200,9 +213,10 @@ class _JointOperator:
 
     def __init__(self, operator: Operator, group: _Group, views: list["SnapshotOperator"]) -> None:
         self.views, self._middle = views, views[len(views) // 2]
-        levels = [operator.spectrum[view.snapshot.subband] * view.sight.level for view in views]
-        self._levels = np.array(levels, np.float32)[:, None] / (self._middle.sight.level or 1)
-        if len(views) > 1 and group.served != (numbers := [view.number for view in views]):
+        numbers, norms = [view.number for view in views], operator.beam_norms
+        levels = operator.spectrum[[view.snapshot.subband for view in views]]
+        self._levels = (levels * norms[numbers] / norms[self._middle.number]).astype(np.float32)[:, None]
+        if len(views) > 1 and group.served != numbers:
             to_enu = self._middle.snapshot.icrs_to_enu
             uvw = np.hstack([to_enu @ view.snapshot.icrs_to_enu.T @ view.subband.uvw for view in views])
             group.served, group.transform = numbers, BaselineTransform(uvw, 1, _ROUGH, real=True)
@@ -240,7 +254,7 @@ class SnapshotOperator:
         beam = np.empty(len(up), np.float32)
         for part in runs(len(up), _BEAM_POINTS):
             beam[part] = self.beam_toward(enu[up[part]])
-        return _Sight(up, beam, float(np.linalg.norm(beam)))
+        return _Sight(up, beam)
 
     def beam_toward(self, directions_enu: NDArray) -> NDArray[np.float64]:
         return power_beam(self.subband.array, directions_enu, self.subband.frequency_hz) @ self.snapshot.feeds
@@ -254,8 +268,8 @@ class SnapshotOperator:
         ):
             return False
         difference = np.zeros(self._operator.directions.shape[1], np.float32)
-        difference[self.up] = self.sight.beam / self.sight.level
-        difference[other.up] -= other.sight.beam / other.sight.level
+        difference[self.up] = self.sight.beam / self._operator.beam_norms[self.number]
+        difference[other.up] -= other.sight.beam / self._operator.beam_norms[other.number]
         return bool(np.linalg.norm(difference) < _ROUGH)
 
     @cached_property

@@ -16,7 +16,7 @@ from lofarfa.mapping.prior import Multiresolution
 
 #: The fractional fall in χ² below which two steps running end a solve: on the way, and at the end.
 ROUGH, FINE = 5e-3, 3e-4
-_MOST_STEPS = 200
+_MOST_STEPS = 500
 _SOURCE_DAMPING = 1e-4  # keeps sources finite where the data cannot tell them apart
 
 
