@@ -32,6 +32,12 @@ class Stack(NamedTuple):
     n_samples: np.ndarray | float
 
 
+def shortfalls(fit: partial, n_factors: int | None) -> np.ndarray:
+    """Claiming more samples tightens the stopping rule, and leaves the maximum where it is."""
+    found, maximum = fit(n_factors), fit(n_factors, n_samples=1000 * fit.keywords["n_samples"])
+    return (maximum.log_likelihood / 1000 - found.log_likelihood)[found.n_factors == maximum.n_factors]
+
+
 def against_eigh(stack: Stack, name: str, target: float | None) -> None:
     """Both on one core. `target` is the greatest cost that is wanted, with the number of factors given."""
     covariance, mask, n_samples = stack
@@ -40,21 +46,20 @@ def against_eigh(stack: Stack, name: str, target: float | None) -> None:
     eigh = partial(np.linalg.eigh, np.nan_to_num(covariance))
     *times_s, eigh_s = best_times(partial(fit, 2), fit, eigh, rounds=5 if count > 1 else 30)
     for n_factors, ours_s in zip((2, None), times_s, strict=True):
-        # Claiming more samples tightens the stopping rule, and leaves the maximum where it is.
-        found, maximum = fit(n_factors), fit(n_factors, n_samples=1000 * n_samples)
-        same = found.n_factors == maximum.n_factors
-        shortfall = np.max(maximum.log_likelihood / 1000 - found.log_likelihood, where=same, initial=0)
+        found, shortfall = fit(n_factors), shortfalls(fit, n_factors).max(initial=0)
         case = f"{name}, {count} × {p}, {'2 factors' if n_factors else 'chosen'}"
         report(case, ours_s / count, "eigh", eigh_s / count, target=n_factors and target and 1 / target)
         print(f"  {np.mean(found.iterations):.1f} rounds, to at most {shortfall:.2f} below the maximum")
 
 
-def simulated(array: AntennaArray, count: int, step_s: float, integration_s: float) -> Stack:
-    """Both hands at 58 MHz, in single precision as files hold them."""
-    times_s = frames.parse_time("2020-11-11T17:00:00") + step_s * (np.arange(count) - count // 2)
-    block = Scene(array=array, gain_spread=1).observe(times_s, 58e6, integration_s)
+def simulated(
+    array: AntennaArray, count: int, step_s: float, integration_s: float, hz: float = 58e6, later_s: float = 0
+) -> Stack:
+    """Both hands, in single precision as files hold them."""
+    times_s = frames.parse_time("2020-11-11T17:00:00") + later_s + step_s * (np.arange(count) - count // 2)
+    block = Scene(array=array, gain_spread=1).observe(times_s, hz, integration_s)
     covariance = block.covariance[:, 0, :2].astype(np.complex64)
-    return Stack(covariance, choose_mask(array.enu_m, 58e6)[0], block.n_samples[0, 0])
+    return Stack(covariance, choose_mask(array.enu_m, hz)[0], block.n_samples[0, 0])
 
 
 def stacked(cases: list[scenes.Case]) -> Stack:
@@ -80,6 +85,23 @@ def simulated_against_eigh() -> None:
         against_eigh(cold, f"{array.name}, cold", 2)
         for step_s in (1, 10):
             against_eigh(simulated(array, count, step_s, step_s), f"{array.name}, every {step_s} s", 1.2)
+
+
+def population(count: int = 60) -> None:
+    """Short series of any station, frequency and sidereal time, with the order chosen."""
+    rng, costs, gaps = np.random.default_rng(1), [], []
+    for name in rng.choice(["CS004", "CS301", "RS205", "RS406", "DE604", "DE609", "PL611", "LV614"], count):
+        array = stations.station_array(name, "LBA_OUTER" if name[1] == "S" else "LBA_INNER")
+        step_s = rng.choice([1, 10])
+        stack = simulated(array, 16, step_s, step_s, rng.uniform(35e6, 78e6), rng.uniform(0, 86400))
+        fit = partial(fit_factors, stack.covariance, mask=stack.mask, n_samples=stack.n_samples, workers=1)
+        costs.append(np.divide(*best_times(fit, partial(np.linalg.eigh, stack.covariance), rounds=2)))
+        gaps.extend(shortfalls(fit, None))
+    print(
+        f"{count} series of 32 matrices: the median cost is {np.median(costs):.1f} x eigh, the mean "
+        f"{np.mean(costs):.1f} and the greatest {max(costs):.0f}. {np.sum(np.array(gaps) > 0.5)} of "
+        f"{len(gaps)} fits end more than 0.5 below the maximum, and the worst {max(gaps):.2f}"
+    )
 
 
 def real_against_eigh(root: Path) -> None:
@@ -143,6 +165,7 @@ def against_scikit_learn(p: int, m: int, n_samples: int) -> None:
 
 def main() -> None:
     simulated_against_eigh()
+    population()
     if root := os.environ.get("LOFARFA_DATA"):
         real_against_eigh(Path(root))
         against_steepest_ascent(

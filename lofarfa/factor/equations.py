@@ -19,18 +19,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.factor.anderson import Iterate, extrapolated
 from lofarfa.factor.blocks import Diagonal, Layout
 from lofarfa.factor.secants import GaussNewton, Secants
-from lofarfa.factor.stacks import applied, assign, distinct, energy, inner, members, repeated
+from lofarfa.factor.stacks import applied, assign, distinct, energy, members, repeated
 
 _ROUNDS = 30
 _PATIENCE = 5  # rounds, in which the forecast must fall
-_STEPS = 2  # of the loadings, in each round
+_STEPS = 3  # of the loadings, in each round
+_LEAST_CURVATURE = 0.5  # that they believe, over Gauss–Newton's. Along flatter valleys, Λ has to follow
+# Most fits are done once Λ and Ψ agree, so the first rounds extrapolate those. What then is left lies in a
+# few slow modes of the loadings. To extrapolate both at once is unstable.
+_EARLY_ROUNDS, _MEMORY = 3, 4
 _RUNAWAY = 100  # a forecast this far above the least so far
-# What is still to be gained is forecast from the energy of the first equation's residual, and from the gain
-# of the loadings' last step. Each counts by a share, which doubles where it has only fallen to so much of
-# the one before. These were fitted to some 1800 real and simulated matrices.
-_OF_RESIDUAL, _OF_LAST_STEP = (0.0045, 0.022), (0.06, 0.2)
+# What is still to be gained is forecast as the next term of the series of the rounds' gains, with shares of
+# the loadings' last step and of the energy of the first equation's residual. The latter doubles where that
+# has only fallen to `_SLOW` of the one before. These were fitted to 6,500 real and simulated matrices.
+_OF_LAST_STEP, _OF_RESIDUAL, _SLOW = 0.25, 0.004, 0.025
 
 
 class State(NamedTuple):
@@ -64,17 +69,25 @@ def solve(
     count, is_warm = len(covariance), isinstance(start, State)
     with np.errstate(all="ignore"):  # what runs away is given up
         climb, solution = _Climb.of(covariance, weights, layout, start), None
-        places, (least, earlier) = np.arange(count), np.full((2, count), np.inf)
+        places, (least, earlier, last, gain) = np.arange(count), np.full((4, count), np.inf)
         for number in range(_ROUNDS):
             before = climb.misfit
             if (number or not is_warm) and not isinstance(layout, Diagonal):
-                climb.refine_noise()
-            # The more rounds it has taken, the flatter the valley, and the more the forecast falls short.
-            forecast = _remainder(climb.refine_loadings(), *_OF_LAST_STEP) * (1 + (number / 3) ** 2)
-            forecast += _remainder([before, climb.misfit], *_OF_RESIDUAL) * climb.stiffness
+                climb.refine_noise(accelerated=number <= _EARLY_ROUNDS)
+            gains = climb.refine_loadings(accelerated=number > _EARLY_ROUNDS)
+            earlier_gain, gain = gain, gains.sum(axis=0)
+            # The more rounds it has taken, the flatter the valley, and the more a step falls short.
+            forecast = _OF_LAST_STEP * gains[-1] * (1 + (number / _EARLY_ROUNDS) ** 2)
+            forecast += gain * _fall(earlier_gain, gain)
+            forecast += (
+                _OF_RESIDUAL * climb.stiffness * climb.misfit * (1 + _fall(before, climb.misfit) / _SLOW)
+            )
             if not number:  # the residual cannot yet show how far Ψ's own change has moved ΨΛΨ
                 forecast += 0.01 * before
             converged, least = forecast <= tolerance, np.minimum(least, forecast)
+            if number > _EARLY_ROUNDS:  # an extrapolation may strike a lull, or draw near to a saddle
+                converged &= last * (number / _EARLY_ROUNDS) ** 2 <= tolerance
+            last = forecast
             ends = converged | ~(forecast < _RUNAWAY * least) | (number == _ROUNDS - 1)
             if number % _PATIENCE == 1:
                 ends, earlier = ends | (least >= earlier), least
@@ -89,14 +102,14 @@ def solve(
             if ended == len(ends):
                 break
             climb, places = members((climb, places), ~ends)
-            least, earlier, tolerance = members((least, earlier, tolerance), ~ends)
+            least, earlier, last, gain, tolerance = members((least, earlier, last, gain, tolerance), ~ends)
     assert solution is not None
     return solution
 
 
-def _remainder(falling: list[NDArray], share: float, slow: float) -> NDArray:
-    before, last = falling
-    return share * last * (1 + last / (slow * np.maximum(before, last) + np.finfo(last.dtype).tiny))
+def _fall(before: NDArray, last: NDArray) -> NDArray:
+    """Their ratio, but at most 1."""
+    return last / (np.maximum(before, last) + np.finfo(last.dtype).tiny)
 
 
 @dataclass
@@ -106,22 +119,22 @@ class _Climb:
     layout: Layout
     covariance: NDArray
     within: NDArray | None  # its blocks, unless there is but one
-    masked: NDArray  # 1 or 0
+    weights: NDArray
+    masked: NDArray  # 1 or 0, in the layout
     unmasked: NDArray
     metric: NDArray  # (n, 1, p) the diagonal of Ψ⁻¹
     stiffness: NDArray  # (n,) by which the residual's energy counts
     state: State
-    guess: GaussNewton
-    secants: Secants
     noise: NDArray  # R̂ − AAᴴ − ΨΛΨ on the mask
     residual: NDArray  # and off it
     misfit: NDArray  # (n,) the energy of that
-    last: tuple[NDArray, ...] = ()  # the last round's new Λ and ΨΛΨ before they were mixed, and its move
+    of_noise: tuple[Iterate, ...] = ()  # the last rounds' Λ and ΨΛΨ
+    of_loadings: tuple[Iterate, ...] = ()  # and their A and Ψ⁻¹A
 
     @classmethod
     def of(cls, covariance: NDArray, weights: NDArray, layout: Layout, start: NDArray | State) -> "_Climb":
-        within, weights, count = layout.take(covariance), distinct(weights), len(covariance)
-        unmasked, diagonal = layout.take(weights), layout.diagonal(covariance.shape[-1])
+        within, count = layout.take(covariance), len(covariance)
+        unmasked, diagonal = layout.take(distinct(weights)), layout.diagonal(covariance.shape[-1])
         masked, unmasked = repeated((1 - unmasked).astype(within.dtype), count), repeated(unmasked, count)
         if isinstance(start, State):  # with the misfit that its own fit began with
             noise, residual, misfit = within[:, :0], within[:, :0], repeated(energy(start.multiplier), count)
@@ -134,13 +147,11 @@ class _Climb:
             inverse.view(weights.dtype).T[...] *= (np.abs(overshoot) ** -0.5).astype(weights.dtype)
             start = State(start, duals, zero.real.copy(), zero, inverse)
         start = State(*[repeated(part, count) for part in start])
-        metric = start.inverse[diagonal][:, None].copy()
-        steps = GaussNewton.at(start.rows, weights, metric=metric), Secants.none(start.rows)
-        data = covariance, None if within is covariance else within, masked, unmasked
-        stiffness = metric.real.max(axis=(1, 2)) ** 2
-        return cls(layout, *data, metric, stiffness, start, *steps, noise, residual, misfit)
+        metric = start.inverse[diagonal][:, None].real.copy()
+        data = covariance, None if within is covariance else within, weights, masked, unmasked
+        return cls(layout, *data, metric, metric.max(axis=(1, 2)) ** 2, start, noise, residual, misfit)
 
-    def refine_noise(self) -> None:
+    def refine_noise(self, *, accelerated: bool) -> None:
         """A step of Λ by Ψ⁻¹ r Ψ⁻¹, for the residual r."""
         layout, state = self.layout, self.state
         assert not isinstance(layout, Diagonal)
@@ -149,38 +160,48 @@ class _Climb:
         multiplier *= self.unmasked
         multiplier += state.multiplier
         layout.each(_sandwich_of_packed, self.noise, multiplier, product)
-        last, self.last = self.last, (multiplier, product, move := product - state.product)
-        if last:  # Anderson's acceleration
-            size, overlap = energy(move), inner(move, last[2])
-            share = (size - overlap) / (size - 2 * overlap + energy(last[2]) + np.finfo(size.dtype).tiny)
-            for old, new in zip(last[:2], self.last[:2], strict=True):
-                old -= new
-                old.view(share.dtype).T[...] *= share
-                old += new
-            multiplier, product = last[:2]
+        earlier, self.of_noise = self.of_noise[-1:], ()
+        if accelerated:
+            self.of_noise = (*earlier, Iterate(product - state.product, (multiplier, product)))
+            multiplier, product = extrapolated(self.of_noise)
         self.state = state._replace(multiplier=multiplier, product=product)
 
-    def refine_loadings(self) -> list[NDArray]:
-        """Quasi-Newton steps, in which Ψ follows A. Returns (n,) what each of the last two was to gain."""
+    def refine_loadings(self, *, accelerated: bool) -> NDArray:
+        """Quasi-Newton steps, in which Ψ follows A. Returns (step, n) what each was to gain.
+
+        The Ψ of Ψ⁻¹A does not follow, but stays that of ΨΛΨ, which it is there to undo. Else the steps would
+        see a saddle wherever a factor lies mostly on masked baselines.
+        """
         layout, (rows, duals, _, product, inverse) = self.layout, self.state
-        within = self.covariance if self.within is None else self.within
-        left, before, gains = within - product, None, [np.zeros(len(rows))] * 2
-        for _ in range(_STEPS if rows.size else 0):
-            noise = layout.outer(rows)
-            np.subtract(left, noise, noise)
-            noise *= self.masked
-            duals = duals + layout.applied(inverse, rows - layout.applied(noise, duals))
-            overlaps = duals @ rows.conj().mT
-            downhill = applied(self.covariance, duals) - overlaps @ rows - layout.applied(noise, duals)
-            if before is not None:
-                self.secants = self.secants.learn(before[0], before[1] - downhill)
-            step = self.secants.step(self.guess, downhill)
-            dual_step, before = step * self.metric, (step, downhill)
-            rows, duals = rows + step, duals + dual_step
-            gains.append(np.abs(np.vecdot(downhill, dual_step).real).sum(axis=1))
+        left = (self.covariance if self.within is None else self.within) - product
+        gains = np.zeros((_STEPS, len(rows)))
+        if rows.size:
+            if self.noise.size:
+                duals = duals + layout.applied(inverse, rows - layout.applied(self.noise, duals))
+            guess, secants = (
+                GaussNewton.at(rows, distinct(self.weights), metric=self.metric),
+                Secants.none(rows),
+            )
+            step, before = rows, None
+            for number in range(_STEPS):
+                noise = layout.outer(rows)
+                np.subtract(left, noise, noise)
+                noise *= self.masked
+                overlaps = duals @ rows.conj().mT
+                downhill = applied(self.covariance, duals) - overlaps @ rows - layout.applied(noise, duals)
+                if before is not None:
+                    secants = secants.learn(step, guess.stiffened(step, before - downhill, _LEAST_CURVATURE))
+                step, before = secants.step(guess, downhill), downhill
+                dual_step = layout.applied(inverse, step)
+                rows, duals = rows + step, duals + dual_step
+                gains[number] = np.abs(np.vecdot(downhill, dual_step).real).sum(axis=1)
+            newest = Iterate((rows - self.state.rows) / guess.root, (rows, duals))
+            self.of_loadings = (*self.of_loadings[1 - _MEMORY :], newest)
+            if accelerated:
+                rows, duals = extrapolated(self.of_loadings)
         self.state = State(rows, duals, *self.state[2:])
         self.noise, self.residual, self.misfit = _split(left, layout.outer(rows), self.masked)
-        return gains[-2:]
+        return gains
 
 
 def _sandwich_to_packed(outside: NDArray, inside: NDArray, out: NDArray) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.stacks import applied, real_view
+from lofarfa.factor.stacks import applied, inner, real_view
 
 RIDGE = 0.02  # of the mean curvature: bounds the step of an antenna whose partners hardly see a factor
 _MEMORY = 20
@@ -39,6 +39,12 @@ class GaussNewton(NamedTuple):
         step -= (step @ self.dual) @ self.rows
         step *= self.root
         return step
+
+    def stiffened(self, moved: NDArray, turned: NDArray, least: float) -> NDArray:
+        """A step's change of the gradient, raised to show at least that share of this curvature."""
+        expected = moved / self.root**2
+        shown = inner(moved, turned) / (inner(moved, expected) + np.finfo(moved.dtype).tiny)
+        return turned + np.maximum(least - shown, 0)[:, None, None] * expected
 
 
 class Secants(NamedTuple):

@@ -24,6 +24,7 @@ from lofarfa.factor.whitening import Whitened
 
 _ALIKE = 0.12  # the energy by which two matrices differ, beyond their noise, over that of either
 _LEAST_GROUP = 6  # fewer matrices do not repay the fit of their mean
+_MEAN_SLACK = 10  # of its tolerance: a mean is only a start
 _FEW_ROUNDS = 4
 _SAMPLED_ROWS = 8
 _GATHERED = 8  # entries' worth for each antenna: twice the square of the noise's greatest eigenvalue
@@ -61,7 +62,8 @@ def climb(batch: Batch, rank: int, layout: Layout, tolerance: NDArray, variance:
     groups = _groups(white, variance)
     for means in grow(_means(batch, groups), rank) if groups else ():
         places = [groups[place] for place in means.places]
-        solution = _from_least_squares(means, rank, layout, tolerance[[own[0] for own in places]])
+        rough = _MEAN_SLACK * tolerance[[own[0] for own in places]]
+        solution = _from_least_squares(means, rank, layout, rough)
         settled, sizes = np.flatnonzero(solution.converged), np.array(list(map(len, places)))
         # A mean that took many rounds lies in a flat valley, which its group would stop too soon to see.
         steepness = _steepness(means, solution.state.rows) * np.minimum(_FEW_ROUNDS / solution.steps, 1) ** 2

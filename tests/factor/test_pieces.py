@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lofarfa.factor.anderson import Iterate, extrapolated
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.low_rank import factor_step, fit_low_rank, grow_low_rank, weighted_residual
 from lofarfa.factor.rank import eigenvalue_threshold, false_alarm_probability
@@ -140,3 +141,15 @@ def test_the_median_is_numpys(seed, length, missing):
     values = rng.standard_normal((4, length))
     values[:, 1:][rng.random((4, length - 1)) < missing] = np.nan
     np.testing.assert_allclose(median(values, -1), np.nanmedian(values, -1))
+
+
+@given(SEEDS, DTYPES)
+def test_extrapolation_settles_an_iteration_that_overshoots(seed, dtype):
+    rng = np.random.default_rng(seed)
+    fixed, slopes = normal(rng, 3, 20).astype(dtype), rng.choice(np.float32([-1.5, 0.2]), (3, 20))
+    point, iterates = 0 * fixed, []
+    for _ in range(12):
+        mapped = fixed + slopes * (point - fixed)
+        iterates = [*iterates[-3:], Iterate(mapped - point, (mapped,))]
+        (point,) = extrapolated(iterates)
+    assert point.dtype == dtype and np.abs(point - fixed).max() < 1e-2

@@ -80,6 +80,14 @@ def test_a_compact_field_still_shows_both_sources():
     assert min(captured(fit, case.signatures[name]) for name in ("Cas A", "Cyg A")) > 0.5
 
 
+@pytest.mark.parametrize("hour", [2, 10])
+def test_a_factor_that_lies_mostly_on_masked_baselines_settles(hour):
+    case = scenes.simulated(stations.station_array("PL610", "LBA_INNER"), 51e6, f"2020-11-11T{hour:02}:00:00")
+    fit = fitted(case)
+    maximum = fitted(case, int(fit.n_factors), solver="scoring")
+    assert fit.iterations <= 15 and fit.log_likelihood > maximum.log_likelihood - 0.5
+
+
 def test_both_sources_without_autocorrelations_and_with_a_tenth_flagged():
     case = scenes.simulated(OUTER, 58e6)
     flags = np.triu(np.random.default_rng(0).random((48, 48)) < 0.1) | np.eye(48, dtype=bool)
