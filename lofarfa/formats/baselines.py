@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,7 @@ from lofarfa.formats.scatter import Baselines
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, parallel
 from lofarfa.sky.frames import SPEED_OF_LIGHT, turns_to_phasors
+from lofarfa.sky.outliers import Square
 from lofarfa.sky.spectra import Spectra
 
 BDA = "{} has baseline-dependent averaging, so no covariance per time: expand it first with {}"
@@ -93,22 +95,39 @@ class BaselineChunk(Chunk):
         products = [self.correlations.index(name) for name in polarisations]
         return ChannelMeans(len(rows), len(self.channels), products, merged)
 
-    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+    def _read_means(self, polarisations: tuple[str, ...], merged: int) -> tuple[Baselines, ChannelMeans]:
         with self._open_rows() as (rows, fetch):
             means = self._means(rows, polarisations, merged)
             for part, stored in self._fetched(rows, fetch):
                 means.add(part, screened(stored))
-        return self._matrices(rows, means, polarisations)
+        return rows, means
+
+    def _read(self, polarisations: tuple[str, ...], merged: int) -> tuple[NDArray, NDArray, NDArray]:
+        return self._matrices(*self._read_means(polarisations, merged), polarisations)
+
+    def read_halves(self, *, cross_hands: bool, channels: bool) -> tuple[Block, Square | None]:
+        polarisations, _ = form = self._form(cross_hands, channels)
+        rows, means = self._read_means(*form)
+        if not rows.pairs or self.excluded is not None:
+            return self._block(*form, *self._matrices(rows, means, polarisations)), None
+        values, weights, filled = self._restored(rows, means)
+        values = rows.grid(values)
+        weights = rows.grid(weights) if weights.ndim else np.full((*values.shape[:2], 1, 1, 1), weights)
+        return self._block(*form, values, weights, filled), partial(rows.square, polarisations=polarisations)
+
+    def _restored(self, rows: Baselines, means: ChannelMeans) -> tuple[NDArray, NDArray, NDArray]:
+        """The means in our sign, phasing and scale, their weights, and how full each time and channel is."""
+        values = means.values
+        values *= self.unphasing(rows.w_m, self.frequencies_hz.reshape(len(values), 1, 1, -1).mean(axis=3))
+        if self.uvw_sign < 0:
+            np.conjugate(values, out=values)
+        return values, means.weights.whole, _filled(rows, means.shares.whole)
 
     def _matrices(
         self, rows: Baselines, means: ChannelMeans, polarisations: tuple[str, ...]
     ) -> tuple[NDArray, NDArray, NDArray]:
-        """What `_read` gives: in our sign, phasing and scale. Repeated rows get their weighted mean."""
-        values, weights = means.values, means.weights.whole
-        values *= self.unphasing(rows.w_m, self.frequencies_hz.reshape(len(values), 1, 1, -1).mean(axis=3))
-        if self.uvw_sign < 0:
-            np.conjugate(values, out=values)
-        filled = _filled(rows, means.shares.whole)
+        """What `_read` gives. Repeated rows get their weighted mean."""
+        values, weights, filled = self._restored(rows, means)
         if rows.has_repeats:
             self._refuse_unlike_repeats()
             totals = rows.matrices(np.broadcast_to(weights, values.shape), polarisations, 0)

@@ -19,6 +19,7 @@ from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, feeds, parallel
 from lofarfa.sky.frames import iso_time
 from lofarfa.sky.model_visibilities import ModelVisibilities
+from lofarfa.sky.outliers import Square
 from lofarfa.sky.spectra import Spectra
 
 #: What `Chunk.census` counts.
@@ -121,9 +122,17 @@ class Chunk(ABC):
 
     def read(self, *, cross_hands: bool = False, channels: bool = False) -> Block:
         """All the integrations. Unless `channels`, those of each subband are averaged."""
+        form = self._form(cross_hands, channels)
+        return self._block(*form, *self._read(*form))
+
+    def read_halves(self, *, cross_hands: bool, channels: bool) -> tuple[Block, Square | None]:
+        """As `read`, but where half of each matrix is stored it may be left so, with what fills it."""
+        return self.read(cross_hands=cross_hands, channels=channels), None
+
+    def _form(self, cross_hands: bool, channels: bool) -> tuple[tuple[str, ...], int]:
+        """The polarisations to read, and how many channels to merge."""
         polarisations = self.polarisations if cross_hands else parallel(self.polarisations)
-        merged = 1 if channels else self.channels_per_subband
-        return self._block(polarisations, merged, *self._read(polarisations, merged))
+        return polarisations, 1 if channels else self.channels_per_subband
 
     def read_spectra(self) -> Block | None:
         """As `read` with cross hands, and beside it the channels as rows. None unless they are stored so."""

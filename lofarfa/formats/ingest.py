@@ -17,7 +17,7 @@ from lofarfa.formats.station_setup import caltable_setup, refuse_foreign_caltabl
 from lofarfa.sky import stations
 from lofarfa.sky.averaging import average_times, interval_bounds
 from lofarfa.sky.block import Block, concatenate, feeds
-from lofarfa.sky.outliers import without_outliers
+from lofarfa.sky.outliers import Square, is_unsuspicious, without_outliers
 
 # Matrix elements per polarisation that are read at once: these stay in the cache. A piece grows up to the
 # second to hold enough integrations for a corrupt sample to stand out among them.
@@ -122,9 +122,23 @@ def _as_given(chunk: Chunk, block: Block) -> Block:
     return replace(block, covariance=block.covariance.conj(), spectra=spectra)
 
 
-def _read(chunk: Chunk, *, cross_hands: bool, channels: bool, screen: bool) -> Block:
-    block = _as_given(chunk, chunk.read(cross_hands=cross_hands, channels=channels))
-    return without_outliers(block) if screen and not channels else block
+def _squared(block: Block, square: Square | None) -> Block:
+    if square is None:
+        return block
+    weights = np.nan_to_num(square(block.weights)) if block.weights.shape[-1] > 1 else block.weights
+    return replace(block, covariance=square(block.covariance), weights=weights)
+
+
+def _read(chunk: Chunk, bounds: NDArray, *, cross_hands: bool, channels: bool, screen: bool) -> Block:
+    """Averaged between those bounds. Halves of matrices are screened and averaged in half the time."""
+    block, square = chunk.read_halves(cross_hands=cross_hands, channels=channels)
+    block = _as_given(chunk, block)
+    if screen and not channels:
+        if square and len(bounds) <= len(chunk) and is_unsuspicious(block, square):
+            block = replace(block, outliers=np.zeros(block.covariance.shape[:3], np.intp))
+        else:
+            block, square = without_outliers(_squared(block, square)), None
+    return _squared(average_times(block, bounds), square)
 
 
 def piece_length(chunk: Chunk, channels: bool, elements: int = _PIECE_ELEMENTS) -> int:
@@ -137,18 +151,18 @@ def _mean(block: Block) -> Block:
     return average_times(block, np.array([0, len(block.times_s)]))
 
 
-def _averaged(chunk: Chunk, bounds: NDArray, read: Callable[[Chunk], Block], length: int) -> Iterator[Block]:
+def _averaged(chunk: Chunk, bounds: NDArray, read: Callable[..., Block], length: int) -> Iterator[Block]:
     first = 0
     while first < len(bounds) - 1:
         last = max(first + 1, int(np.searchsorted(bounds, bounds[first] + length, side="right")) - 1)
         start, stop = bounds[first], bounds[last]
         if stop - start <= length:
-            yield average_times(read(chunk.cut(start, stop)), bounds[first : last + 1] - start)
+            yield read(chunk.cut(start, stop), bounds[first : last + 1] - start)
         else:  # one interval that is larger than a piece: keep its running mean
             count = -(-(stop - start) // length)
             means: list[Block] = []
             for low, high in pairwise(start + np.arange(count + 1) * (stop - start) // count):
-                means.append(_mean(read(chunk.cut(low, high))))
+                means.append(read(chunk.cut(low, high), np.array([0, high - low])))
                 if len(means) == _MOST_MEANS or high == stop:
                     means = [_mean(concatenate(means))]
             span_s = chunk.times_s[stop - 1] - chunk.times_s[start] + chunk.integration_s

@@ -19,6 +19,11 @@ def mirrored_places(rows: NDArray, columns: NDArray, count: int) -> NDArray[np.i
     return places
 
 
+def _mirrored(polarisations: Sequence[str]) -> list[int]:
+    """Element [j, i] of XY is the conjugate of element [i, j] of YX."""
+    return [polarisations.index(name[::-1]) for name in polarisations]
+
+
 @lru_cache(maxsize=4)
 def _places(first: bytes, second: bytes, count: int) -> NDArray[np.intp] | None:
     """The `mirrored_places` of baselines. None if one comes twice, or has no antenna."""
@@ -83,26 +88,32 @@ class Baselines:
         taken[time, np.minimum(first, second), np.maximum(first, second)] = True
         return bool(np.count_nonzero(taken) < len(time))
 
+    def grid(self, values: NDArray) -> NDArray:
+        """(time, channel, polarisation, 1, baseline) of (channel, polarisation, row), given `pairs`."""
+        return np.moveaxis(values.reshape(*values.shape[:2], self.n_times, 1, -1), 2, 0)
+
+    def square(self, grid: NDArray, polarisations: Sequence[str], missing: float = np.nan) -> NDArray:
+        """(..., polarisation, antenna, antenna) of values that are laid out as a `grid`."""
+        assert self.pairs
+        count, places = grid.shape[-1], _places(*(end.tobytes() for end in self.pairs), self.n_antennas)
+        matrices = np.empty((*grid.shape[:-2], self.n_antennas, self.n_antennas), grid.dtype)
+        for part in batches(len(grid), grid.shape[1:]):
+            own = grid[part][..., 0, :]
+            both = np.empty((*own.shape[:-1], 2 * count + 1), grid.dtype)
+            both[..., :count], both[..., -1] = own, missing
+            for place, other in enumerate(_mirrored(polarisations)):
+                np.conjugate(own[..., other, :], out=both[..., place, count:-1])
+            both.take(np.asarray(places), axis=-1, mode="wrap", out=matrices[part])
+        return matrices
+
     def matrices(self, values: NDArray, polarisations: Sequence[str], missing: float) -> NDArray:
         """(time, channel, polarisation, antenna, antenna) of (channel, polarisation, row) values.
 
         Rows that share a place are added up, and `missing` must then be zero.
         """
-        # Element [j, i] of XY is the conjugate of element [i, j] of YX.
-        mirrored = [polarisations.index(name[::-1]) for name in polarisations]
-        shape = (self.n_times, *values.shape[:2])
         if self.pairs:
-            count = len(self.pairs[0])
-            places = np.asarray(_places(*(end.tobytes() for end in self.pairs), self.n_antennas))
-            grid = np.moveaxis(values.reshape(*shape[1:], -1, count), 2, 0)
-            matrices = np.empty((*shape, *places.shape), values.dtype)
-            for times in batches(self.n_times, grid.shape[1:]):
-                both = np.empty((*grid[times].shape[:3], 2 * count + 1), values.dtype)
-                both[..., :count], both[..., -1] = grid[times], missing
-                for own, other in enumerate(mirrored):
-                    np.conjugate(grid[times, :, other], out=both[:, :, own, count:-1])
-                both.take(places, axis=-1, mode="wrap", out=matrices[times])
-            return matrices
+            return self.square(self.grid(values), polarisations, missing)
+        shape, mirrored = (self.n_times, *values.shape[:2]), _mirrored(polarisations)
         matrices = np.full((*shape, self.n_antennas, self.n_antennas), missing, values.dtype)
         time, first, second = (place[self.known] for place in (self.time, *self.ends))
         values = np.moveaxis(values, 2, 0)[self.known]

@@ -5,7 +5,7 @@ is corrupt if it stands alone: it jumps for a moment while its neighbours do not
 correlation can be. What is steady and possible is left to the jobs' own fits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise, starmap
 
@@ -25,26 +25,43 @@ _TILE = 2**16  # elements that stay in the cache
 _MOST_SHARE = 0.05  # of a matrix: if more jumps at once, it is a signal
 _AUTOCORRELATION_ERROR = 2.0  # the factor by which lossy compression may leave them wrong
 
+#: Makes matrices of (..., channel, polarisation, 1, baseline) values.
+Square = Callable[[NDArray], NDArray]
+
 
 def without_outliers(block: Block) -> Block:
     """The block with its corrupt samples missing, and counted in `outliers`. It is searched only once."""
     if block.outliers is not None:
         return block
     covariance, counts = block.covariance, np.zeros(block.covariance.shape[:3], np.intp)
-    n_times = len(covariance)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        count = -(-n_times // _MOST_TIMES)
-        for span in starmap(slice, pairwise(n_times * number // count for number in range(count + 1))):
-            own = block if count == 1 else block.at(span)
-            # Dishes resolve the Sun, so that its bursts do reach only some of their baselines.
-            for search in (
-                (_impossible,) if block.tracks or len(own.times_s) < _LEAST_TIMES else (_jumps, _impossible)
-            ):
+        for span, own in _spans(block):
+            for search in (_jumps, _impossible) if _shows_jumps(own) else (_impossible,):
                 if (wild := search(covariance[span], own)) is not None and wild.any():
                     covariance = covariance.copy() if covariance is block.covariance else covariance
                     covariance[span][wild] = np.nan
                     counts[span] += (wild.sum(axis=(-1, -2)) + np.trace(wild, axis1=-2, axis2=-1)) // 2
     return replace(block, covariance=covariance, outliers=counts)
+
+
+def is_unsuspicious(block: Block, square: Square) -> bool:
+    """Whether `without_outliers` would find nothing, for a block that holds only half of each matrix."""
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        return not _may_be_impossible(block.covariance, block, square) and not any(
+            _shows_jumps(own) and _suspects(own.covariance, square)[0].any() for _, own in _spans(block)
+        )
+
+
+def _spans(block: Block) -> Iterator[tuple[slice, Block]]:
+    n_times = len(block.times_s)
+    count = -(-n_times // _MOST_TIMES)
+    for span in starmap(slice, pairwise(n_times * number // count for number in range(count + 1))):
+        yield span, block if count == 1 else block.at(span)
+
+
+def _shows_jumps(block: Block) -> bool:
+    """Dishes resolve the Sun, so that its bursts do reach only some of their baselines."""
+    return not block.tracks and len(block.times_s) >= _LEAST_TIMES
 
 
 def row_levels(sizes: NDArray, present: NDArray | None = None) -> NDArray:
@@ -81,11 +98,17 @@ def _flicker(samples: NDArray) -> NDArray:
     return (squares[::2] + squares[1::2]) / (2 * count).astype(squares.dtype)
 
 
+def _suspects(covariance: NDArray, square: Square = np.asarray) -> tuple[NDArray[np.bool_], NDArray]:
+    """(channel, polarisation, antenna, antenna) whether each flickers too much, and its usual variance."""
+    variance = np.concatenate([_flicker(tile) for tile in _tiles(covariance)])
+    usual = row_levels(variance := square(variance.reshape(covariance.shape[1:])))
+    return variance > outlier_level() * usual, usual
+
+
 def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
     """The samples that leave their own course in time by more than noise would."""
-    variance = np.concatenate([_flicker(tile) for tile in _tiles(covariance)]).reshape(covariance.shape[1:])
-    usual = row_levels(variance)
-    if not (suspect := variance > outlier_level() * usual).any():
+    suspect, usual = _suspects(covariance)
+    if not suspect.any():
         return None
     samples = covariance[:, suspect].astype(complex)
     courses = median(samples.real) + 1j * median(samples.imag)
@@ -106,19 +129,21 @@ def _jumps(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
     return wild & (wild.sum(axis=(-1, -2), keepdims=True) <= max(2, _MOST_SHARE * len(block.array) ** 2))
 
 
-def _impossible(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
-    """The samples that no covariance matrix can hold.
-
-    One integration's limits screen all: first those of its typical entry, which are the lowest.
-    """
-    peaks = np.concatenate([np.fmax.reduce(np.abs(tile)) for tile in _tiles(covariance)])
-    peaks = peaks.reshape(covariance.shape[1:])
-    fullest = covariance[block.n_samples.sum(axis=1).argmax()]
+def _may_be_impossible(covariance: NDArray, block: Block, square: Square = np.asarray) -> bool:
+    """One integration's limits screen all: first those of its typical entry, which are the lowest."""
+    parts = covariance.view(covariance.real.dtype)
+    peaks = square(np.abs(np.fmax(np.fmax.reduce(parts), -np.fmin.reduce(parts)).view(covariance.dtype)))
+    fullest = square(covariance[block.n_samples.sum(axis=1).argmax()])
     rows, columns = np.divmod(np.arange(_SAMPLE) * 7919 % len(block.array) ** 2, len(block.array))
     typical = median(np.abs(fullest[..., rows, columns]), -1)[..., None, None]
     if (typical > 0).all() and not (peaks > _largest_possible(fullest, typical, block)).any():
-        return None
-    if not (peaks > _largest_possible(fullest, row_levels(np.abs(fullest)), block)).any():
+        return False
+    return bool((peaks > _largest_possible(fullest, row_levels(np.abs(fullest)), block)).any())
+
+
+def _impossible(covariance: NDArray, block: Block) -> NDArray[np.bool_] | None:
+    """The samples that no covariance matrix can hold."""
+    if not _may_be_impossible(np.ascontiguousarray(covariance), block):
         return None
     sizes = np.abs(covariance)
     return sizes > _largest_possible(covariance, row_levels(sizes), block)

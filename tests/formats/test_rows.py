@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import lofarfa
-from lofarfa.formats.ingest import ingest, ingest_spectra
+from lofarfa.formats.ingest import ingest, ingest_spectra, without_dead_inputs
 from lofarfa.formats.inputs import open_input
 from lofarfa.settings.common import InputSettings
+from lofarfa.sky.averaging import average_times
+from lofarfa.sky.outliers import without_outliers
 from tests.formats.cases import assert_same, build_ms, edit_table, products
 from tests.formats.test_ms import CHANNELS_HZ, channels, shuffled, swapped
 
@@ -70,3 +72,17 @@ def test_convert_keeps_a_clean_ms(tmp_path):
     (truth,) = build_ms(tmp_path / "a.ms", [CHANNELS_HZ])
     written = lofarfa.convert(tmp_path / "a.ms", tmp_path / "out", workers=1).files[0]
     assert_same(channels(written)[0].covariance, products(truth))
+
+
+@pytest.mark.parametrize("is_corrupt", [False, True])
+def test_rows_are_screened_and_averaged_as_their_matrices_are(flawed, is_corrupt):
+    if is_corrupt:
+        with edit_table(flawed) as table:
+            row = int(np.flatnonzero(table.getcol("ANTENNA1") + table.getcol("ANTENNA2") == 7)[0])
+            table.putcell("DATA", row, 1e9 * table.getcell("DATA", row))
+    (chunk,) = open_input(flawed, InputSettings())
+    expected = average_times(without_outliers(chunk.read(cross_hands=True)), np.array([0, 3]))
+    block = ingest(chunk, 6, cross_hands=True, screen=True)
+    assert (block.outliers == expected.outliers).all() and block.outliers.any() == is_corrupt
+    assert_same(block.covariance, without_dead_inputs(expected).covariance)
+    assert_same(block.weights, expected.weights)
