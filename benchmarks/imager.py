@@ -58,11 +58,11 @@ def compare(array, size, frequency_hz=58e6, count=1):
         f"errors {errors[0]:.0e} and {errors[1]:.0e}"
     )
     for threads in sorted({1, usable_cores()}):
+        in_turns = partial(best_times, rounds=40 if count * size < 500 else 5)
         with threadpool_limits(threads):
-            jobs = ours, partial(peer, threads), anew, partial(peer, threads)
-            ours_s, peer_s, anew_s, _ = best_times(*jobs, rounds=40 if count * size < 500 else 5)
-        report(f"    threads: {threads}", ours_s, "ducc0", peer_s, target=2)
-        report("        at a new frequency in every call", anew_s, "ducc0", peer_s)
+            same_s, anew_s = (in_turns(job, partial(peer, threads)) for job in (ours, anew))
+        report(f"    threads: {threads}", same_s[0], "ducc0", same_s[1], target=2)
+        report("        at a new frequency in every call", anew_s[0], "ducc0", anew_s[1])
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ _TOLERANCE = 3e-5  # of the kernel, and again of the interpolation in n: togethe
 _MOST_SHIFTED, _MOST_SHIFT = 40, 0.15  # planes, and a share of the image; more would cost, not save
 _BATCH_CELLS = 2**24  # grid cells held at once
 _GROUP_CELLS = 2**17  # small images are made together, up to this many grid cells
-_KEPT_TERMS = 2**22  # pixels of all planes, up to which their weights are kept for the next image
+_KEPT_TERMS = 2**23  # pixels of all planes, up to which their weights are kept for the next image
 _THREAD_PIXELS = 2**19  # of planes: about a millisecond of work, which repays a thread
 _SAMPLE_PIXELS = 10  # a sample costs as much to spread as this many pixels to transform
 _SHIFT_PIXELS = 2**15  # and setting up shifts, as much as this many
@@ -91,9 +91,10 @@ class Imager:
             return self.image(values / largest) * largest[..., None]
         shares = np.square(shares / largest)
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)  # of Σ |V|², by image
-        counts = tuple(
-            plane_count(radians * w, shares, field.tolerance) for w in (baselines.w, baselines.rest)
-        )
+        n_planes = plane_count(radians * baselines.w, shares, field.tolerance)
+        may_shift = _shifts_pay(n_planes - 1, baselines, field)
+        n_spread = plane_count(radians * baselines.rest, shares, field.tolerance) if may_shift else n_planes
+        counts = n_planes, n_spread
         if counts not in self._stacks:
             self._stacks[counts] = _WStack(baselines, field, *counts)
         stack, cells = self._stacks[counts], counts[0] * self._stacks[counts].transform.cells
@@ -135,6 +136,10 @@ class _Field(NamedTuple):
         return (1 - self.phased - self.half) + self.half * _nodes(count)[0].astype(float)
 
 
+def _shifts_pay(n_saved: int, baselines: _Baselines, field: _Field) -> bool:
+    return n_saved * (field.size**2 + len(baselines.w) * _SAMPLE_PIXELS) > _SHIFT_PIXELS
+
+
 class _WStack:
     """The sum of `n_planes`. If it pays, they are shifted mixtures of `n_spread` for the rest of w."""
 
@@ -146,8 +151,7 @@ class _WStack:
         padding = 1.15 if field.half < 0.5 else 1  # errors peak in the corners, if those are on the sky
         transform = partial(PlaneTransform, baselines.turns, field.size, padding, field.tolerance)
         shifts = (baselines.slopes * [-1, 1])[:, None] * field.depths(n_planes)
-        saved = (n_planes - n_spread) * (field.size**2 + len(baselines.w) * _SAMPLE_PIXELS)
-        shifted = saved > _SHIFT_PIXELS and n_planes <= _MOST_SHIFTED
+        shifted = _shifts_pay(n_planes - n_spread, baselines, field) and n_planes <= _MOST_SHIFTED
         shifted = shifted and np.abs(shifts).max() < _MOST_SHIFT * field.size
         self.transform = transform(shifts if shifted else None)
         self.batch = _BATCH_CELLS // max(self.transform.cells, len(baselines.w))

@@ -145,10 +145,11 @@ class PlaneTransform:
         """Add (grid, sample) values to (grid, v, u)."""
         for tile in self.tiles:
             own = grids[:, tile.v, tile.u]
-            plan = _spreader if len(tile.points[0]) <= _KEPT_SAMPLES else _spreader.__wrapped__
-            spreader = plan(own.shape, self.tolerance, threading.get_ident())
-            spreader.setpts(*tile.points)
-            own += spreader.execute(samples if tile.samples is None else samples.take(tile.samples, axis=1))
+            made = _spreader if len(tile.points[0]) <= _KEPT_SAMPLES else _spreader.__wrapped__
+            spread = made(own.shape, self.tolerance, threading.get_ident())
+            own += spread(
+                tile.points, samples if tile.samples is None else samples.take(tile.samples, axis=1)
+            )
         grids = grids[:, : self.shape[0]]
         grids[..., _MARGIN : 2 * _MARGIN + 1] += grids[:, ::-1, _MARGIN::-1].conj()  # the wings at u < 0
 
@@ -258,11 +259,27 @@ def finufft_plan(
         )
 
 
+class _Spreader:
+    """Spreads (grid, sample) values. For a station, placing the points costs nearly as much."""
+
+    def __init__(self, shape: tuple[int, ...], tolerance: float) -> None:
+        # A kernel made for a little less oversampling is as wide, and errs half as much at the image's edge.
+        self.plan = finufft_plan(
+            1, shape, 1.5 * tolerance, 0.98 * _OVERSAMPLING, spreadinterponly=1, spread_sort=0
+        )
+        self.points: tuple[NDArray, ...] = ()
+
+    def __call__(self, points: tuple[NDArray, NDArray], samples: NDArray) -> NDArray[np.complex64]:
+        if points is not self.points:
+            self.plan.setpts(*points)
+            self.points = points
+        return self.plan.execute(samples)
+
+
 @lru_cache(maxsize=32)
-def _spreader(shape: tuple[int, ...], tolerance: float, thread: int) -> Any:
+def _spreader(shape: tuple[int, ...], tolerance: float, thread: int) -> _Spreader:
     """A plan holds its points, so each thread has its own."""
-    # A kernel made for a little less oversampling is as wide, and errs half as much at the image's edge.
-    return finufft_plan(1, shape, 1.5 * tolerance, 0.98 * _OVERSAMPLING, spreadinterponly=1, spread_sort=0)
+    return _Spreader(shape, tolerance)
 
 
 @lru_cache
@@ -271,9 +288,8 @@ def _spreading_kernel(tolerance: float) -> tuple[NDArray, NDArray]:
     width, probes = 32, 8
     offsets = (np.arange(probes) + 0.5) / probes
     points = (offsets * 2 * np.pi / width).astype(np.float32)
-    spreader = _spreader((probes, width, width), tolerance, threading.get_ident())
-    spreader.setpts(points, points)
-    profiles = spreader.execute(np.eye(probes, dtype=np.complex64)).real.sum(axis=2, dtype=np.float64)
+    spread = _Spreader((probes, width, width), tolerance)
+    profiles = spread((points, points), np.eye(probes, dtype=np.complex64)).real.sum(axis=2, dtype=np.float64)
     distance = np.arange(width) - width // 2 - offsets[:, None]
     return distance[profiles != 0], profiles[profiles != 0] / np.sqrt(profiles.sum() * probes)
 
