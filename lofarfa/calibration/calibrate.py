@@ -62,6 +62,7 @@ class CalibrateStep(Step):
     """Streams the units' solutions to disk; all else follows from them in `conclusion.conclude`."""
 
     cross_hands = True
+    task_imports = ("finufft", "lofarantpos.db", "numpy.polynomial")
     settings: CalibrateSettings
 
     def __init__(self, run: Run, folder: Path, chunks: Sequence[Chunk], settings: CalibrateSettings) -> None:
