@@ -109,7 +109,9 @@ def geodetic(itrf_m: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
     return np.degrees(longitude), np.degrees(latitude), height
 
 
-def steering(positions_m: NDArray, frequency_hz: float, directions: NDArray) -> NDArray[np.complex128]:
+def steering(
+    positions_m: NDArray, frequency_hz: float | NDArray, directions: NDArray
+) -> NDArray[np.complex128]:
     """a_j = exp(+2πi ν r_j·s / c): (..., antenna, source) of (..., antenna, 3) and (..., source, 3)."""
     return np.exp((2j * np.pi * frequency_hz / SPEED_OF_LIGHT) * (positions_m @ directions.swapaxes(-1, -2)))
 

@@ -91,6 +91,17 @@ class PointSources:
         rows, columns = feeds(polarisations).T
         return (self.wavefronts * self.coherencies[:, rows, columns].T[:, None]) @ self.wavefronts.conj().T
 
+    def matrix(self) -> NDArray[np.complex128]:
+        """The same as a 2p × 2p matrix."""
+        return points_matrix(self.wavefronts, self.coherencies)
+
+
+def points_matrix(wavefronts: NDArray, coherencies: NDArray) -> NDArray[np.complex128]:
+    """(..., 2p, 2p) of sources with (..., p, source) wavefronts and (..., source, feed, feed) coherencies."""
+    *stack, count, n_sources = wavefronts.shape
+    left = np.moveaxis(coherencies, -3, -1)[..., None, :, :] * wavefronts[..., None, :, None, :]
+    return (left.reshape(*stack, 4 * count, n_sources) @ wavefronts.conj().mT).reshape(*stack, 2 * count, -1)
+
 
 def predict_points(
     array: AntennaArray, frequency_hz: float, directions_enu: ArrayLike, stokes_jy: ArrayLike = (1, 0, 0, 0)
@@ -186,10 +197,9 @@ def predict(
     gains: NDArray | None = None,
 ) -> NDArray[np.complex128]:
     """The 2p × 2p matrix of the sources and the diffuse sky, through (feed, antenna) gains."""
-    products = predict_sources(array, time_s, frequency_hz, sources).products()
+    matrix = predict_sources(array, time_s, frequency_hz, sources).matrix()
     if diffuse is not None:
-        products += predict_diffuse(array, time_s, frequency_hz, diffuse)
-    matrix = products_to_matrix(products)
+        matrix += products_to_matrix(predict_diffuse(array, time_s, frequency_hz, diffuse))
     return matrix if gains is None else matrix * np.outer(gains, np.conj(gains))
 
 
@@ -199,7 +209,7 @@ def products_to_matrix(products: NDArray) -> NDArray:
     return np.block([[xx, xy], [yx, yy]])
 
 
-def matrix_to_products(matrix: NDArray) -> NDArray:
+def matrix_to_products(matrix: NDArray, out: NDArray | None = None) -> NDArray:
     """The inverse of `products_to_matrix`."""
     x, y = slice(matrix.shape[-1] // 2), slice(matrix.shape[-1] // 2, None)
-    return np.stack([matrix[..., x, x], matrix[..., y, y], matrix[..., x, y], matrix[..., y, x]], axis=-3)
+    return np.stack([matrix[..., x, x], matrix[..., y, y], matrix[..., x, y], matrix[..., y, x]], -3, out)

@@ -8,24 +8,25 @@ from functools import cache, cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.factor.stacks import diagonal
+from lofarfa.factor.stacks import as_stack, diagonal
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
 from lofarfa.sky.predict import (
     POLARISATIONS,
-    PointSources,
     matrix_to_products,
+    points_matrix,
     predict_diffuse,
     predict_points,
     predict_sources,
     products_to_matrix,
 )
+from lofarfa.threads import runs
 
 _DIFFUSE_REFRESH_S = 10.0  # the short baselines that see it turn by a thousandth of a fringe in that time
 _NODE_SPACING = 1e-3  # of the frequency; between nodes, that sky's longest baseline turns by 0.1 rad
-_NO_BEAM = np.eye(2, dtype=complex)[None]
+_BATCH_BASELINES = 2**14  # matrices with so many in all are made together, and stay in cache
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,8 +83,8 @@ class Scene:
         """The latest refresh's `_background` at each frequency, kept from one block to the next."""
         return {}
 
-    def gains(self, frequency_hz: float) -> NDArray[np.complex128]:
-        """(feed, antenna)."""
+    def gains(self, frequency_hz: float | NDArray) -> NDArray[np.complex128]:
+        """(..., feed, antenna) at one frequency, or at (..., 1, 1)."""
         amplitude, phase, delay = self._draws[:3] * self.gain_spread
         return np.exp(0.17 * amplitude + 1j * (np.pi * phase + 2 * np.pi * 8.7e-9 * delay * frequency_hz))
 
@@ -92,12 +93,13 @@ class Scene:
         return float(predict_sources(self.array, time_s, frequency_hz, (source,)).apparent_jy.mean())
 
     def _background(self, time_s: float, frequency_hz: float) -> NDArray[np.complex64]:
-        """The diffuse sky's products."""
+        """The diffuse sky's (input, input) covariance."""
         if (tick := time_s // _DIFFUSE_REFRESH_S) not in self._backgrounds:
             self._backgrounds.clear()
         if frequency_hz not in (latest := self._backgrounds.setdefault(tick, {})):
             where = self.array, (tick + 0.5) * _DIFFUSE_REFRESH_S, frequency_hz, self.sky_model
-            latest[frequency_hz] = predict_diffuse(*where, wavelengths=np.inf if self.diffuse else 0.0)
+            products = predict_diffuse(*where, wavelengths=np.inf if self.diffuse else 0.0)
+            latest[frequency_hz] = products_to_matrix(products)
         return latest[frequency_hz]
 
     def _coherencies(self, times_s: NDArray, directions_enu: NDArray, frequency_hz: float) -> NDArray:
@@ -119,7 +121,7 @@ class Scene:
             stokes_jy = emitter.power * np.array([1, *emitter.source.polarisation])
             point = predict_points(self.array, frequency_hz, enu, stokes_jy)
             if emitter.jones is None:
-                return products_to_matrix(point.products())
+                return point.matrix()
             power, vector = float(point.apparent_jy.mean()), point.wavefronts
         elif emitter.direction_enu is not None:
             vector = frames.steering(self.array.enu_m, frequency_hz, np.asarray(emitter.direction_enu)[None])
@@ -131,16 +133,17 @@ class Scene:
         coherence = np.eye(2) if emitter.jones is None else np.outer(emitter.jones, np.conj(emitter.jones))
         return np.kron(power * coherence, vector @ vector.conj().T)
 
-    def _matrix(self, sky: NDArray, sky_jy: float, time_s: float, frequency_hz: float) -> NDArray:
-        """The (input, input) covariance of the sky's products, the receivers and the emitters."""
-        low, high = self.receiver_noise
-        receivers = sky_jy * (low + (high - low) * (self._draws[3].ravel() + 1) / 2)
-        covariance = products_to_matrix(sky)
-        diagonal(covariance)[:] += receivers
-        for emitter in self.emitters:
-            if emitter.is_on(time_s, frequency_hz):
-                covariance += self._emission(emitter, time_s, frequency_hz, sky_jy + receivers.mean())
-        return covariance
+    def _add_to_sources(self, matrices: NDArray, places: list[tuple[float, float]], width_hz: float) -> None:
+        """Add the diffuse sky, the receivers and the emitters to (place, input, input) covariances."""
+        (low, high), count = self.receiver_noise, len(self.array)
+        shares = low + (high - low) * (self._draws[3].ravel() + 1) / 2
+        for matrix, autos, (time_s, hz) in zip(matrices, diagonal(matrices), places, strict=True):
+            matrix += (background := _in_channel(partial(self._background, time_s), hz, width_hz))
+            sky_jy = float((background[0, 0] + background[count, count]).real / 2)
+            autos += (receivers := sky_jy * shares)
+            for emitter in self.emitters:
+                if emitter.is_on(time_s, hz):
+                    matrix += self._emission(emitter, time_s, hz, sky_jy + receivers.mean())
 
     def observe(
         self,
@@ -160,19 +163,26 @@ class Scene:
         def at_time(time: int, frequency_hz: float) -> NDArray:
             return coherencies(frequency_hz)[time]
 
-        gains = [self.gains(frequency_hz).ravel() for frequency_hz in frequencies_hz]
-        for time, time_s in enumerate(times_s.tolist()):
-            for channel, hz in enumerate(frequencies_hz.tolist()):
-                background = _in_channel(partial(self._background, time_s), hz, channel_width_hz)
-                apparent = _in_channel(partial(at_time, time), hz, channel_width_hz)
-                wavefronts = frames.steering(self.array.enu_m, hz, directions[time])
-                sky = PointSources(directions[time], wavefronts, _NO_BEAM, apparent).products() + background
-                matrix = self._matrix(sky, float(background[:2, 0, 0].real.mean()), time_s, hz)
-                if self.sample_noise:
-                    generator = np.random.default_rng([self.seed, round(time_s * 1e3), round(hz)])
-                    matrix = sample_covariance(matrix, n_samples, generator)
-                matrix *= np.outer(gains[channel], gains[channel].conj())
-                covariance[time, channel] = matrix_to_products(matrix)
+        gains = self.gains(frequencies_hz[:, None, None]).reshape(-1, 2 * count)
+        flat = covariance.reshape(-1, *covariance.shape[2:])
+        for part in runs(len(flat), _BATCH_BASELINES // count**2):
+            times, channels = np.divmod(np.arange(part.start, part.stop), len(frequencies_hz))
+            places = list(zip(times_s[times].tolist(), frequencies_hz[channels].tolist(), strict=True))
+            apparent = [
+                _in_channel(partial(at_time, time), hz, channel_width_hz)
+                for time, (_, hz) in zip(times.tolist(), places, strict=True)
+            ]
+            wavefronts = frames.steering(
+                self.array.enu_m, frequencies_hz[channels, None, None], directions[times]
+            )
+            matrices = points_matrix(wavefronts, np.array(apparent))
+            self._add_to_sources(matrices, places, channel_width_hz)
+            if self.sample_noise:
+                seeds = ([self.seed, round(time_s * 1e3), round(hz)] for time_s, hz in places)
+                matrices = sample_covariance(matrices, n_samples, *map(np.random.default_rng, seeds))
+            if self.gain_spread:
+                matrices *= gains[channels, :, None] * gains[channels, None].conj()
+            matrix_to_products(matrices, out=flat[part])
         return Block(
             covariance=covariance,
             weights=np.ones((*covariance.shape[:2], 1, 1, 1)),
@@ -195,19 +205,27 @@ def _in_channel(spectrum: Callable[[float], NDArray], frequency_hz: float, width
     return below * (1 - share) + above * share
 
 
-def sample_covariance(covariance: NDArray, n_samples: float, generator: "np.random.Generator") -> NDArray:
-    """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett."""
-    from scipy.linalg import blas, cholesky, lapack
+def sample_covariance(covariance: NDArray, n_samples: float, *generators: "np.random.Generator") -> NDArray:
+    """What a correlator finds from that many Gaussian samples: a Wishart draw, after Bartlett.
 
-    count, n_samples = len(covariance), max(1, int(n_samples))
-    rank = min(count, n_samples)
-    normals = generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64)
-    triangle = np.zeros((count, count), complex)
-    triangle[:, :rank] = normals
-    diagonal(triangle)[:rank] = np.sqrt(2 * generator.gamma(n_samples - np.arange(rank)))
-    # The draw is (L T)(L T)ᴴ. LAPACK sees the transposes, and reads only one triangle of each.
-    factor = cholesky(covariance.T, check_finite=False)
-    root = blas.ztrmm(math.sqrt(0.5 / n_samples), triangle.T, factor, overwrite_b=True)
-    half = lapack.zlauum(root[::-1, ::-1], lower=True, overwrite_c=True)[0].T[::-1, ::-1]
-    diagonal(sample := half + half.conj().T)[:] /= 2
-    return sample
+    Each matrix of the (..., input, input) covariance takes one generator.
+    """
+    from scipy.linalg import blas, lapack
+
+    count, n_samples = covariance.shape[-1], max(1, int(n_samples))
+    rank, stack = min(count, n_samples), as_stack(covariance)
+    draws = np.zeros(stack.shape, complex)
+    for triangle, generator in zip(draws, generators, strict=True):
+        triangle[:, :rank] = generator.standard_normal((count, 2 * rank), np.float32).view(np.complex64)
+    degrees = n_samples - np.arange(rank, dtype=float)
+    diagonal(draws)[:, :rank] = np.sqrt(2 * np.array([own.standard_gamma(degrees) for own in generators]))
+    # A draw is (L T)(L T)ᴴ, and replaces its T. LAPACK sees the transposes, and reads one triangle of each.
+    for matrix, triangle in zip(stack, draws, strict=True):
+        factor, failed = lapack.zpotrf(matrix.T)
+        if failed:
+            raise np.linalg.LinAlgError("the covariance is not positive definite")
+        root = blas.ztrmm(math.sqrt(0.5 / n_samples), triangle.T, factor, overwrite_b=True)
+        half = lapack.zlauum(root[::-1, ::-1], lower=True, overwrite_c=True)[0].T[::-1, ::-1]
+        np.add(half, half.conj().T, out=triangle)
+    diagonal(draws)[:] /= 2
+    return draws.reshape(covariance.shape)

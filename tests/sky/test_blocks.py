@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from lofarfa.sky import frames, stations
 from lofarfa.sky.averaging import average, interval_bounds
@@ -67,10 +68,14 @@ def test_the_simulated_sky_is_like_the_real_one():
 
 
 @pytest.mark.parametrize("n_samples", [2, 500])
-def test_sample_noise_has_the_moments_of_a_correlator(n_samples):
+def test_sample_noise_has_the_distribution_of_a_correlator(n_samples):
     truth, rng = np.array([[2, 1j, 0], [-1j, 3, 0.5], [0, 0.5, 1]]), np.random.default_rng(0)
-    draws = np.array([sample_covariance(truth, n_samples, rng) for _ in range(3000)])
+    draws = sample_covariance(np.tile(truth, (3000, 1, 1)), n_samples, *rng.spawn(3000))
     variance = np.outer(truth.diagonal(), truth.diagonal()).real / n_samples
     assert (np.abs(draws.mean(axis=0) - truth) < 4 * np.sqrt(variance / 3000)).all()
     np.testing.assert_allclose(draws.var(axis=0), variance, rtol=0.15)
     assert np.linalg.matrix_rank(draws[0], 1e-9) == min(3, n_samples)
+    # Along any direction, the power is that of so many samples: a gamma variate.
+    for direction in ([0, 0, 1], [1, 1j, -2]):
+        powers, mean = (np.vecdot(direction, matrix @ direction).real for matrix in (draws, truth))
+        assert stats.kstest(powers * n_samples / mean, stats.gamma(n_samples).cdf).pvalue > 1e-3

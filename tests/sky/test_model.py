@@ -161,5 +161,6 @@ def test_the_factors_make_the_matrix(seed):
     assert np.allclose(
         (sources.signatures @ sources.brightness_jy @ sources.signatures.conj().mT).sum(0), matrix
     )
+    assert np.allclose(sources.matrix(), matrix)
     assert np.allclose(predict.matrix_to_products(matrix), sources.products())
     assert np.allclose(predict.brightness_to_stokes(sources.brightness_jy), stokes)
