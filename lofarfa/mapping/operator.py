@@ -297,7 +297,9 @@ class SnapshotOperator:
 
     def pointed(self, transform: BaselineTransform) -> BaselineTransform:
         """The transform, looking at the points that are up."""
-        transform.look_at(self._operator.directions.take(self.up, axis=1), self.snapshot.icrs_to_enu)
+        if transform.target is not self.sight:
+            directions = self._operator.directions.take(self.up, axis=1)
+            transform.look_at(directions, self.snapshot.icrs_to_enu, self.sight)
         return transform
 
     def forward(self, fluxes: NDArray) -> NDArray[np.complex64]:

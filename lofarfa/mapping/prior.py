@@ -5,6 +5,7 @@ is diagonal and the normal equations are nearly so, which is why conjugate gradi
 """
 
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Multiresolution:
         self._nsides = 2 ** np.arange(_COARSEST_NSIDE.bit_length() - 1, nside.bit_length())
         self._counts = [1, *12 * self._nsides**2]
         self.size = sum(self._counts)
+        self._parts = [slice(*ends) for ends in pairwise(accumulate(self._counts, initial=0))]
         #: (coefficient,) the prior's inverse variances, for a unit variance at the coarsest scale
         self.precisions = np.repeat(
             [0, *(self._nsides / _COARSEST_NSIDE) ** -(_POWER_SPECTRUM_INDEX + 2)], self._counts
@@ -42,7 +44,7 @@ class Multiresolution:
 
     def synthesise(self, coefficients: NDArray) -> NDArray[np.float64]:
         """(pixel,) the map."""
-        mean, values, *finer = np.split(coefficients, np.cumsum(self._counts[:-1]))
+        mean, values, *finer = (coefficients[part] for part in self._parts)
         for nside, detail in zip(self._nsides.tolist(), finer, strict=False):
             values = _refinement(nside)[0] @ values + detail
         return values + mean

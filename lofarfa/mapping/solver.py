@@ -47,14 +47,14 @@ class MapSolver:
             if self._synthesised[0] is not self.coefficients:
                 self._synthesised = self.coefficients, self.fluxes(self.coefficients)
             return self._synthesised[1]
-        diffuse, compact = np.split(coefficients, [self.scales.size])
+        diffuse, compact = coefficients[: self.scales.size], coefficients[self.scales.size :]
         return np.concatenate(
             [self.scales.synthesise(diffuse), self.sources.synthesise(compact)], dtype=np.float32
         )
 
     def analyse(self, values: NDArray) -> NDArray[np.float64]:
         """Sᵀ of (point,) values."""
-        pixels, points = np.split(values, [self.operator.n_pixels])
+        pixels, points = values[: self.operator.n_pixels], values[self.operator.n_pixels :]
         return np.concatenate([self.scales.analyse(pixels), self.sources.analyse(points)])
 
     def set_weights(self, weights: Callable[[SnapshotOperator], NDArray]) -> None:

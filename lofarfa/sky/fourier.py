@@ -33,6 +33,7 @@ class BaselineTransform:
         axes = axes * np.copysign(1, axes[2, 2]) if abs(axes[2, 2]) > np.cos(np.pi / 6) else np.eye(3)
         u, v, w = axes @ uvw
         self._axes, self._n_sums = axes, n_sums
+        self.target: object = None
 
         # n runs from just below the array's plane, where a tilted array still has sky, to 1.
         low = -np.sqrt(max(0.0, 1 - axes[2, 2] ** 2))
@@ -69,8 +70,12 @@ class BaselineTransform:
             factors = np.hstack([_in_pairs(factors, -1j), _in_pairs(factors, 1j)]) / 2
         self._factors = factors.astype(np.complex64)
 
-    def look_at(self, directions: NDArray, to_enu: NDArray | None = None) -> None:
-        """Set (3, point) unit vectors above the horizon: east, north and up, once `to_enu` turns them."""
+    def look_at(self, directions: NDArray, to_enu: NDArray | None = None, target: object = None) -> None:
+        """Set (3, point) unit vectors above the horizon: east, north and up, once `to_enu` turns them.
+
+        `target` is kept, for the caller to know them again.
+        """
+        self.target = target
         rotation = self._axes if to_enu is None else self._axes @ to_enu
         x, y, n = (self._scales * rotation).astype(np.float32) @ directions.astype(np.float32, copy=False)
         self._spreader.setpts(x, y)
