@@ -36,7 +36,7 @@ STATUSES = (
 _CURES = {
     NO_CALIBRATOR: f"observe while one of {', '.join(source.name for source in CALIBRATORS)} is up",
     TOO_FEW: f"it takes {LEAST_ANTENNAS} or more with long baselines",
-    TOO_COMPACT: "observe at higher frequencies",
+    TOO_COMPACT: "give a map as --sky-model, or observe at higher frequencies",
     ONLY_NOISE: "check that the antennas are on, or average for longer",
     TOO_FAINT: "average for longer, or observe while Cas A or Cyg A is high",
     INTERFERENCE: "observe another subband or time",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.examined import Examined
+from lofarfa.calibration.need import Need, needs_of
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.calibration.xy_phase import MOST_ERROR, solve_xy_phase
 from lofarfa.execution.step import Done
@@ -74,6 +75,7 @@ class Overview:
     votes : how many more fits show the sky the right way round than mirrored
     failed, unsolved : why fits failed, and why self-calibrations did
     examined : what self-calibration showed of the geometry; None if there was none
+    need : the unit's, for gains from the sky
     """
 
     samples: list[tuple[float, tuple[str, ...], int]]
@@ -83,6 +85,7 @@ class Overview:
     failed: Counter[str]
     unsolved: Counter[str]
     examined: Examined | None = None
+    need: Need = Need.NONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,24 +122,28 @@ def fit_units(
         average(block if settings.polarised else block.parallel_hands(), settings.interval_s)
         for block in incoming
     ]
-    raw = [number for number, block in enumerate(blocks) if settings.calibrates(block.calibrated)]
+    diffuse = diffuse_sky(settings.sky_model)
+    needs = needs_of(incoming, blocks, settings.calibrate, settings.mask, diffuse)
+    raw = [number for number, need in enumerate(needs) if need.solves]
     unsolved: dict[int, list[Row]] = {}
     examined: dict[int, Examined] = {}
     if raw:
         from lofarfa.calibration.self_calibration import self_calibrate
 
         own = [blocks[number] for number in raw]
-        solved = self_calibrate(own, places, settings.mask, diffuse_sky(settings.sky_model))
+        solved = self_calibrate(own, places, settings.mask, diffuse)
         for number, result in zip(raw, solved, strict=True):
             blocks[number], unsolved[number], examined[number] = result
     for number, fits in enumerate(fit_blocks(blocks, settings, joint=settings.polarised)):
         origin = origins[number]
+        if needs[number] is Need.FOUND:  # its scale is not that of any units which were left as they are
+            origin = replace(origin, setup=(origin.setup, Need.FOUND))
         if number in unsolved:
             origin = replace(origin, in_jansky=False, xy_error=None)
         elif incoming[number].gains is not None:
             origin = replace(origin, in_jansky=False)
         overview, fitted, rows = _measure(blocks[number], fits, unsolved.get(number), origin, settings)
-        yield replace(overview, examined=examined.get(number)), fitted, rows
+        yield replace(overview, examined=examined.get(number), need=needs[number]), fitted, rows
 
 
 def _measure(

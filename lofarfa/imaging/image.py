@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lofarfa.calibration.examined import GeometryCheck
+from lofarfa.calibration.need import Need, need_notes
 from lofarfa.calibration.status import MIRRORED, UNRECOGNISED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
@@ -88,6 +89,7 @@ class ImageStep(Step):
         self.stored: dict[Epoch, list[Stored]] = defaultdict(list)
         self.levels: dict[ScaleGroup, list[ScaleLevels]] = defaultdict(list)
         self.votes, self.geometry, self.has_names = MirrorVotes(), GeometryCheck(chunks), False
+        self.needs = Counter[Need]()
         self.unsolved, self.bad_fits, self.products = (
             Counter[str](),
             Counter[str](),
@@ -131,6 +133,7 @@ class ImageStep(Step):
         unsolved = overview.unsolved
         self.votes.add(unit.path.name, overview.votes, unsolved.total() - unsolved[MIRRORED])
         self.geometry.add(unit, overview.examined)
+        self.needs[overview.need] += 1
         self.unsolved += unsolved
         self.bad_fits += overview.failed
         self.products.update(polarisations for _, polarisations, _ in overview.samples)
@@ -142,7 +145,7 @@ class ImageStep(Step):
 
     def finish(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
-        self.run.notes += self.geometry.notes()
+        self.run.notes += [*need_notes(self.needs), *self.geometry.notes()]
         self._refuse_nothing_to_image()
         # Data that are too sparse to fit are imaged only where there is nothing else.
         stored = {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lofarfa.calibration.examined import GeometryCheck
+from lofarfa.calibration.need import Need, need_notes
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.errors import InputError
 from lofarfa.execution.chain import run_chain
@@ -65,6 +66,7 @@ class MapStep(Step):
         self.calibrators: dict[Any, list] = defaultdict(list)
         self.not_in_jansky: set[Any] = set()
         self.votes, self.geometry, self.unsolved = MirrorVotes(), GeometryCheck(chunks), Counter[str]()
+        self.needs = Counter[Need]()
 
     def task(self, unit: Chunk) -> Task:
         wanted = self.settings.subtract
@@ -82,11 +84,12 @@ class MapStep(Step):
                 self.not_in_jansky.add(subband.key)
         self.votes.add(unit.path.name, result.votes, result.unsolved.total() - result.unsolved[MIRRORED])
         self.geometry.add(unit, result.examined)
+        self.needs[result.need] += 1
         self.unsolved += result.unsolved
 
     def finish(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
-        self.run.notes += self.geometry.notes()
+        self.run.notes += [*need_notes(self.needs), *self.geometry.notes()]
         self._account_for_unsolved()
         scales = self._flux_scales()
         frequencies_hz = np.unique([subband.frequency_hz for subband in scales])

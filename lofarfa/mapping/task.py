@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.examined import Examined
+from lofarfa.calibration.need import Need, needs_of
 from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.execution.step import Done, Task
@@ -41,6 +42,7 @@ class Reduced:
     votes : how many more snapshots show the sky the right way round than mirrored
     unsolved : why self-calibrations failed
     examined : what self-calibration showed of the geometry; None if there was none
+    need : the unit's, for gains from the sky
     """
 
     sums: dict[tuple[float, int], Sums]
@@ -49,6 +51,7 @@ class Reduced:
     votes: int
     unsolved: Counter[str]
     examined: Examined | None
+    need: Need
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +69,13 @@ class MapTask:
         settings, diffuse = self.settings, diffuse_sky(self.settings.sky_model)
         cleaned = _without_rfi(incoming, diffuse) if self.removes_rfi else incoming
         blocks = [average(block.parallel_hands(), settings.average) for block in cleaned]
-        raw = [number for number, block in enumerate(incoming) if self._calibrates(block)]
+        needs = needs_of(incoming, blocks, settings.calibrate, None, diffuse)
+        raw = [number for number, need in enumerate(needs) if need.solves]
         found = self_calibrate([blocks[number] for number in raw], self.places, None, diffuse) if raw else []
         solved = dict(zip(raw, found, strict=True))
-        return [_reduce(own, *solved.get(n, (blocks[n], [], None))) for n, own in enumerate(incoming)]
-
-    def _calibrates(self, block: Block) -> bool:
-        is_raw = not block.calibrated and block.gains is None
-        return is_raw if self.settings.calibrate is None else self.settings.calibrate
+        return [
+            _reduce(own, needs[n], *solved.get(n, (blocks[n], [], None))) for n, own in enumerate(incoming)
+        ]
 
 
 def _without_rfi(blocks: Sequence[Block], diffuse: DiffuseSky) -> list[Block]:
@@ -83,17 +85,17 @@ def _without_rfi(blocks: Sequence[Block], diffuse: DiffuseSky) -> list[Block]:
     return [own.change.applied(block) for block, own in zip(blocks, cleanings, strict=True)]
 
 
-def _reduce(incoming: Block, block: Block, failed: list[dict], examined: Examined | None) -> Done:
+def _reduce(incoming: Block, need: Need, block: Block, failed: list[dict], examined: Examined | None) -> Done:
     """`block` is what cleaning, averaging and any self-calibration have made of `incoming`."""
     sums, first_times, rows = _add_up(block)
     calibrators, votes = _measure_calibrators(block.at(first_times))
     unsolved = Counter(row["status"] for row in failed)
-    has_own_scale = examined is not None or incoming.gains is not None
+    has_own_scale = need.solves or incoming.gains is not None
     rows += [row | {"status": f"not calibrated: {row['status']}"} for row in failed]
     return Done(
         incoming,
         rows,
-        Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved, examined),
+        Reduced(sums, calibrators, has_own_scale, votes - unsolved[MIRRORED], unsolved, examined, need),
     )
 
 

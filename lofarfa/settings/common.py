@@ -10,6 +10,10 @@ from lofarfa.settings.base import Settings, option
 
 MAX_FACTORS = 64
 MAX_SIZE = 8192
+CALIBRATE_HELP = (
+    "solve for gains on the sky first (default: for station files without a table, "
+    "and for data that show the sky only with gains)"
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,14 @@ from typing import Literal
 
 from lofarfa.errors import InputError
 from lofarfa.settings.base import option
-from lofarfa.settings.common import MAX_SIZE, FitSettings, InputSettings, RunSettings, SkyModelSettings
+from lofarfa.settings.common import (
+    CALIBRATE_HELP,
+    MAX_SIZE,
+    FitSettings,
+    InputSettings,
+    RunSettings,
+    SkyModelSettings,
+)
 
 MOST_SPAN_S = 7200
 MOST_POSITIONS = 1000
@@ -47,9 +54,7 @@ class ImageSettings(SkyModelSettings, FitSettings, InputSettings, RunSettings):
     span: float = option(
         1200.0, "most time that shares one set of all-sky images", "SECONDS", within=(1e-3, MOST_SPAN_S)
     )
-    calibrate: bool | None = option(
-        None, "solve for gains on the bright sources first (default: for station files without a table)"
-    )
+    calibrate: bool | None = option(None, CALIBRATE_HELP)
     snapshots: bool = option(False, "also write the three images of each fit, and a movie")
     light_curve: tuple[str, ...] = option((), "a name, or J2000 RA,DEC in degrees; may be repeated", "SOURCE")
     stretch: Literal["linear", "sqrt", "log", "asinh"] = option("linear", "of the figures' colour scales")
@@ -90,10 +95,6 @@ class ImageSettings(SkyModelSettings, FitSettings, InputSettings, RunSettings):
         if self.average is not None:
             return self.average
         return None if self.snapshots or self.watch else 10.0
-
-    def calibrates(self, calibrated: bool) -> bool:
-        """Whether data that are, or are not, calibrated get gains from the sky."""
-        return not calibrated if self.calibrate is None else self.calibrate
 
 
 @dataclass(frozen=True, kw_only=True)

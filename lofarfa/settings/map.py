@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lofarfa.errors import InputError
 from lofarfa.settings.base import option
-from lofarfa.settings.common import InputSettings, RunSettings, SkyModelSettings
+from lofarfa.settings.common import CALIBRATE_HELP, InputSettings, RunSettings, SkyModelSettings
 
 FINEST_NSIDE = 512
 
@@ -22,9 +22,7 @@ class MapSettings(SkyModelSettings, InputSettings, RunSettings):
         "N",
         within=(1, 512),
     )
-    calibrate: bool | None = option(
-        None, "solve for gains on the sky first (default: for station files without a table)"
-    )
+    calibrate: bool | None = option(None, CALIBRATE_HELP)
     subtract: bool | None = option(None, "take RFI off first (default: unless `subtract` comes before)")
     average: float = option(
         10.0, "time per calibration and per fit of the bright sources", "SECONDS", within=(0, 120)

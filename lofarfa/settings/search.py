@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lofarfa.settings.base import option
-from lofarfa.settings.common import InputSettings, RunSettings
+from lofarfa.settings.common import CALIBRATE_HELP, InputSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +21,6 @@ class SearchSettings(InputSettings, RunSettings):
         None, "time per sample (default: one integration)", "SECONDS", within=(0, 600)
     )
     channels: bool = option(False, "search each channel of a subband, not only their mean")
-    calibrate: bool | None = option(
-        None, "solve for gains on the bright sources first (default: for station files without a table)"
-    )
+    calibrate: bool | None = option(None, CALIBRATE_HELP)
     watch: bool = option(False, "follow growing inputs and keep the results current, until interrupted")
     idle: float | None = option(None, "end --watch after this long without data", "SECONDS", within=(0, 1e9))

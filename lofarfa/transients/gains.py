@@ -3,14 +3,16 @@
 Gains that changed within a unit would move the steady sky, which is far brighter than what is sought.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import tee
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.blocks import apply, solve
+from lofarfa.calibration.need import SHARES, Need, need_of
 from lofarfa.factor.robust import median
 from lofarfa.imaging.sources import find_sources
 from lofarfa.settings.image import ImageSettings
@@ -45,24 +47,22 @@ class SubbandGains:
     votes: int
 
 
-def calibration_of(block: Block, settings: SearchSettings) -> list[SubbandGains]:
-    """For each channel of the search: from the gains beside a block, or else from the sky.
+def calibration_of(block: Block, settings: SearchSettings) -> tuple[list[SubbandGains], Need]:
+    """For each channel of the search: from the sky if the block needs that, or else from those beside it."""
+    first, for_need, for_gains = tee(_means(block), 3)
+    mean = next(first)
+    gains, problems = _given(block, float(mean.times_s[0]))
+    given = None if block.gains is None else gains
+    need = need_of(block, (one.with_gains(given).apply_gains() for one in for_need), settings.calibrate)
+    found = _solved(for_gains) if need.solves else _measured(mean, gains, problems)
+    count = block.channels_per_subband if settings.channels else 1
+    return [one for one in found for _ in range(count)], need
 
-    Data that pass for calibrated, but hide calibrators that are high, get gains from the sky if it has any:
-    a search through wrong gains would find nothing, and say so.
-    """
-    mean = _mean_around(block, 0.5)
-    solves = (
-        not (block.calibrated or block.gains is not None)
-        if settings.calibrate is None
-        else settings.calibrate
-    )
-    found = _solved(block, mean) if solves else _measured(mean, *_given(block, float(mean.times_s[0])))
-    hidden = [len(one.calibrators) and not solve_scale(one.calibrators) for one in found]
-    if settings.calibrate is None and not solves and any(hidden):
-        pairs = zip(found, _solved(block, mean), hidden, strict=True)
-        found = [new if is_hidden and not new.problem else old for old, new, is_hidden in pairs]
-    return [one for one in found for _ in range(block.channels_per_subband if settings.channels else 1)]
+
+def _means(block: Block) -> Iterator[Block]:
+    """Around the block's middle, and then, if it is long enough, nearer its ends."""
+    is_long = np.ptp(block.times_s) > 2 * _SOLVED_S
+    return (_mean_around(block, share) for share in (SHARES if is_long else SHARES[:1]))
 
 
 def _mean_around(block: Block, share: float) -> Block:
@@ -87,11 +87,10 @@ def _given(block: Block, time_s: float) -> tuple[NDArray, list[str]]:
     return gains, ["" if np.isfinite(own).any() else "not calibrated: no gains are known" for own in gains]
 
 
-def _solved(block: Block, mean: Block) -> list[SubbandGains]:
-    """From the block's middle. Where RFI spoils that, from nearer its ends."""
+def _solved(means: Iterable[Block]) -> list[SubbandGains]:
+    """Each subband from the first mean in which RFI does not spoil it."""
     found: list[SubbandGains] = []
-    for share in (0.5, 0.1, 0.9) if np.ptp(block.times_s) > 2 * _SOLVED_S else (0.5,):
-        mean = _mean_around(block, share) if found else mean
+    for mean in means:
         solutions, problems = solve(mean), [""] * len(mean.frequencies_hz)
         for row in solutions.rows:
             if row["status"] != status.OK:

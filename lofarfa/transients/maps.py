@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.need import Need
 from lofarfa.execution.step import Done
 from lofarfa.factor.robust import robust_sigma
 from lofarfa.factor.stacks import diagonal
@@ -233,11 +234,12 @@ def _with_neighbours(block: Block, settings: SearchSettings) -> tuple[Block, sli
 
 
 class MapResult(NamedTuple):
-    """The file that lists a unit's maps, why some channels have none, and its votes on a mirrored sky."""
+    """The file that lists a unit's maps, why some channels have none, its votes on a mirror, its need."""
 
     path: Path
     problems: list[str]
     votes: int
+    need: Need
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,8 @@ class ResidualTask:
 
     def __call__(self, incoming: Block) -> Done:
         block, own = _with_neighbours(incoming, self.settings)
-        made, rows, calibrations = [], [], calibration_of(incoming, self.settings)
+        calibrations, need = calibration_of(incoming, self.settings)
+        made, rows = [], []
         for channel, calibration in enumerate(calibrations):
             residual = residual_of(block, channel, calibration.gains)
             rows.append(_row(block, own, channel, residual, calibration))
@@ -284,7 +287,8 @@ class ResidualTask:
             )
         self.path.write_bytes(pickle.dumps(made))
         problems = [row["status"] for row in rows if row["status"] != "ok"]
-        return Done(incoming, rows, MapResult(self.path, problems, min(one.votes for one in calibrations)))
+        votes = min(one.votes for one in calibrations)
+        return Done(incoming, rows, MapResult(self.path, problems, votes, need))
 
 
 def load_maps(path: Path) -> list[ChannelMaps]:

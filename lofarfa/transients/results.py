@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lofarfa.calibration.need import Need, need_notes
 from lofarfa.formats.chunk import Chunk
 from lofarfa.settings.search import SearchSettings
 from lofarfa.sky.flux_scale import Scale
@@ -26,7 +27,7 @@ class SearchResults:
 
     def __init__(self, settings: SearchSettings) -> None:
         self.settings, self.scales, self.coverage = settings, RunningFluxScale(), Coverage()
-        self.votes = MirrorVotes()
+        self.votes, self.needs = MirrorVotes(), Counter[Need]()
         self.units: list[Mapped] = []
         self.events: list[Event] = []
         self.problems: Counter[str] = Counter()
@@ -34,7 +35,8 @@ class SearchResults:
         self._listed_s: dict[tuple, float] = {}
 
     def add_unit(self, unit: Chunk, result: MapResult) -> None:
-        path, problems, votes = result
+        path, problems, votes, need = result
+        self.needs[need] += 1
         self.votes.add(unit.path.name, votes)
         self.problems.update(problems)
         if made := load_maps(path):
@@ -88,7 +90,8 @@ class SearchResults:
         summary, count = self.coverage.summary(), len(self.ranked())
         notes = [
             f"{count} candidate{'s' * (count != 1)} and {len(self.events) - count} vetoed above an SNR of "
-            f"{summary['threshold']:.1f}, in {summary['searched_s']:g} s: see report.html"
+            f"{summary['threshold']:.1f}, in {summary['searched_s']:g} s: see report.html",
+            *need_notes(self.needs),
         ]
         if self.problems:
             notes.append(

@@ -126,8 +126,11 @@ def test_dishes_get_a_field_around_their_phase_centre(imaged):
     assert "no images" in (imaged("alma") / "run.yaml").read_text()
 
 
-def test_an_uncalibrated_ms_is_not_passed_off_as_a_known_sky(imaged):
-    assert "no known source" in (imaged("ovro_lwa_20") / "run.yaml").read_text()
+def test_an_uncalibrated_ms_is_calibrated_or_not_passed_off_as_a_known_sky(imaged, real_ms, tmp_path):
+    assert "calibrated on the sky" in (imaged("ovro_lwa_20") / "run.yaml").read_text()
+    assert Sky(imaged("ovro_lwa_20") / "before.fits").peak_near(CAS_A, within=180)[1] < 2
+    notes = lofarfa.image(real_ms("ovro_lwa_20"), tmp_path, calibrate=False, plot=False).notes
+    assert "no known source" in str(notes)
 
 
 def test_no_autocorrelations_and_flagged_rows(real_ms, tmp_path):

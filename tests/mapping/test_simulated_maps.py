@@ -123,11 +123,11 @@ def test_without_calibrators_the_galaxy_gives_the_scale_and_one_feed_will_do(tmp
     assert_is_the_sky(tmp_path / "out", 0.3)
 
 
-def test_raw_data_that_claim_to_be_calibrated_are_not_mapped(tmp_path, refusal):
+def test_raw_data_are_not_mapped_as_they_are(tmp_path, refusal):
     for seed in range(3):
         sky = IndependentSky(ARRAY, gains=random_gains(48, seed))
         inputs = write(tmp_path / str(seed), sky, DAY_S[seed::4], [45e6])
-        assert "--calibrate" in refusal("map", inputs, "--workers=1")
+        assert "--calibrate" in refusal("map", inputs, "--no-calibrate", "--workers=1")
 
 
 @pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
