@@ -1,6 +1,5 @@
 """The remaining functions and verbs, small and large, on inputs that nothing was tuned to."""
 
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -13,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import lofarfa
 from benchmarks import programs
-from benchmarks.timing import best_times, report
+from benchmarks.timing import Afresh, best_times, report
 from lofarfa.sky import catalogue, frames, stations
 from lofarfa.sky.simulation import Scene
 
@@ -81,19 +80,18 @@ def files(folder, channels, duration, target=None):
         inputs = [recipe, ms] if verb == "run" else [ms]
         programs.lofarfa(verb, *inputs, "--no-plot", output=folder / verb)
 
-    def run_afresh(verb):
-        """As DP3 overwrites. --overwrite keeps the old copy to the end, so the new needs fresh memory."""
-        shutil.rmtree(folder / verb)
-        run(verb)
-
+    copying = partial(programs.execute, *copy)
     for verbs, own_target in ((QUICK_VERBS, target), (("map", "search", "run"), None)):
-        jobs = (partial(run, verb) for verb in verbs)
-        copy_s, *ours_s = best_times(partial(programs.execute, *copy), *jobs, rounds=3 if own_target else 1)
+        jobs = (Afresh(partial(run, verb), folder / verb) for verb in verbs)
+        copy_s, *ours_s = best_times(
+            Afresh(copying, folder / "copy.ms"), *jobs, rounds=3 if own_target else 1
+        )
         for verb, seconds in zip(verbs, ours_s, strict=True):
             report(f"{verb} --no-plot, {case}", seconds, "DP3's copy", copy_s, target=own_target)
+    # DP3 deletes its old copy first, while ours stays until the new one is whole.
     for verb in ("subtract", "convert") if target else ():
-        copy_s, seconds = best_times(partial(programs.execute, *copy), partial(run_afresh, verb), rounds=3)
-        report(f"{verb} --no-plot, its old copy removed first", seconds, "DP3's copy", copy_s)
+        copy_s, seconds = best_times(copying, partial(run, verb), rounds=3)
+        report(f"{verb} --no-plot, both overwriting", seconds, "DP3's copy", copy_s)
     report(f"simulate, {case}", simulate_s, "DP3's copy", copy_s)
 
 

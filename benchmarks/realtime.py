@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import programs
 from benchmarks.calibrate import INTERVAL, START_S, simulate_ms, sky_model
-from benchmarks.timing import best_times, report
+from benchmarks.timing import Afresh, best_times, report
 from lofarfa.sky import frames, stations
 from lofarfa.sky.simulation import Emitter, Scene
 
@@ -46,7 +46,7 @@ def peers_s(folder: Path, seconds: int, rounds: int) -> float:
         programs.execute(dp3, *options.split(), f"aoflagger.strategy={strategy}", cwd=folder)
 
     dp3_s, *imaging_s = best_times(
-        flag_and_calibrate,
+        Afresh(flag_and_calibrate, folder / "dp3.ms"),
         lambda: programs.execute(*wsclean, "dp3.ms", cwd=folder),
         lambda: programs.execute(*wsclean, "-use-wgridder", "dp3.ms", cwd=folder),
         rounds=rounds,
@@ -63,7 +63,7 @@ def measure(folder: Path, n_stations: int, seconds: int, rounds: int, *, with_pe
         programs.lofarfa("run", folder / "recipe.yaml", folder / "raw.ms", *options, output=out)
         assert len(list(out.glob("image/snapshots/*_before.fits"))) == seconds
 
-    figures_s, bare_s = best_times(ours, lambda: ours("--no-plot"), rounds=rounds)
+    figures_s, bare_s = best_times(Afresh(ours, out), Afresh(lambda: ours("--no-plot"), out), rounds=rounds)
     if with_peers:
         theirs_s = peers_s(folder, seconds, rounds)
         report(f"{case}, with --no-plot", bare_s, "DP3 and WSClean", theirs_s, target=8)
@@ -76,7 +76,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--seconds", type=int, default=30, choices=range(INTERVAL, 601, INTERVAL), metavar="N"
     )
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--stations", type=int, nargs="+", default=[6, 12], help="of 48 antennas each")
     given = parser.parse_args()
     for count in given.stations:

@@ -19,7 +19,7 @@ import numpy as np
 import lofarfa
 from benchmarks import programs
 from benchmarks.calibrate import FREQUENCY_HZ, INTERVAL, START_S, simulate_ms, sky_model
-from benchmarks.timing import best_times, report
+from benchmarks.timing import Afresh, best_times, report
 from lofarfa.formats.xst import write_station_file
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.simulation import Emitter, Scene
@@ -77,7 +77,8 @@ def against_dp3(folder: Path, station: tuple[str, str], n_integrations: int, rou
         programs.execute(dp3, f"msin={ms}", *options.split(), cwd=folder)
 
     ours = partial(programs.lofarfa, "subtract", ms, "--remove", "CasA,CygA", output=folder / "ours")
-    figure_s, bare_s, gaincal_s = best_times(ours, partial(ours, "--no-plot"), theirs, rounds=rounds)
+    jobs = (Afresh(job, folder / "ours") for job in (ours, partial(ours, "--no-plot")))
+    figure_s, bare_s, gaincal_s = best_times(*jobs, Afresh(theirs, folder / "dp3.ms"), rounds=rounds)
     peers = [("gaincal", "dp3.ms", gaincal_s)]
     if n_integrations <= SHORT:  # it takes minutes on the long ones
         peers.append(("ddecal", "ddecal.ms", *best_times(by_direction, rounds=1)))

@@ -1,7 +1,20 @@
 """How every benchmark times and reports: ours against a peer, in turns, in one run."""
 
+import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Afresh(NamedTuple):
+    """A job whose earlier output is deleted before the clock starts, so that every round is a first run."""
+
+    job: Callable[[], object]
+    output: Path
+
+    def __call__(self) -> object:
+        return self.job()
 
 
 def best_times(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
@@ -9,6 +22,8 @@ def best_times(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
     best = [float("inf")] * len(jobs)
     for _ in range(rounds):
         for index, job in enumerate(jobs):
+            if isinstance(job, Afresh):
+                shutil.rmtree(job.output, ignore_errors=True)
             start = time.perf_counter()
             job()
             best[index] = min(best[index], time.perf_counter() - start)
