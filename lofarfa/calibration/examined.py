@@ -1,6 +1,6 @@
 """The few units of a run that test the clock and the positions, and what self-calibration makes of that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from lofarfa.errors import InputError, printable
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky.block import Block
 
-_SELF_CALIBRATED = 8  # units to examine: more share their confusion, and add little
+SELF_CALIBRATED = 8  # units to examine: more share their confusion, and add little
 
 
 def spread_places(chunks: Sequence[Chunk], count: int) -> NDArray[np.float64]:
@@ -48,11 +48,21 @@ class Examined:
     out_of_place: tuple[str, ...] = ()
 
 
+def check_clock(name: str, units: Iterable[Examined]) -> list[str]:
+    """Any doubt of it. A wrong one is refused: the gains would hide it, and misplace all sources but one."""
+    from lofarfa.calibration.geometry import ClockError
+
+    clock = ClockError.of(np.concatenate([unit.lags_s for unit in units]))
+    if clock.significant:
+        raise InputError(f"{printable(name)}: {clock.message}: mend the times")
+    return [clock.doubt] * clock.suspected
+
+
 class GeometryCheck:
     """The leader's part, for a verb that self-calibrates. Its tasks examine the units that hold `places`."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.places = spread_places(chunks, _SELF_CALIBRATED)
+        self.places = spread_places(chunks, SELF_CALIBRATED)
         self._units: dict[str, list[Examined]] = {}
 
     def add(self, unit: Chunk, examined: Examined | None) -> None:
@@ -61,17 +71,10 @@ class GeometryCheck:
             self._units.setdefault(unit.array.name, []).append(examined)
 
     def notes(self) -> list[str]:
-        """Refuses a wrong clock: the gains would hide it, and all sources but one would be misplaced."""
-        if not self._units:
-            return []
-        from lofarfa.calibration.geometry import ClockError
-
+        """Refuses a wrong clock."""
         notes = []
         for name, units in self._units.items():
-            clock = ClockError.of(np.concatenate([unit.lags_s for unit in units]))
-            if clock.significant:
-                raise InputError(f"{printable(name)}: {clock.message}: mend the times")
-            notes += [clock.doubt] * clock.suspected
+            notes += check_clock(name, units)
             if antennas := printable(",".join(sorted({one for unit in units for one in unit.out_of_place}))):
                 everywhere = all(len(unit.lags_s) for unit in units)
                 cure = "they are left out" if everywhere else "give them to --exclude"

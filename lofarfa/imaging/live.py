@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lofarfa.calibration.examined import SELF_CALIBRATED, Examined, check_clock, spread_places
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.sky_map import diffuse_sky
@@ -39,6 +41,7 @@ class LiveResult:
     rows: dict[str, list[Row]]
     levels: Mapping[ScaleGroup, ScaleLevels]
     mirrored: bool
+    examined: Examined | None
 
     @property
     def caption(self) -> str:
@@ -52,10 +55,11 @@ class _LiveTask:
     epoch: Epoch
     earlier: Mapping[ScaleGroup, Sequence[ScaleLevels]]
     snapshots: Path
+    places: NDArray[np.float64]
 
     def __call__(self, incoming: Block) -> Done:
         settings, epoch = self.settings, self.epoch
-        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings, np.empty((0, 2)))
+        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings, self.places)
         levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in overview.levels.items()}
         fitted = fitted.scaled(solve_scalings(levels, settings))
         samples = [] if overview.votes < 0 else list(fitted.samples.values())
@@ -66,7 +70,9 @@ class _LiveTask:
         return Done(
             incoming,
             fits,
-            LiveResult(epoch, images, fitted.rows(settings), overview.levels, overview.votes < 0),
+            LiveResult(
+                epoch, images, fitted.rows(settings), overview.levels, overview.votes < 0, overview.examined
+            ),
         )
 
 
@@ -89,6 +95,7 @@ class LiveImaging:
         self.tables = source_tables(settings)
         self.imports = ("finufft", "astropy.io.fits", "lofarfa.plots.raster")
         self.levels: dict[ScaleGroup, deque[ScaleLevels]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self.examined: dict[str, deque[Examined]] = defaultdict(lambda: deque(maxlen=SELF_CALIBRATED))
 
     def task(self, unit: Chunk, snapshots: Path) -> Task:
         """It gives a `LiveResult`, and writes any snapshots into that folder."""
@@ -97,10 +104,13 @@ class LiveImaging:
         earlier = {
             subband: list(own) for subband, own in self.levels.items() if subband.frequency_hz in own_hz
         }
-        return _LiveTask(self.settings, Origin.of(unit), epoch, earlier, snapshots)
+        return _LiveTask(self.settings, Origin.of(unit), epoch, earlier, snapshots, spread_places([unit], 1))
 
-    def collect(self, result: LiveResult) -> None:
-        """Learn from a result, before later tasks are made."""
+    def collect(self, unit: Chunk, result: LiveResult) -> None:
+        """Learn from a result, before later tasks are made. The latest units may show a wrong clock."""
+        if result.examined:
+            (latest := self.examined[unit.array.name]).append(result.examined)
+            check_clock(unit.array.name, latest)
         for subband, levels in result.levels.items():
             if len(levels.calibrators) and not result.mirrored:
                 self.levels[subband].append(levels)

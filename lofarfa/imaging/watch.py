@@ -39,7 +39,7 @@ class _LiveImageStep(LiveStep):
         return self.live.task(unit, folder / "snapshots")
 
     def collect(self, unit: Chunk, fits: Rows, result: LiveResult) -> Mapping[str, Rows]:
-        self.live.collect(result)
+        self.live.collect(unit, result)
         if result.mirrored:
             raise InputError(mirror_message(unit.path.name, self.settings.conjugate))
         if not result.images:

@@ -141,10 +141,10 @@ def test_a_recipe_drops_a_misplaced_antenna_or_fails(old, tmp_path, move_m, show
     assert cures == ([] if shows_at_once else [f"--exclude {CS501.antenna_names[30]}"])
 
 
-@pytest.mark.parametrize("verb", ["image", "map"])
-def test_self_calibration_refuses_a_wrong_clock(old, tmp_path, refusal, verb):
+@pytest.mark.parametrize("command", ["image", "map", "image --watch --idle=0"])
+def test_self_calibration_refuses_a_wrong_clock(old, tmp_path, refusal, command):
     Station(np.random.default_rng(0), late_s=300).write(read_sweep(old.parent.glob("*sb300*")), tmp_path)
-    assert "the clock is about 5 minutes off" in refusal(verb, tmp_path / "in", "--station=CS501")
+    assert "the clock is about 5 minutes off" in refusal(*command.split(), tmp_path / "in", "--station=CS501")
 
 
 def test_self_calibration_leaves_out_exchanged_antennas(old, tmp_path):
