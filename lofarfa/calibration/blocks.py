@@ -196,21 +196,12 @@ def _solve(
     polarisations: Sequence[str],
     n_factors: int | None,
     diffuse: DiffuseSky,
-    keeps_sources: bool,
 ) -> Gains:
     """Fill in the records."""
     records, own = snapshots.records, hands.snapshots
     xy_phase = bool(snapshots.examined.any()) and polarisations == POLARISATIONS
     times_s, frequencies_hz = records["time_s"][own], records["frequency_hz"][own]
-    sky = sky_model(
-        snapshots.array,
-        times_s,
-        frequencies_hz,
-        hands.feeds,
-        diffuse,
-        cross_hands=xy_phase,
-        keeps_sources=keeps_sources,
-    )
+    sky = sky_model(snapshots.array, times_s, frequencies_hz, hands.feeds, diffuse, cross_hands=xy_phase)
     if n_factors:
         _refuse_too_many(n_factors, snapshots, hands, sky)
     _record(records, hands, found := _solve_hands(snapshots, hands, sky, n_factors))
@@ -228,12 +219,10 @@ def solve_together(
     diffuse: DiffuseSky = GALAXY,
     *,
     examine: Sequence[bool] = (),
-    keeps_sources: bool = False,
 ) -> list[Solutions]:
     """Solve averaged blocks of one array. Any cross hands show swapped cables.
 
     To `examine` a block is to fill in the X–Y phase and the responses too, for a few of its times.
-    `keeps_sources` is as in `SkyModel`.
     """
     array, polarisations = blocks[0].array, blocks[0].polarisations
     for block in blocks:
@@ -241,12 +230,7 @@ def solve_together(
     examine = examine or [False] * len(blocks)
     if any(block.polarisations != polarisations for block in blocks):
         pairs = zip(blocks, examine, strict=True)
-        return [
-            solve_together(
-                [block], wavelengths, n_factors, diffuse, examine=[own], keeps_sources=keeps_sources
-            )[0]
-            for block, own in pairs
-        ]
+        return [solve(block, wavelengths, n_factors, diffuse, examine=own) for block, own in pairs]
     snapshots = _snapshots(blocks, examine)
     records, starts = snapshots.records, np.cumsum([0, *(block.n_samples.size for block in blocks)])
     solutions = [
@@ -270,7 +254,7 @@ def solve_together(
         records["status"][own, hands.feeds] = status.code(problem)
     counts = np.zeros((len(own), 3), int)
     if wide.any():
-        found = _solve(snapshots, hands[wide], polarisations, n_factors, diffuse, keeps_sources)
+        found = _solve(snapshots, hands[wide], polarisations, n_factors, diffuse)
         counts[wide] = np.transpose([found.n_factors, found.rounds, found.outliers])
 
     codes = records["status"][own, hands.feeds]

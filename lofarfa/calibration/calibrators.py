@@ -48,6 +48,7 @@ class SkyModel(Stack):
     Attributes
     ----------
     wavefronts : (matrix, antenna, calibrator), zero for those that are down
+    places : (matrix, calibrator, 2) the east and north of their directions
     fluxes_jy, flux_errors : (matrix, calibrator) apparent, and their standard errors as fractions
     cross_jy : (matrix, calibrator) their XY, which the beam gives them
     diffuse_jy : (matrix, antenna, antenna), zero on the diagonal and beyond `DIFFUSE_WAVELENGTHS`
@@ -57,10 +58,10 @@ class SkyModel(Stack):
     total_jy : (matrix,) what the Galaxy would add to that diagonal
     positions : (matrix, antenna, 3) in wavelengths
     is_map : (matrix,) whether the diffuse sky is a map, and so good enough to serve without a calibrator
-    keeps_sources : (matrix,) whether sources that the model lacks are to be measured in the same data
     """
 
     wavefronts: NDArray[np.complex64]
+    places: NDArray[np.float64]
     fluxes_jy: NDArray[np.float32]
     flux_errors: NDArray[np.float64]
     cross_jy: NDArray[np.complex128]
@@ -70,7 +71,6 @@ class SkyModel(Stack):
     total_jy: NDArray[np.float32]
     positions: NDArray[np.float64]
     is_map: NDArray[np.bool_]
-    keeps_sources: NDArray[np.bool_]
 
     def blank(self) -> NDArray[np.complex64]:
         """(matrix, antenna, direction) wavefronts from arbitrary directions, to sample an image with."""
@@ -133,7 +133,6 @@ def sky_model(
     diffuse: DiffuseSky = GALAXY,
     *,
     cross_hands: bool = False,
-    keeps_sources: bool = False,
 ) -> SkyModel:
     """For matrices at these (matrix,) times, frequencies and feeds."""
     moments_s, moments = np.unique(times_s, return_inverse=True)
@@ -162,6 +161,7 @@ def sky_model(
     errors = np.where(VARIABLE, 1, np.where(enu[..., 2] > _HIGH, _HIGH_ERROR, _LOW_ERROR))
     return SkyModel(
         frames.turns_to_phasors(positions @ enu.mT) * up[:, None],
+        enu[..., :2],
         fluxes_jy * up,
         errors,
         cross_jy * up,
@@ -171,7 +171,6 @@ def sky_model(
         total_jy,
         positions,
         np.full(len(enu), diffuse is not GALAXY),
-        np.full(len(enu), keeps_sources),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.calibrators import VARIABLE
+from lofarfa.calibration.field_sources import Coverage, FieldSources, coverage, is_compact, with_more_sources
 from lofarfa.calibration.fit import (
     LOW_AMPLITUDE,
     MOST_MISFIT,
@@ -61,15 +62,16 @@ class _Descent(Stack):
 
     Attributes
     ----------
-    inverse, curvature : for the steps of the calibrators' powers, and of the Galaxy's
+    inverse, curvature, uv : for the steps of the calibrators' powers, of the Galaxy's, and of any sources
     tolerance, step : (matrix,) root mean squares of the gains: the way that may be left, and the last step
-    step_length : (matrix, 1, 1) the share of the factors' step that is taken
+    step_length : (matrix, 1, 1) the share of the factors' and the sources' step that is taken
     """
 
     matrices: WhitenedMatrices
     fit: GainModel
     inverse: NDArray[np.float32]
     curvature: NDArray[np.float32]
+    uv: Coverage | None
     tolerance: NDArray[np.float64]
     step: NDArray[np.float64]
     step_length: NDArray[np.float32]
@@ -85,6 +87,9 @@ def _stepped(
     diffuse = np.maximum(fit.diffuse + along / descent.curvature, 0)
     if factors.size:
         factors = factors + descent.step_length * fit.shrinkage.step(factors, weighted, fit.weights, cost)
+    if descent.uv is not None:
+        sources = fit.sources.stepped(matrices.sky, gains, descent.step_length * weighted, descent.uv)
+        fit = replace(fit, sources=sources)
     fit = replace(fit, powers=matrices.sky.bounded(powers), diffuse=diffuse, factors=factors)
     rest, sky = without(matrices.data, factors), fit.sky(matrices)
     gains = _stepped_gains(matrices, rest, sky, fit, free_amplitudes)
@@ -127,7 +132,10 @@ def _descend(
     curvature = np.vecdot(power(fit.gains), information(squares, fit.gains)) + TINY**0.5
     slow = fit.factors.any(axis=(1, 2)) | (matrices.sky.short & (fit.weights > 0)).any(axis=(1, 2))
     tolerances, step_length = tolerance * np.where(slow, 1, _QUICKER), np.ones((len(fit), 1, 1), np.float32)
-    descent = _Descent(matrices, fit, inverse, curvature, tolerances, np.full(len(fit), np.inf), step_length)
+    uv = coverage(matrices.sky, fit.gains, fit.weights) if fit.sources.onsets.any() else None
+    descent = _Descent(
+        matrices, fit, inverse, curvature, uv, tolerances, np.full(len(fit), np.inf), step_length
+    )
     rounds = MOST_ROUNDS if free_amplitudes else _MOST_ROUGH_ROUNDS
     end = _settled(descent, fit, np.full(len(fit), np.inf, np.float32), rounds, free_amplitudes)
     # A descent that has run out of rounds is in a flat valley, and may have as far again to go.
@@ -175,6 +183,40 @@ def _with_more_factors(
     return fit
 
 
+def _with_wanted_factors(matrices: WhitenedMatrices, fit: GainModel, n_factors: int | None) -> GainModel:
+    """Add any that a finished fit lacks, unless their number is given."""
+    if n_factors is not None:
+        return fit
+    most = np.minimum(ranks(matrices.strong) + _MOST_FACTORS, matrices.most_factors)
+    return _with_more_factors(matrices, fit, most, free_amplitudes=True)
+
+
+def with_field_sources(
+    matrices: WhitenedMatrices, fit: GainModel, which: NDArray, positions_m: NDArray, n_factors: int | None
+) -> GainModel:
+    """Fit anew those of `which` that show further sources, and keep what then fits better.
+
+    A factor that is shrunk may be part of a source, so it has to set in again afterwards.
+    """
+    if (which := which & is_compact(matrices)).any():
+        which &= ranks(fit.factors) <= matrices.most_factors
+    if not which.any():
+        return fit
+    own, first = members((matrices, fit), which)
+    full = orthogonal(first.factors * (first.shrinkage.shares(first.factors, first.cost()) >= 1))
+    part = replace(first, factors=full[..., : ranks(full).max()]).refreshed(own)
+    sources = with_more_sources(part.sources, own.sky, part.gains, part.residual, part.weights)
+    which[which] = grown = sources.counts > first.sources.counts
+    if not grown.any():
+        return fit
+    own, first, part = members((own, first, replace(part, sources=sources)), grown)
+    part = _descend(own, reweighted(own, part.refreshed(own), positions_m), _FINE, free_amplitudes=True)
+    part = _with_wanted_factors(own, part, n_factors)
+    better = (part.sources.counts > 0) & (replace(part, weights=first.weights).cost() < first.cost())
+    which[which] = better
+    return fit.updated(which, part[better]) if better.any() else fit
+
+
 def follow(
     matrices: WhitenedMatrices, start: Start, positions_m: NDArray, n_factors: int | None
 ) -> tuple[GainModel, NDArray[np.bool_]]:
@@ -187,10 +229,9 @@ def follow(
         fit = replace(fit, factors=factors + strong * step).refreshed(matrices)
     before = reweighted(matrices, fit, positions_m)
     fit = _descend(matrices, before, _QUICKER * _FINE, free_amplitudes=True)
-    if n_factors is None:
-        most = np.minimum(ranks(matrices.strong) + _MOST_FACTORS, matrices.most_factors)
-        fit = _with_more_factors(matrices, fit, most, free_amplitudes=True)
-    return fit, (fit.cost() > _STEADY * before.cost()) & (before.misfits <= MOST_MISFIT).all(axis=1)
+    fit = _with_wanted_factors(matrices, fit, n_factors)
+    holds = (fit.cost() > _STEADY * before.cost()) & (before.misfits <= MOST_MISFIT).all(axis=1)
+    return with_field_sources(matrices, fit, holds, positions_m, n_factors), holds
 
 
 def fit_gains(
@@ -202,7 +243,8 @@ def fit_gains(
     most_added: int = _MOST_FACTORS,
 ) -> GainModel:
     """From (matrix, antenna) starting phases and rough weights, to the nearest best fit."""
-    start = Start(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong)
+    none = FieldSources.none(len(phases))
+    start = Start(phases, 0 * matrices.sky.fluxes_jy, np.zeros(len(phases)), matrices.strong, none)
     fit = _calibrators_out_of_factors(matrices, start.model(matrices, weights, n_factors))
     if n_factors is not None:
         fit = replace(fit, factors=fit.factors[..., :n_factors]).refreshed(matrices)

@@ -1,7 +1,8 @@
 """Weighted least squares for R = G (A P Aᴴ + d D) Gᴴ + F Fᴴ on the baselines outside the mask.
 
-G holds the gains, A the calibrators' wavefronts and P their powers. D is the Galaxy, of amplitude d, and F
-are free factors. R is whitened, so sound inputs have gains of about unit amplitude.
+G holds the gains, A the wavefronts of the calibrators and of any field sources, and P their powers. D is the
+Galaxy, of amplitude d, and F are free factors. R is whitened, so sound inputs have gains of about unit
+amplitude.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from lofarfa.calibration.field_sources import FieldSources
 from lofarfa.calibration.free_factors import Shrinkage, shrinkage
 from lofarfa.calibration.matrices import WhitenedMatrices, row_sums, without
 from lofarfa.calibration.stack import Stack
@@ -32,6 +34,7 @@ class GainModel(Stack):
     gains : (matrix, antenna)
     powers, diffuse : (matrix, calibrator) P, and (matrix,) d per jansky
     factors : (matrix, antenna, factor), with zero columns to fill up
+    sources : those of the field, which count among A and P
     residual : (matrix, antenna, antenna) what the model leaves of the data
     weights, counts : inverse variances from the noise model, and (matrix, antenna) how many are not zero
     misfits : (matrix, antenna) the variance of each input's residual, over the noise model's
@@ -43,6 +46,7 @@ class GainModel(Stack):
     powers: NDArray[np.float32]
     diffuse: NDArray[np.float32]
     factors: NDArray[np.complex64]
+    sources: FieldSources
     residual: NDArray[np.complex64]
     weights: NDArray[np.float32]
     counts: NDArray[np.float32]
@@ -56,22 +60,29 @@ class GainModel(Stack):
         """(matrix, antenna, calibrator) G A."""
         return matrices.sky.wavefronts * self.gains[..., None]
 
+    def points(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
+        """(matrix, antenna, source) A √P, of the calibrators and then the field's sources."""
+        points = matrices.sky.wavefronts * np.sqrt(self.powers)[:, None]
+        if not self.sources.powers.size:
+            return points
+        return np.concatenate([points, self.sources.columns(matrices.sky)], axis=-1)
+
     def sky(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
         """A P Aᴴ + d D."""
-        model = outer((matrices.sky.wavefronts * np.sqrt(self.powers)[:, None]).mT)
+        model = outer(self.points(matrices).mT)
         if self.diffuse.any():
             model += self.diffuse[:, None, None] * matrices.sky.diffuse_jy
         return model
 
     def without_points(self, matrices: WhitenedMatrices) -> NDArray[np.complex64]:
-        """The data less the calibrators and the factors."""
-        points = self.signatures(matrices) * np.sqrt(self.powers)[:, None]
+        """The data less the calibrators, the other sources and the factors."""
+        points = self.points(matrices) * self.gains[..., None]
         return without(matrices.data, np.concatenate([points, self.factors], axis=-1))
 
     def refreshed(self, matrices: WhitenedMatrices) -> "GainModel":
         """With the residual of its other fields."""
         rest = without(matrices.data, self.factors)
-        if self.powers.any() or self.diffuse.any():
+        if self.powers.any() or self.diffuse.any() or self.sources.powers.any():
             rest = less_sky(rest, self.gains, self.sky(matrices))
         return replace(self, residual=rest)
 
@@ -129,9 +140,7 @@ def reweighted(matrices: WhitenedMatrices, fit: GainModel, positions_m: NDArray)
         fit,
         weights=weights,
         counts=counts,
-        shrinkage=shrinkage(
-            weights, counts.sum(axis=1), fit.shrinkage.slopes > 0, matrices.sky.keeps_sources
-        ),
+        shrinkage=shrinkage(weights, counts.sum(axis=1), fit.shrinkage.slopes > 0),
         misfits=misfits,
         outliers=corrupt,
     )
@@ -174,12 +183,13 @@ def damped_inverse(normal: NDArray) -> NDArray[np.float32]:
 
 @dataclass(frozen=True, eq=False)
 class Start(Stack):
-    """The first four fields of a `GainModel`."""
+    """The first five fields of a `GainModel`."""
 
     gains: NDArray
     powers: NDArray
     diffuse: NDArray
     factors: NDArray
+    sources: FieldSources
 
     def model(self, matrices: WhitenedMatrices, weights: NDArray, n_factors: int | None) -> GainModel:
         """With rough weights."""
@@ -189,10 +199,11 @@ class Start(Stack):
             self.powers.astype(np.float32),
             self.diffuse.astype(np.float32),
             self.factors.astype(np.complex64),
+            self.sources,
             matrices.data,
             weights,
             counts,
-            shrinkage(weights, counts.sum(axis=1), n_factors is None, matrices.sky.keeps_sources),
+            shrinkage(weights, counts.sum(axis=1), n_factors is None),
             np.ones(counts.shape, np.float32),
             0 * counts,
             none,

@@ -17,7 +17,6 @@ from lofarfa.factor.stacks import applied, orthogonal, power
 
 _FALSE_ALARM = 1e-3  # of the rank test
 _WORTH_A_FACTOR = 1 / 8  # the share of the residual's variance at which a factor sets in
-_WORTH_A_SOURCE = 1 / 5  # the share at which it sets in without the rank test, if sources are to be measured
 _NEGLIGIBLE = 0.03  # of the threshold: such a factor holds a thousandth of that share
 _RIDGE = 0.1  # keeps a factor from growing on an antenna whose partners hardly hold it
 _TINY = np.finfo(np.float32).tiny
@@ -69,17 +68,10 @@ class Shrinkage(Stack):
         return (factors * kept)[..., : kept.sum(axis=-1).max()]
 
 
-def shrinkage(
-    weights: NDArray, counts: NDArray, shrinks: NDArray | bool, keeps_sources: NDArray
-) -> Shrinkage:
-    """For weights on so many (matrix,) samples.
-
-    With few baselines a real source can fail the rank test, and the gains then take up part of its flux.
-    Where the fit `keeps_sources`, a factor on noise is the lesser harm, though it makes the gains noisier.
-    """
+def shrinkage(weights: NDArray, counts: NDArray, shrinks: NDArray | bool) -> Shrinkage:
+    """For weights on so many (matrix,) samples."""
     means = weights.mean(axis=(1, 2))
     of_noise = eigenvalue_threshold(weights, 1 / counts, _FALSE_ALARM) ** 2 / (means + _TINY)
     # The cost includes what the factor would take out of it, which is no noise.
-    onsets = np.clip(of_noise / (1 + of_noise), _WORTH_A_FACTOR, np.where(keeps_sources, _WORTH_A_SOURCE, 1))
-    slopes = np.sqrt(onsets * means)
+    slopes = np.sqrt(np.maximum(of_noise / (1 + of_noise), _WORTH_A_FACTOR) * means)
     return Shrinkage(slopes.astype(np.float32) * shrinks, means)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE, SkyModel
+from lofarfa.calibration.field_sources import FieldSources
 from lofarfa.calibration.fit import TINY, GainModel, Start
 from lofarfa.calibration.gauge import relative_phases
 from lofarfa.calibration.matrices import WhitenedMatrices, ranks
@@ -33,7 +34,7 @@ class Gains(Stack):
     redundancy, sound : as in `quality.Quality`
     responses, response_weights, galaxy_matches, mean_baselines_m : from `quality`; zero or NaN unless wanted
     jy : (matrix,) the power of a source of 1 Jy at the zenith, in those units
-    diffuse, factors : as in `fit.GainModel`
+    diffuse, factors, sources : as in `fit.GainModel`
     outliers, rounds : (matrix,) as there too
     """
 
@@ -52,6 +53,7 @@ class Gains(Stack):
     jy: NDArray[np.float64]
     diffuse: NDArray[np.float64]
     factors: NDArray[np.complexfloating]
+    sources: FieldSources
     outliers: NDArray[np.intp]
     rounds: NDArray[np.intp]
 
@@ -85,7 +87,8 @@ class Gains(Stack):
         powers = self.powers * sizes**2 * (matrices.sky.fluxes_jy > 0)
         diffuse = self.diffuse * sizes[:, 0] ** 2
         factors = self.factors[..., : self.n_factors.max()] / matrices.scale[..., None]
-        return Start(np.where(np.isnan(gains), 1, gains / sizes), powers, diffuse, factors)
+        sources = self.sources.scaled(sizes**2)
+        return Start(np.where(np.isnan(gains), 1, gains / sizes), powers, diffuse, factors, sources)
 
 
 def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
@@ -108,6 +111,7 @@ def unsolved(statuses: NDArray, sky: SkyModel) -> Gains:
         jy=unknown,
         diffuse=unknown,
         factors=np.zeros((count, n_antennas, 0), complex),
+        sources=FieldSources.none(count),
         outliers=none,
         rounds=none,
     )
@@ -158,6 +162,7 @@ def in_data_units(
         per_jy(matrices.sky, fit.powers) * sizes[:, 0] ** 2,
         fit.diffuse * sizes[:, 0] ** 2,
         fit.factors * matrices.scale[..., None],
+        fit.sources.scaled(sizes**2),
         fit.outliers,
         fit.rounds,
     )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.faults import SIGMAS
+from lofarfa.calibration.field_sources import FieldSources
 from lofarfa.calibration.fit import LOW_AMPLITUDE, MOST_MISFIT, TINY, GainModel, amplitude_prior, row_normals
 from lofarfa.calibration.matrices import STRONG, WhitenedMatrices, ranks, row_sums
 from lofarfa.calibration.recognition import galaxy_products
@@ -90,7 +91,7 @@ def _mixing_variances(
 
 
 def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArray | None = None) -> Quality:
-    """The errors follow from the noise model, scaled by each input's own residual.
+    """The errors follow from the noise model, scaled by each input's own residual and the doubtful sources.
 
     They grow where the factors can stand in for the gains, and where the descent did not converge.
     The `redundancy` changes slowly, and may be that of a moment ago.
@@ -101,6 +102,8 @@ def input_quality(matrices: WhitenedMatrices, fit: GainModel, redundancy: NDArra
     # The fit's unknowns leave this share of the noise in the residual, and of the signal to the gains.
     spare = 1 - 2 * (1 + n_factors) / matrices.partners
     free = spare.clip(0.05)[:, None]
+    if (doubtful := fit.sources.doubtful_squares).any():
+        squares = squares + doubtful * information(fit.weights, fit.gains) * power(fit.gains)
     variances = squares / (free * counts.clip(1))
     # An input with few baselines may fit well by chance.
     variances = np.fmax(variances, median(np.where(counts > 0, variances, np.nan), axis=1, keepdims=True))
@@ -158,7 +161,8 @@ def responses(
         shares.std(axis=1, keepdims=True) > _UNEVEN * means
     )
     strong = fit.factors * ((means > STRONG) | near)
-    rest = replace(fit, powers=0 * fit.powers, factors=strong).refreshed(matrices).residual
+    bare = replace(fit, powers=0 * fit.powers, factors=strong, sources=FieldSources.none(len(fit)))
+    rest = bare.refreshed(matrices).residual
     # A baseline that is truly short holds far more of the Galaxy than all the calibrators could give.
     most = 2 * fit.powers.sum(axis=1)[:, None, None]
     weights = fit.weights * (fit.weights * (np.square(np.abs(rest)) - most**2) < outlier_level())

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.calibrators import VARIABLE
-from lofarfa.calibration.descent import fit_gains
+from lofarfa.calibration.descent import fit_gains, with_field_sources
 from lofarfa.calibration.fit import LOW_AMPLITUDE, GainModel, noise_weights
 from lofarfa.calibration.gains import per_jy
 from lofarfa.calibration.gauge import relative_phases
@@ -69,6 +69,7 @@ class Solver:
         fit = fit_gains(matrices, weights, phases, self.positions_m, self.n_factors)
         odds = odds_of_sky(matrices, fit)
         odds = replace(odds, log_odds=odds.log_odds - np.log(1 + tried))
+        fit = with_field_sources(matrices, fit, odds.recognised, self.positions_m, self.n_factors)
         return Attempt(matrices, fit, input_quality(matrices, fit), odds)
 
     def best_start(self, matrices: WhitenedMatrices, tried: int = 0) -> Attempt:

@@ -47,7 +47,7 @@ def self_calibrate(
 ) -> list[SelfCalibrated]:
     """Averaged blocks of one array. Those that hold the `places` of a `GeometryCheck` are examined."""
     results, examine = [], [holds_any(block, places) for block in blocks]
-    found = solve_together(blocks, wavelengths, None, diffuse, examine=examine, keeps_sources=True)
+    found = solve_together(blocks, wavelengths, None, diffuse, examine=examine)
     for block, own in zip(blocks, found, strict=True):
         responses, names = drop_out_of_place(block.array, own.records)
         examined = Examined(clock_lags_s(responses) if responses else np.empty((0, 2)), names)

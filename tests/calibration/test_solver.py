@@ -12,7 +12,6 @@ from lofarfa.calibration import status, task
 from lofarfa.calibration.blocks import solve, solve_together
 from lofarfa.calibration.calibrators import sky_model
 from lofarfa.calibration.records import usable_gains
-from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.solve import solve_gains
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.mask import baseline_mask
@@ -52,6 +51,11 @@ def day():
     return IndependentSky(OUTER, gains=GAINS).observe(DAY_S, [60e6])
 
 
+@pytest.fixture(scope="module")
+def compact_day():
+    return IndependentSky(station_array("CS002", "LBA_INNER")).observe(DAY_S, [60e6]).parallel_hands()
+
+
 def test_phases_and_their_errors_hold_round_the_clock(day):
     true, stated = cold_errors(day)
     assert np.median(true, axis=-1).mean() < 2
@@ -87,9 +91,11 @@ def test_an_interferer_does_not_bend_the_gains(day, power):
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [
+        (0, 43),
         (0, 82),
         (0, 119),
         (0, 149),
+        (1, 16),
         (1, 53),
         (1, 57),
         (1, 130),
@@ -108,19 +114,24 @@ def test_errors_hold_where_factors_can_stand_in_for_gains(kind, seed):
     assert 0.4 < (counts["chi-squared"] / counts["gains"]) ** 0.5 < 1.5
 
 
-def test_self_calibration_of_a_compact_field_leaves_an_unknown_source_its_flux():
-    array = station_array("CS002", "LBA_INNER")
-    block = IndependentSky(array).observe(START_S + 7200 * np.arange(12), [60e6]).parallel_hands()
-    long, kept = ~baseline_mask(array.enu_m, 60e6), []
-    for time in range(12):
-        own = block.at([time])
+@pytest.mark.parametrize("flux_jy", [2500, 5000, 10000])
+def test_the_gains_of_a_compact_field_leave_an_unknown_source_its_flux(compact_day, flux_jy):
+    """From an eighth of Cas A to a half. Each first interval starts cold, and the second follows it."""
+    array, kept = compact_day.array, []
+    long = ~baseline_mask(array.enu_m, 60e6)
+    for time in range(len(DAY_S)):
+        own = compact_day.at([time, time])
         wavefront = frames.steering(array.enu_m, 60e6, frames.enu_direction([137.5 * time], [60]))[:, 0]
         source = np.outer(wavefront, wavefront.conj())
-        own = replace(own, covariance=own.covariance + 5000 * source)  # a quarter of Cas A
-        calibrated = self_calibrate([own], np.empty((0, 2)))[0].block
-        after, before = (np.nanmean((one.covariance / source)[..., long].real) for one in (calibrated, own))
-        kept.append(after / before)
-    assert np.median(kept) == pytest.approx(1, abs=0.03)
+        fluxes_jy = []
+        for covariance in (own.covariance, own.covariance + flux_jy * source):
+            block = replace(own, covariance=covariance, times_s=own.times_s + np.arange(2))
+            gains = usable_gains(solve(block).records)
+            with np.errstate(invalid="ignore"):
+                calibrated = covariance / (gains[..., None] * gains[..., None, :].conj())
+            fluxes_jy.append(np.nanmean((calibrated / source)[..., long].real, axis=(1, 2, 3)))
+        kept.append((fluxes_jy[1] - fluxes_jy[0]) / flux_jy)
+    assert np.median(kept, axis=0) == pytest.approx([1, 1], abs=0.02)
 
 
 def test_a_transmitter_below_a_rising_calibrator_is_not_taken_for_it():
