@@ -7,8 +7,8 @@ import pytest
 
 import lofarfa
 from lofarfa.cli import main
-from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.inputs import open_input
+from lofarfa.formats.ms.rows import MSChunk
 from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.settings.common import InputSettings
@@ -88,11 +88,11 @@ def test_each_integration_is_read_once(tmp_path, monkeypatch):
         block = observe(flare(200, 25, 5, span_s=second(12)), frequencies_hz=hz, times_s=times_s)
         write_ms(tmp_path / f"{hz:.0f}.ms", [block], START_S)
 
-    def counted(chunk, read=Chunk.read, **options):
+    def counted(chunk, open_rows=MSChunk._open_rows):
         counts.append(len(chunk))
-        return read(chunk, **options)
+        return open_rows(chunk)
 
-    monkeypatch.setattr(Chunk, "read", counted)
+    monkeypatch.setattr(MSChunk, "_open_rows", counted)
     lofarfa.subtract(sorted(tmp_path.glob("*.ms")), tmp_path / "out", plot=False, **QUICK)
     assert sum(counts) == 120
 
