@@ -70,11 +70,11 @@ def span_job(
     first_s = units[0].first_s + max(np.ceil((low_s - units[0].first_s) / step_s), 0) * step_s
     span_s = first_s, min(high_s, max(unit.last_s for unit in units))
     array = units[0].array
-    cuts = (
-        chunk.cut(*np.searchsorted(chunk.times_s, [low_s - reach_s, high_s + reach_s]).tolist())
-        for chunk in chunks
-    )
-    near = [cut for cut in cuts if len(cut) and cut.array.key == array.key]
+    near = []
+    for chunk in chunks:
+        start, stop = np.searchsorted(chunk.times_s, [low_s - reach_s, high_s + reach_s]).tolist()
+        if start < stop and chunk.array.key == array.key:
+            near.append(chunk.cut(start, stop))
     paths = [unit.path for unit in units]
     return SpanJob(array, bank_for(units, settings), span_s, own_s, paths, near, settings, scales)
 

@@ -78,6 +78,13 @@ def test_a_faint_long_flare_is_found_at_the_edge_of_a_unit(tmp_path):
     assert ideal < 14 and row["duration"] == pytest.approx(32, rel=0.25)
 
 
+def test_measurement_sets_of_different_hours_are_searched_in_one_run(tmp_path):
+    for start_s in (START_S, later_s := START_S + 3600):
+        flares = [flare(150, 60, 5, 1, 2000, start_s=later_s)]
+        simulate(tmp_path / "in", Scene(array=ARRAY), [HZ], 10, flares, start_s=start_s)
+    each_once(searched(tmp_path / "in", tmp_path)[0], flares)
+
+
 def test_watching_finds_the_same(flaring, tmp_path):
     table, _ = searched(flaring[0], tmp_path, watch=True, idle=0, longest=8, **STATION)
     short = [one for one in FLARES if one.duration_s < 8]
