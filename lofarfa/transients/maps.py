@@ -153,7 +153,7 @@ def snr_maps(residual: Residual, first: int, stop: int, size: int) -> tuple[NDAr
             changes += [scores(weighting, feed.response, feed.values[times])]
             # The noise of a beam is its own power.
             powers += [
-                scores(weighting, feed.response, feed.steady + np.eye(len(array), dtype=np.float32)[None])
+                scores(weighting, feed.response, feed.whole + np.eye(len(array), dtype=np.float32)[None])
             ]
         images = beamform(
             np.vstack([*powers, sum(changes[1:], changes[0])]), array, residual.frequency_hz, size

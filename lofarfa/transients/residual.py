@@ -72,6 +72,7 @@ class Feed:
     values : (time, p, p) C⁻¹x, without the bright sources and `bursts`
     present : (time or 1, p, p)
     steady : (p, p) the mean correlation coefficients, without the bright sources
+    whole : (p, p) the same with them: the covariance that sets the noise, less the identity
     factors : (p,) what took the data there: R_ij became f_i R_ij f_j*
     response : (p,) a source of amount 1 adds w_i a_i a_j* w_j; w has a mean square of 1
     unit : what that amount is in the units of the calibrated data
@@ -84,6 +85,7 @@ class Feed:
     values: NDArray[np.complex64]
     present: NDArray[np.float32]
     steady: NDArray[np.complex64]
+    whole: NDArray[np.complex64]
     factors: NDArray[np.complex64]
     response: NDArray[np.float32]
     unit: float
@@ -146,14 +148,15 @@ class Residual:
 
     def weighting(self, feed: Feed, least: float = 0.0) -> "Weighting":
         """W = R⁻¹, but for eigenvalues of R that are within `least`, or within its noise, of 1."""
-        steady = feed.steady
+        steady = feed.whole
         if feed.kept:  # the target is no part of the noise
             away = projector(np.column_stack([burst.vector for burst in feed.kept]))
             steady = away @ steady @ away
         values, vectors = np.linalg.eigh(steady)
         noise = 2 * np.sqrt(len(values) / self.block.n_samples[:, self.channel].sum())
         # Gaps, or autocorrelations that stand in, can make a matrix that no signal could have.
-        chosen = (np.abs(values) if values[0] > -0.98 else values) > max(least, noise)
+        is_possible = 1 + values[0] > 0.02 * abs(1 + values[len(values) // 2])
+        chosen = (np.abs(values) if is_possible else values) > max(least, noise)
         return Weighting(vectors[:, chosen], vectors[:, chosen] * (values[chosen] / (1 + values[chosen])))
 
 
@@ -252,6 +255,7 @@ def _feed(
     unit = 1 / float(np.mean(sizes[used] ** 2))
     response = (sizes * np.sqrt(unit)).astype(np.float32)
 
+    whole = model.mean(values, present) * np.float32(n_samples.max() ** -0.5)
     signatures = residual.wavefronts * response[:, None]
     amounts = np.zeros((len(values), 0), np.float32)
     if residual.sources:
@@ -264,6 +268,7 @@ def _feed(
         values,
         present,
         steady,
+        whole,
         factors,
         response,
         unit,

@@ -66,16 +66,20 @@ class SteadyModel:
         """(time, time) C⁻¹."""
         return np.diag(self.weights) - self.leak @ self.leak.T
 
+    def mean(self, values: NDArray[np.complex64], present: NDArray[np.float32]) -> NDArray[np.complex64]:
+        """(p, p) over time, of what `take_off` takes."""
+        flat = values.reshape(len(values), -1).view(np.float32)
+        counts = (
+            self.weights.sum() * present[0] if len(present) == 1 else np.tensordot(self.weights, present, 1)
+        )
+        return (self.weights @ flat).view(np.complex64).reshape(values.shape[1:]) / np.maximum(counts, 1e-30)
+
     def take_off(self, values: NDArray[np.complex64], present: NDArray[np.float32]) -> NDArray[np.complex64]:
         """Turn (time, p, p) values, zero where not `present`, into C⁻¹x in place. Returns their mean.
 
         `present` is (1, p, p) if it is the same at all times that have data.
         """
-        flat = values.reshape(len(values), -1).view(np.float32)
-        counts = (
-            self.weights.sum() * present[0] if len(present) == 1 else np.tensordot(self.weights, present, 1)
-        )
-        mean = (self.weights @ flat).view(np.complex64).reshape(values.shape[1:]) / np.maximum(counts, 1e-30)
+        flat, mean = values.reshape(len(values), -1).view(np.float32), self.mean(values, present)
         values -= mean if len(present) == 1 else mean * present
         inverse = np.divide(1, self.weights, out=np.zeros_like(self.weights), where=self.weights > 0)
         filled = flat

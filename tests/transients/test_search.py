@@ -16,6 +16,7 @@ ARRAY = stations.station_array("CS002", "LBA_OUTER")
 STATION = {"station": "CS002", "antenna_set": "LBA_OUTER"}
 HZ = 300 * 195312.5
 NOON_S = START_S - 6 * 3600
+MAST = Emitter(power=3, point_enu_m=np.array([900.0, 400, 20]))
 
 
 def flare(azimuth, elevation, after_s, duration_s, flux, start_s=START_S, **more):
@@ -102,6 +103,14 @@ def test_a_recipe_calibrates_cleans_and_searches(flaring, tmp_path):
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     lofarfa.run(tmp_path / "recipe.yaml", tmp_path / "out", workers=1, plot=False, quiet=True)
     each_once(read(tmp_path / "out/search", "candidates"), FLARES)
+
+
+def test_a_steady_transmitter_that_outshines_the_sky_costs_little(tmp_path):
+    faint = flare(150, 60, 10, 1, 900)
+    ideal = simulate(tmp_path / "quiet", Scene(array=ARRAY), [HZ], 20, [faint])[0]
+    simulate(tmp_path / "in", Scene(array=ARRAY, emitters=(MAST,)), [HZ], 20, [faint])
+    (row,) = each_once(searched(tmp_path / "in", tmp_path)[0], [faint])
+    assert row["snr"] > 0.75 * ideal
 
 
 def test_pulses_that_no_subband_shows_are_found_with_their_dm(tmp_path):
