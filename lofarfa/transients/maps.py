@@ -25,6 +25,7 @@ from lofarfa.sky.block import Block, concatenate
 from lofarfa.sky.imager import baseline_uvw, baseline_values, pairs, pixel_directions
 from lofarfa.sky.nufft import visibilities_to_image
 from lofarfa.threads import runs
+from lofarfa.transients.cleaned import keep_cleaned
 from lofarfa.transients.gains import SubbandGains, calibration_of
 from lofarfa.transients.residual import Residual, Weighting, residual_of
 from lofarfa.transients.steady import CACHED_ENTRIES, beam_sigma
@@ -37,6 +38,7 @@ _LEAST_WEIGHTED = 0.2  # of the noise: to weight down a weaker steady factor gai
 _TOLERANCE = 1e-2  # of a map's peak, which is noise
 LARGEST = 1e4  # SNR that half precision holds, with room to spare
 MARGINS_PER_UNIT = 8  # with such margins, an event at the edge of a unit loses 5% of its SNR or so
+_LEAST_ALONE = 8  # samples, whose own mean costs a short event 6% of its SNR
 _PROBES = 2000  # pixels, whose scatter gives a map's noise to 3%
 _LEAST_NOISE = 0.9  # of the thermal noise that the number of samples gives
 TOO_SHORT = "fewer than two samples to compare: give a time series of the same subband"
@@ -56,6 +58,7 @@ class ChannelMaps:
     bursts_enu, strays : (burst, 3) where strong bursts were put back, and (burst,) which are no plane wave
     transmitters : steady RFI
     confusion : the scatter of the steady sky's map, which is the last in the file
+    cleaned : as `keep_cleaned` returns it, if the data are not as in the inputs
     """
 
     path: Path
@@ -73,6 +76,7 @@ class ChannelMaps:
     strays: NDArray[np.bool_]
     transmitters: list[Transmitter]
     confusion: float
+    cleaned: Block | None = None
 
     def load(self) -> NDArray[np.float16]:
         return np.load(self.path, mmap_mode="r")
@@ -244,14 +248,18 @@ class MapResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ResidualTask:
-    """Makes the maps of a unit. `path` is to list them."""
+    """Makes the maps of a unit. `path` is to list them. `is_cleaned` if it is no longer as in the inputs."""
 
     settings: SearchSettings
     size: int
     path: Path
+    is_cleaned: bool = False
 
     def __call__(self, incoming: Block) -> Done:
-        block, own = _with_neighbours(incoming, self.settings)
+        cleaned = sampled(incoming, self.settings) if self.is_cleaned else None
+        # What the plan lends has not been cleaned, so a unit that can do without it does.
+        is_alone = cleaned and len(cleaned.times_s) >= _LEAST_ALONE
+        block, own = _with_neighbours(replace(incoming, nearby=()) if is_alone else incoming, self.settings)
         calibrations, need = calibration_of(incoming, self.settings)
         made, rows = [], []
         for channel, calibration in enumerate(calibrations):
@@ -283,6 +291,7 @@ class ResidualTask:
                     np.array([burst.is_stray for burst in bursts], bool),
                     steady_transmitters(residual),
                     float(map_noise(steady)[0]),
+                    cleaned and keep_cleaned(cleaned, channel, path),
                 )
             )
         self.path.write_bytes(pickle.dumps(made))

@@ -75,7 +75,9 @@ class SearchStep(Step):
             unit.array.antenna_names,
         )
         size = map_size(unit.array, self.top_hz[unit.array.key])
-        return ResidualTask(self.settings, size, self.store / fingerprint(where, []))
+        return ResidualTask(
+            self.settings, size, self.store / fingerprint(where, []), "subtract" in self.follows
+        )
 
     def collect(self, unit: Chunk, result: MapResult) -> None:
         self.results.add_unit(unit, result)

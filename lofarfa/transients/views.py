@@ -16,6 +16,7 @@ from lofarfa.settings.search import SearchSettings
 from lofarfa.sky import frames
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block, concatenate
+from lofarfa.transients.cleaned import read_cleaned
 from lofarfa.transients.maps import DEEPEST_NULL, MARGINS_PER_UNIT, ChannelMaps, sampled, samples_per_unit
 from lofarfa.transients.residual import Residual, Target, projector, residual_of, scaled
 from lofarfa.transients.spectra import Spectra
@@ -146,7 +147,16 @@ def view_of(
         spectra.unit_at(channel, start + pulse.width / 2),
     )
     span_s = spectra.time_s(np.array([np.floor(start - around), np.ceil(start + pulse.width + around)]) - 0.5)
-    block = _read(chunks, maps.frequency_hz, span_s, settings, cross_hands)
+    if maps.cleaned:
+        alike = (one for one in spectra.units if one.frequency_hz == maps.frequency_hz)
+        products = maps.cleaned.polarisations
+        kept = (
+            (one.cleaned, one.path) for one in alike if one.cleaned and one.cleaned.polarisations == products
+        )
+        block = read_cleaned(kept, span_s)
+        block = block if cross_hands or not block else block.parallel_hands()
+    else:
+        block = _read(chunks, maps.frequency_hz, span_s, settings, cross_hands)
     if block is None or (residual := residual_of(block, 0, maps.calibration.gains, target)) is None:
         return None
     samples, shift = np.rint((block.times_s - spectra.start_s) / bank.sample_s), np.ceil(pulse.width) + 1

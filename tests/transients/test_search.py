@@ -105,6 +105,21 @@ def test_a_recipe_calibrates_cleans_and_searches(flaring, tmp_path):
     each_once(read(tmp_path / "out/search", "candidates"), FLARES)
 
 
+def test_a_recipe_finds_and_measures_in_the_cleaned_data_alone(tmp_path):
+    """In two files, so that each has a neighbour with the interferer still in it."""
+    scene = Scene(array=ARRAY, emitters=(replace(MAST, power=100),))
+    faint = flare(150, 60, 14, 1, 900)
+    ideal = simulate(tmp_path / "quiet", Scene(array=ARRAY), [HZ], 16, [faint])[0]
+    for start_s in (START_S, START_S + 16):
+        simulate(tmp_path / "in", scene, [HZ], 16, [faint], start_s=start_s)
+    recipe = {"inputs": [str(tmp_path / "in")], "stages": ["subtract", "search"]}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    lofarfa.run(tmp_path / "recipe.yaml", tmp_path / "out", workers=1, plot=False, quiet=True)
+    (row,) = each_once(read(tmp_path / "out/search", "candidates"), [faint])
+    assert row["snr"] > 0.75 * ideal and np.abs(pulls(row, faint)).max() < 3.5
+    assert not len(read(tmp_path / "out/search", "vetoed"))
+
+
 def test_a_steady_transmitter_that_outshines_the_sky_costs_little(tmp_path):
     faint = flare(150, 60, 10, 1, 900)
     ideal = simulate(tmp_path / "quiet", Scene(array=ARRAY), [HZ], 20, [faint])[0]
