@@ -1,6 +1,7 @@
 """Which rows of an MS hold which time, window and field. Rows may come in any order."""
 
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +43,11 @@ def scan(table: Any) -> tuple[Runs, NDArray[np.intp]]:
     antennas: set[int] = set()
     for start in range(0, n_rows, _SCAN_ROWS):
         times_s = table.getcol("TIME", start, _SCAN_ROWS)
-        keys = [
-            table.getcol(name, start, _SCAN_ROWS) if varies[name] else np.zeros(len(times_s), np.int32)
-            for name in _KEYS
-        ]
-        changes = np.any([key[1:] != key[:-1] for key in (times_s, *keys)], axis=0)
-        starts = np.flatnonzero(np.concatenate([[True], changes]))
-        pieces.append(
-            [start + starts, np.diff(starts, append=len(times_s)), *(key[starts] for key in (times_s, *keys))]
-        )
+        keys = {name: table.getcol(name, start, _SCAN_ROWS) for name in _KEYS if varies[name]}
+        changes = reduce(np.logical_or, (key[1:] != key[:-1] for key in (times_s, *keys.values())))
+        starts = np.append(0, np.flatnonzero(changes) + 1)
+        own = (keys[name][starts] if name in keys else np.zeros(len(starts), np.int32) for name in _KEYS)
+        pieces.append([start + starts, np.diff(starts, append=len(times_s)), times_s[starts], *own])
         for name in ("ANTENNA1", "ANTENNA2") if len(antennas) != n_antennas else ():
             antennas.update(np.flatnonzero(np.bincount(table.getcol(name, start, _SCAN_ROWS).clip(0, 2**16))))
     return Runs(*(np.concatenate(column) for column in zip(*pieces, strict=True))), np.array(sorted(antennas))
