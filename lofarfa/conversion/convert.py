@@ -14,6 +14,8 @@ from lofarfa.execution.output import remove
 from lofarfa.execution.run import Outcome, PathLike, Paths, Run, carry_out
 from lofarfa.execution.survey import files_read, survey, unusable_message
 from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.ms.marks import mark_raw
+from lofarfa.formats.ms.tables import open_table
 from lofarfa.formats.ms.writer import Rows, ms_bytes, write_rows
 from lofarfa.formats.names import file_stamp, safe_name, sky_key
 from lofarfa.settings.image import ConvertSettings
@@ -55,6 +57,9 @@ def _write(chunks: Sequence[Chunk], ms: Path) -> set[Path]:
     in_jansky = all(chunk.in_jansky and not chunk.caltable for chunk in chunks)
     middle_s = (chunks[0].times_s[0] + chunks[-1].times_s[-1]) / 2
     write_rows(ms, chunks[0], pieces(), middle_s, in_jansky, chunks[0].metadata)
+    if not any(chunk.calibrated or chunk.caltable for chunk in chunks):
+        with open_table(ms, write=True) as table:
+            mark_raw(table, "DATA")
     return usable
 
 

@@ -13,6 +13,7 @@ from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import catalogue, frames
 from lofarfa.sky.averaging import average
 from lofarfa.sky.simulation import Emitter, Scene
+from tests.formats.cases import edit_table
 from tests.images import CAS_A, CYG_A, Sky
 
 START = frames.parse_time("2020-11-11T17:00:00")
@@ -86,18 +87,37 @@ def test_other_people_s_calibrated_data_cost_no_trial(real_ms, name, monkeypatch
     assert judged(average(next(lofarfa.read(real_ms(name))), 10)) is Need.NONE
 
 
-def test_an_ms_converted_from_raw_data_gives_the_sky_of_those(tmp_path):
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_an_ms_converted_from_raw_data_gives_the_sky_of_those(tmp_path, is_rewritten):
     lofarfa.simulate(tmp_path / "xst", gain_errors=1, format="xst", subband=300, duration=2, workers=1)
     lofarfa.convert(tmp_path / "xst", tmp_path / "ms", station="CS002", antenna_set="LBA_OUTER", workers=1)
+    if is_rewritten:  # so that only the sky can tell
+        with edit_table(next(tmp_path.glob("ms/*.ms"))) as table:
+            table.putcol("DATA", 2 * table.getcol("DATA"))
     options = {"plot": False, "workers": 1}
     direct = lofarfa.image(
         tmp_path / "xst", tmp_path / "a", station="CS002", antenna_set="LBA_OUTER", **options
     )
     converted = lofarfa.image(tmp_path / "ms", tmp_path / "b", **options)
-    assert NOTE in str(converted.notes) and NOTE not in str(direct.notes)
+    assert (NOTE in str(converted.notes)) == is_rewritten and NOTE not in str(direct.notes)
     for source in (CAS_A, CYG_A):
         expected, found = (Sky(one.output / "before.fits").peak_near(source) for one in (direct, converted))
         assert found[1] < 0.5 and found[2] == pytest.approx(expected[2], rel=0.01)
+
+
+@pytest.mark.parametrize("column", [None, "CORRECTED_DATA"])
+def test_a_converted_station_file_stays_raw_when_it_is_cleaned(real, tmp_path, column):
+    """Its phases are good enough to pass for calibrated."""
+    ms = lofarfa.convert(real("ie613/*111255*"), tmp_path / "ms", station="IE613", workers=1).files[0]
+    lofarfa.subtract(ms, tmp_path / "out", remove="CasA", column=column, plot=False, workers=1)
+    before, after = (
+        next(lofarfa.read(ms, data_column="DATA")),
+        next(lofarfa.read(ms if column else tmp_path / "out")),
+    )
+    assert (
+        not (before.calibrated or after.calibrated)
+        and np.nanmax(np.abs(before.covariance - after.covariance)) > 0
+    )
 
 
 def test_a_raw_ms_is_mapped(tmp_path):

@@ -5,7 +5,7 @@ import yaml
 
 import lofarfa
 from lofarfa.execution.step import Done, Taking, run_tasks
-from lofarfa.formats.chunk import Chunk
+from lofarfa.formats.ms.rows import MSChunk
 from tests.images import CAS_A, Sky, table
 
 PIPELINE = Path(__file__).parents[2] / "pipeline"
@@ -38,10 +38,8 @@ def test_a_chain_reads_its_data_once(tmp_path, monkeypatch):
     (tmp_path / "chain.yaml").write_text(
         "inputs: raw/*.ms\noutput: out\nstages: [calibrate, subtract, image]"
     )
-    slots, read = [], Chunk.read
-    monkeypatch.setattr(
-        Chunk, "read", lambda self, **how: slots.extend(self.slots.tolist()) or read(self, **how)
-    )
+    slots, read = [], MSChunk._open_rows
+    monkeypatch.setattr(MSChunk, "_open_rows", lambda self: slots.extend(self.slots.tolist()) or read(self))
     lofarfa.run(tmp_path / "chain.yaml", workers=1)
     assert sorted(slots) == list(range(30))
     assert Sky(tmp_path / "out" / "image" / "before.fits").peak_near(CAS_A)[1] < 1

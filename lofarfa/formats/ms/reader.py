@@ -20,6 +20,7 @@ from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.metadata import TOPOCENTRIC
 from lofarfa.formats.ms.geometry import Fields, read_array, uvw_sign
 from lofarfa.formats.ms.index import scan
+from lofarfa.formats.ms.marks import is_raw
 from lofarfa.formats.ms.rows import MSChunk
 from lofarfa.formats.ms.tables import (
     CONVENTION_KEYWORD,
@@ -94,6 +95,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
             raise InputError(BDA.format(ms.name, _EXPANDER))
         column = _data_column(table, ms, settings.data_column)
         in_jansky = np.ravel(table.getcolkeywords(column).get(UNIT_KEYWORD, "")).tolist() == ["Jy"]
+        calibrated = not is_raw(table, column)
         runs, used_antennas = scan(table)
         if not (np.abs(runs.time_s - 5e9) < 4e9).all():
             raise InputError(f"{ms.name}: TIME must be MJD in seconds: mend it with taql")
@@ -144,6 +146,7 @@ def open_ms(ms: Path, settings: InputSettings) -> list[Chunk]:
                         channels_per_subband=per_subband,
                         polarisations=polarisations,
                         phase_centre=centre,
+                        calibrated=calibrated,
                         in_jansky=in_jansky,
                         runs=by_slot,
                         places=places,

@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 import shutil
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +16,7 @@ import numpy as np
 from lofarfa.errors import InputError
 from lofarfa.formats.copying import copy_tree
 from lofarfa.formats.ms.index import scan
+from lofarfa.formats.ms.marks import checksum, is_raw, mark_raw
 from lofarfa.formats.ms.rows import MainTable, MSChunk
 from lofarfa.formats.ms.tables import casacore_tables, open_table
 from lofarfa.formats.ms.writer import tiled_column
@@ -29,7 +29,6 @@ Changes = Iterable[tuple[MSChunk, ModelVisibilities]]
 UNFINISHED = "LOFARFA_UNFINISHED"  # the column that is being filled, until it is whole and gets its name
 _MADE_BY = "LOFARFA_JOB"
 _CHECKSUM = "LOFARFA_CHECKSUM"
-_CHECKED_ROWS = 256
 _EXACT_MANAGERS = ("Tiled", "StandardStMan", "StManAipsIO", "IncrementalStMan")
 _COPY_VALUES = 2**20
 _VALUE_BYTES = {"boolean": 1 / 8, "complex": 8, "dcomplex": 16}
@@ -127,19 +126,16 @@ def copy_ms(source: Path, target: Path, column: str) -> None:
 def changed_copy(target: Path, column: str) -> Iterator[Callable[[MSChunk, ModelVisibilities], None]]:
     """Gives the function that changes a unit's `column`."""
     with open_table(target, write=True) as table:
+        was_raw = is_raw(table, column)
         yield partial(_apply, MainTable(table), column, set_flags=True)
-
-
-def _checksum(table: Any, column: str) -> str:
-    """Of rows from all over the column: a program that writes it anew keeps its keywords, but not this."""
-    rows = np.unique(np.linspace(0, table.nrows() - 1, _CHECKED_ROWS).astype(int)).tolist()
-    return f"{zlib.crc32(b''.join(table.getcell(column, row).tobytes() for row in rows)):08x}"
+        if was_raw:
+            mark_raw(table, column)
 
 
 def _made_by(table: Any, column: str) -> str | None:
     """The job that wrote the column, unless another program has written it since."""
     keywords = table.getcolkeywords(column) if column in table.colnames() else {}
-    if _CHECKSUM in keywords and keywords[_CHECKSUM] != _checksum(table, column):
+    if _CHECKSUM in keywords and keywords[_CHECKSUM] != checksum(table, column):
         return None
     return keywords.get(_MADE_BY)
 
@@ -200,6 +196,8 @@ def write_new_column(ms: Path, name: str, read: str, job: str, changes: Changes)
         _start_column(table, read)
         for unit, change in changes:
             _apply(MainTable(table), UNFINISHED, unit, change, set_flags=False)
+        if is_raw(table, read):
+            mark_raw(table, UNFINISHED)
         table.putcolkeyword(UNFINISHED, _MADE_BY, job)
-        table.putcolkeyword(UNFINISHED, _CHECKSUM, _checksum(table, UNFINISHED))
+        table.putcolkeyword(UNFINISHED, _CHECKSUM, checksum(table, UNFINISHED))
         _finish_column(table, name)
