@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from lofarfa.sky.beam import beam_name
 
 _STOKES_CODES = {None: 1.0, "RR": -1.0, "LL": -2.0, "XX": -5.0, "YY": -6.0}
 _LONGEST_TEXT = 68  # what a card holds, with quotation marks counted twice
+_CORRECTED = "whether the element beam is divided out"
 _RECORD_BYTES = 2880
 _STRIP_PIXELS = 2**18
 
@@ -28,21 +31,18 @@ def image_names(settings: ImageSettings, *, of_epoch: bool = False) -> list[str]
     return [*names, *(f"{name}_corrected" for name in names if settings.beam_corrected), *["beam"] * of_epoch]
 
 
+@dataclass(frozen=True, eq=False)
 class ImageWriter:
-    """Writes images of one epoch. It reuses its header, since a new one costs as much as a small snapshot."""
+    """Writes images of one epoch."""
 
-    def __init__(self, epoch: Epoch, settings: ImageSettings) -> None:
-        self.epoch, self.settings = epoch, settings
-        self.header: Any = None
-        self.shape: tuple[int, ...] = ()
-        self.cards: dict[str, Any] = {}
-        self.header_bytes = b""
+    epoch: Epoch
+    settings: ImageSettings
 
     def write(self, prefix: str, images: SkyImages, *, with_beam: bool = False) -> None:
         """Write `prefix` + before.fits, sources.fits, residual.fits, and what else is asked for."""
         cards = self._cards(images, images.frequency_hz, images.band_hz[1] - images.band_hz[0])
         for name, planes, own in self._planes(images, with_beam):
-            self._write(f"{prefix}{name}.fits", planes[:, None], cards | own)
+            _write(f"{prefix}{name}.fits", planes[:, None], cards | own)
 
     def write_cube(self, prefix: str, channels: Mapping[int, SkyImages]) -> SkyImages:
         """The same for the epoch's channels; those without data are NaN. Returns the mean over the band."""
@@ -57,7 +57,7 @@ class ImageWriter:
             cube = np.full((len(first), len(edges_hz) - 1, *first.shape[1:]), np.nan, np.float32)
             for number, (_, planes, _) in zip(channels, each, strict=True):
                 cube[:, number] = planes
-            self._write(f"{prefix}{name}.fits", cube, cards | own)
+            _write(f"{prefix}{name}.fits", cube, cards | own)
             fits.append(f"{prefix}{name}.fits", beams.data, beams.header, verify=False)
         return mean
 
@@ -67,33 +67,10 @@ class ImageWriter:
         yield from ((name, planes, {}) for name, planes in sky.items())
         if images.beam is not None and self.settings.beam_corrected:
             beam = np.where(too_low(images) | ~(images.beam > 0), np.nan, images.beam)
-            yield from ((f"{name}_corrected", planes / beam, {"PBCOR": True}) for name, planes in sky.items())
+            own = {"PBCOR": (True, _CORRECTED)}
+            yield from ((f"{name}_corrected", planes / beam, own) for name, planes in sky.items())
         if images.beam is not None and with_beam:
             yield "beam", images.beam[None], {"BUNIT": ""}
-
-    def _write(self, path: str, values: NDArray, cards: dict[str, Any]) -> None:
-        """The pixels follow the header in strips, whose bytes are swapped while they are in the cache."""
-        pixels = values.reshape(-1)
-        with Path(path).open("wb") as file:
-            file.write(self._header(values.shape, cards))
-            for start in range(0, len(pixels), _STRIP_PIXELS):
-                file.write(pixels[start : start + _STRIP_PIXELS].astype(">f4").data)
-            file.write(bytes(-file.tell() % _RECORD_BYTES))
-
-    def _header(self, shape: tuple[int, ...], cards: dict[str, Any]) -> bytes:
-        from astropy.io import fits
-
-        if shape != self.shape or cards.keys() != self.cards.keys():
-            self.header = fits.PrimaryHDU(np.broadcast_to(np.float32(0), shape)).header
-            self.header.update(cards)
-        elif cards == self.cards:
-            return self.header_bytes
-        else:
-            for key, card in cards.items():
-                if card != self.cards[key]:
-                    self.header.cards[key].value = card[0] if isinstance(card, tuple) else card
-        self.shape, self.cards, self.header_bytes = shape, cards, self.header.tostring().encode()
-        return self.header_bytes
 
     def _cards(self, images: SkyImages, frequency_hz: float, width_hz: float) -> dict[str, Any]:
         grid, array, settings = images.grid, images.array, self.settings
@@ -116,7 +93,7 @@ class ImageWriter:
             "BMIN": minor,
             "BPA": angle,
             "NOISE": (images.noise(), "robust standard deviation of the residual"),
-            "PBCOR": (False, "whether the element beam is divided out"),
+            "PBCOR": (False, _CORRECTED),
             "WEIGHT": settings.scheme,
             "RADESYS": "ICRS",
             "EQUINOX": 2000.0,
@@ -152,6 +129,35 @@ class ImageWriter:
             "MINUV": (settings.min_baseline, "[wavelengths] shortest baseline"),
         }
         return cards | {key: card for key, card in optional.items() if card[0] is not None}
+
+
+def _write(path: str, values: NDArray, cards: dict[str, Any]) -> None:
+    """The pixels follow the header in strips, whose bytes are swapped while they are in the cache."""
+    lines = (_card(key, *(card if isinstance(card, tuple) else (card,))) for key, card in cards.items())
+    header, pixels = "".join([_layout(values.shape), *lines, "END"]), values.reshape(-1)
+    with Path(path).open("wb") as file:
+        file.write(header.encode() + b" " * (-len(header) % _RECORD_BYTES))
+        for start in range(0, len(pixels), _STRIP_PIXELS):
+            file.write(pixels[start : start + _STRIP_PIXELS].astype(">f4").data)
+        file.write(bytes(-file.tell() % _RECORD_BYTES))
+
+
+@lru_cache(maxsize=8)
+def _layout(shape: tuple[int, ...]) -> str:
+    """The cards with which the header of such an image begins."""
+    from astropy.io import fits
+
+    return fits.PrimaryHDU(np.broadcast_to(np.float32(0), shape)).header.tostring(
+        endcard=False, padding=False
+    )
+
+
+@lru_cache(maxsize=256, typed=True)
+def _card(key: str, value: Any, comment: str = "") -> str:
+    """Few cards change between snapshots, and a whole new header costs as much as a small one of those."""
+    from astropy.io import fits
+
+    return fits.Card(key, value, comment).image
 
 
 def _beam_table(channels: Mapping[int, SkyImages], count: int) -> Any:
