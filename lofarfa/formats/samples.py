@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_BATCH_VALUES = 2**16  # visibilities that are worked on at once: they stay in the cache
+_BATCH_VALUES = 2**18  # visibilities that are worked on at once: they stay in the cache, and repay the calls
 _MANY_CHANNELS = 32
 
 
