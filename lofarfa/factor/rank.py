@@ -6,7 +6,7 @@ law, here in the form of Chiani's shifted gamma distribution, whose far tail err
 """
 
 from functools import lru_cache
-from math import erfc, sqrt
+from math import sqrt
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -31,17 +31,6 @@ def eigenvalue_threshold(
     """
     unit, size = _spectrum(weights)
     return np.sqrt(variance) * unit * edge(size, probability, real=real)
-
-
-def false_alarm_probability(
-    eigenvalue: ArrayLike, weights: NDArray, variance: ArrayLike, *, real: bool = False
-) -> NDArray:
-    """(...) the probability that noise exceeds this eigenvalue: the inverse of `eigenvalue_threshold`."""
-    unit, size = _spectrum(weights)
-    shape, scale, shift = _GAMMA[real]
-    gamma = ((eigenvalue / (np.sqrt(variance) * unit) - 2) * size ** (2 / 3) + shift) / scale
-    normal = (np.cbrt(gamma / shape) - 1 + 1 / (9 * shape)) * sqrt(9 * shape)
-    return np.vectorize(erfc, otypes=[float])(normal / sqrt(2)) / 2
 
 
 def edge(size: Size, probability: float, *, real: bool = False) -> Size:

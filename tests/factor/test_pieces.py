@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lofarfa.factor.anderson import Iterate, extrapolated
 from lofarfa.factor.eigen import leading_eigenpairs
 from lofarfa.factor.low_rank import factor_step, fit_low_rank, grow_low_rank, weighted_residual
-from lofarfa.factor.rank import eigenvalue_threshold, false_alarm_probability
+from lofarfa.factor.rank import eigenvalue_threshold
 from lofarfa.factor.robust import median
 from lofarfa.factor.rotation import rotate_out, subspace_match
 from lofarfa.factor.stacks import adjoint, orthogonal
@@ -102,7 +102,6 @@ def test_noise_passes_the_rank_test_about_as_often_as_stated(width, real):
     top = np.linalg.eigvalsh(weights * (np.sqrt(2) * matrices.real if real else matrices))[:, -1]
     threshold = eigenvalue_threshold(weights, 9, 0.1, real=real)
     assert 0.04 < (top > threshold).mean() < 0.16
-    assert false_alarm_probability(threshold, weights, 9, real=real) == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("fault", ["none", "near emitter", "absent", "ruined"])
