@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.examined import spread_places
+from lofarfa.calibration.examined import Examination, spread_places
 from lofarfa.calibration.held_out import Sample
 from lofarfa.calibration.records import widened
 from lofarfa.calibration.store import Store
@@ -59,7 +59,7 @@ def _table_name(array: AntennaArray, chunk: Chunk) -> str:
 
 
 class CalibrateStep(Step):
-    """Streams the units' solutions to disk; all else follows from them in `conclusion.conclude`."""
+    """Streams the units' solutions to disk; all else follows from them in `conclusion.py`."""
 
     cross_hands = True
     task_imports = ("finufft", "lofarantpos.db", "numpy.polynomial")
@@ -73,7 +73,8 @@ class CalibrateStep(Step):
         self.numbers = {name: number for number, name in enumerate(self.array.antenna_names)}
         self.store = Store(run.output.work / "solutions", len(self.array))
         n_samples = int(np.clip(_SAMPLED_BASELINES // len(self.array) ** 2, *_SAMPLES))
-        self.chosen = spread_places(chunks, n_samples), spread_places(chunks, _EXAMINED)
+        self.sampled = spread_places(chunks, n_samples)
+        self.examination = Examination(spread_places(chunks, _EXAMINED), run.out_of_place)
         self.handed_on = np.zeros((2, len(self.array)), bool)
         self.samples: list[Sample] = []
         diffuse_sky(settings.sky_model)  # refuses a bad file before any work
@@ -82,7 +83,7 @@ class CalibrateStep(Step):
         self.claim(["gains.h5", "antennas.ecsv", "sefd.ecsv", "report.html", *[self.table_name] * has_table])
 
     def task(self, unit: Chunk) -> Task:
-        return CalibrateTask(self.settings, self.has_successor, *self.chosen)
+        return CalibrateTask(self.settings, self.has_successor, self.sampled, self.examination)
 
     def collect(self, unit: Chunk, result: Solved) -> None:
         if sample := result.sample:
@@ -91,10 +92,15 @@ class CalibrateStep(Step):
         self.handed_on[:, places] |= result.handed_on
         self.store.append(widened(result.records, places, len(self.array)))
 
+    def review(self) -> None:
+        from lofarfa.calibration.conclusion import review
+
+        self.reviewed = review(self)
+
     def finish(self) -> None:
         from lofarfa.calibration.conclusion import conclude
 
-        conclude(self)
+        conclude(self, *self.reviewed)
 
     def places(self, array: AntennaArray) -> NDArray[np.intp]:
         """Of an input's antennas, among all."""

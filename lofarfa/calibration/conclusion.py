@@ -33,13 +33,22 @@ if TYPE_CHECKING:
 _GEOMETRY_RECORDS = 48  # that test the clock and the positions
 
 
-def conclude(step: "CalibrateStep") -> None:
-    summaries, first, excluded = step.store.summaries(), step.chunks[0], _excluded(step)
+def review(step: "CalibrateStep") -> tuple[NDArray, Calibration, Sample | None, bool]:
+    """The records' summaries and what `_calibrate` makes of them, unless that ends the run."""
+    summaries = step.store.summaries()
     _refuse_failure(step, summaries)
     calibration, sample, held_out = _calibrate(step, summaries)
     if not (np.isfinite(calibration.gains).any() or calibration.clock.significant):
         raise InputError("no gains and no table: no input fits the sky; check the antenna set and positions")
     _check_later_stages(step, calibration)
+    return summaries, calibration, sample, held_out
+
+
+def conclude(
+    step: "CalibrateStep", summaries: NDArray, calibration: Calibration, sample: Sample | None, held_out: bool
+) -> None:
+    """Write the results."""
+    first, excluded = step.chunks[0], _excluded(step)
     intervals = review_intervals(calibration, summaries, step.store.pieces())
     hands = {feeds([name])[0, 0]: name for name in parallel(first.polarisations)}
     has_data = (summaries["status"] != status.code(status.NO_DATA)).any(axis=0)
@@ -97,15 +106,11 @@ def _check_later_stages(step: "CalibrateStep", calibration: Calibration) -> None
     if step.has_successor and calibration.clock.significant:
         raise InputError(f"{calibration.clock.message}: mend the times")
     used = {
-        step.array.antenna_names[found.antenna]: None
+        (step.array.name, step.array.antenna_names[found.antenna])
         for found in calibration.findings
         if found.fault in (EXCHANGED, MISPLACED) and step.handed_on[found.feed, found.antenna]
     }
-    if used:
-        step.run.failures.append(
-            "the stages after calibrate got data of antennas that are not at their listed positions: "
-            f"mend those, or run again with --exclude {printable(','.join(used))}"
-        )
+    step.run.start_again_without(used)
 
 
 def _previous(step: "CalibrateStep", frequencies_hz: NDArray) -> NDArray | None:

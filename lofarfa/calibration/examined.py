@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.errors import InputError, printable
+from lofarfa.execution.run import Antenna, Run
 from lofarfa.formats.chunk import Chunk
 from lofarfa.sky.block import Block
 
@@ -35,17 +36,31 @@ def holds_any(block: Block, places: NDArray) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Examined:
-    """What a self-calibrated unit shows of the geometry; nothing, if it was not examined.
+class Examination:
+    """What a task is told of the geometry.
 
     Attributes
     ----------
-    lags_s : (solution, 2) from `geometry.clock_lags_s`
+    places : (place, 2) times and frequencies, whose units it examines
+    out_of_place : the antennas that it leaves out of every unit
+    """
+
+    places: NDArray[np.float64]
+    out_of_place: frozenset[Antenna] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Examined:
+    """What a self-calibrated unit shows of the geometry.
+
+    Attributes
+    ----------
+    lags_s : (solution, 2) from `geometry.clock_lags_s`; none, if it was not examined
     out_of_place : the antennas that were left out for that
     """
 
     lags_s: NDArray[np.float64]
-    out_of_place: tuple[str, ...] = ()
+    out_of_place: frozenset[Antenna]
 
 
 def check_clock(name: str, units: Iterable[Examined]) -> list[str]:
@@ -59,10 +74,11 @@ def check_clock(name: str, units: Iterable[Examined]) -> list[str]:
 
 
 class GeometryCheck:
-    """The leader's part, for a verb that self-calibrates. Its tasks examine the units that hold `places`."""
+    """The leader's part, for a verb that self-calibrates. Its tasks get the `examination`."""
 
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.places = spread_places(chunks, SELF_CALIBRATED)
+    def __init__(self, run: Run, chunks: Sequence[Chunk]) -> None:
+        self._run = run
+        self.examination = Examination(spread_places(chunks, SELF_CALIBRATED), run.out_of_place)
         self._units: dict[str, list[Examined]] = {}
 
     def add(self, unit: Chunk, examined: Examined | None) -> None:
@@ -70,13 +86,16 @@ class GeometryCheck:
         if examined:
             self._units.setdefault(unit.array.name, []).append(examined)
 
-    def notes(self) -> list[str]:
-        """Refuses a wrong clock."""
-        notes = []
+    def review(self) -> list[str]:
+        """Its notes. It refuses a wrong clock, and starts again if any unit kept a misplaced antenna."""
+        notes, kept = [], set()
         for name, units in self._units.items():
             notes += check_clock(name, units)
-            if antennas := printable(",".join(sorted({one for unit in units for one in unit.out_of_place}))):
-                everywhere = all(len(unit.lags_s) for unit in units)
-                cure = "they are left out" if everywhere else "give them to --exclude"
-                notes.append(f"antennas that misfit the sky at their listed positions: {antennas}; {cure}")
+            found = {antenna for unit in units for antenna in unit.out_of_place}
+            kept |= {antenna for unit in units for antenna in found - unit.out_of_place}
+            if names := printable(",".join(sorted(antenna for _, antenna in found))):
+                notes.append(
+                    f"antennas that misfit the sky at their listed positions: {names}; they are left out"
+                )
+        self._run.start_again_without(kept)
         return notes

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from lofarfa.calibration import status
 from lofarfa.calibration.blocks import apply, solve_together
-from lofarfa.calibration.examined import Examined, holds_any
+from lofarfa.calibration.examined import Examination, Examined, holds_any
 from lofarfa.calibration.faults import EXCHANGED, MISPLACED
 from lofarfa.calibration.geometry import Responses, clock_lags_s, gather_responses
 from lofarfa.calibration.positions import position_faults
 from lofarfa.calibration.records import has_responses
+from lofarfa.execution.run import Antenna
 from lofarfa.sky.array import AntennaArray
 from lofarfa.sky.block import Block
 from lofarfa.sky.galaxy import GALAXY, DiffuseSky
@@ -26,31 +27,36 @@ class SelfCalibrated(NamedTuple):
     examined: Examined
 
 
-def drop_out_of_place(array: AntennaArray, records: NDArray) -> tuple[Responses | None, tuple[str, ...]]:
-    """Mark as not sound the inputs whose position a unit's records put in doubt.
+def drop_out_of_place(
+    array: AntennaArray, records: NDArray, known: frozenset[Antenna]
+) -> tuple[Responses | None, frozenset[Antenna]]:
+    """Mark as not sound the `known` antennas, and the inputs whose position a unit's records put in doubt.
 
-    Returns their responses, if they have any, and the antennas that are certainly out of place.
+    Returns the records' responses, if they have any, and the antennas that are certainly out of place.
     """
-    if not (wanted := has_responses(records.ravel())).any():
-        return None, ()
-    responses = gather_responses(array, records.ravel(), wanted)
-    findings = position_faults(array, responses, np.ones((2, len(array)), bool))
-    for found in findings:
+    antennas = [(array.name, name) for name in array.antenna_names]
+    wanted, certain = has_responses(records.ravel()), {one for one in known if one[0] == array.name}
+    responses = gather_responses(array, records.ravel(), wanted) if wanted.any() else None
+    for found in position_faults(array, responses, np.ones((2, len(array)), bool)) if responses else ():
         records["sound"][..., found.feed, found.antenna] = False
-    return responses, tuple(
-        array.antenna_names[found.antenna] for found in findings if found.fault in (EXCHANGED, MISPLACED)
-    )
+        if found.fault in (EXCHANGED, MISPLACED):
+            certain.add(antennas[found.antenna])
+    records["sound"][..., [antenna in known for antenna in antennas]] = False
+    return responses, frozenset(certain)
 
 
 def self_calibrate(
-    blocks: Sequence[Block], places: NDArray, wavelengths: float | None = None, diffuse: DiffuseSky = GALAXY
+    blocks: Sequence[Block],
+    examination: Examination,
+    wavelengths: float | None = None,
+    diffuse: DiffuseSky = GALAXY,
 ) -> list[SelfCalibrated]:
-    """Averaged blocks of one array. Those that hold the `places` of a `GeometryCheck` are examined."""
-    results, examine = [], [holds_any(block, places) for block in blocks]
+    """Averaged blocks of one array."""
+    results, examine = [], [holds_any(block, examination.places) for block in blocks]
     found = solve_together(blocks, wavelengths, None, diffuse, examine=examine)
     for block, own in zip(blocks, found, strict=True):
-        responses, names = drop_out_of_place(block.array, own.records)
-        examined = Examined(clock_lags_s(responses) if responses else np.empty((0, 2)), names)
+        responses, antennas = drop_out_of_place(block.array, own.records, examination.out_of_place)
+        examined = Examined(clock_lags_s(responses) if responses else np.empty((0, 2)), antennas)
         failed = [row for row in own.rows if row["status"] != status.OK]
         results.append(SelfCalibrated(apply(block, own.records, None).apply_gains(), failed, examined))
     return results

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lofarfa.calibration.blocks import apply, solve_together
-from lofarfa.calibration.examined import holds_any
+from lofarfa.calibration.examined import Examination, holds_any
 from lofarfa.calibration.held_out import Sample, take_sample
 from lofarfa.calibration.records import usable_gains
 from lofarfa.calibration.self_calibration import drop_out_of_place
@@ -41,13 +41,13 @@ class CalibrateTask:
     ----------
     hands_on : whether a later stage wants the blocks with their gains
     sampled : (place, 2) times and frequencies. Their units keep one interval's data, to try the table on
-    examined : likewise, of the units that measure the X–Y phase and the geometry
+    examination : its units measure the X–Y phase and the geometry
     """
 
     settings: CalibrateSettings
     hands_on: bool
     sampled: NDArray[np.float64]
-    examined: NDArray[np.float64]
+    examination: Examination
 
     def __call__(self, incoming: Block) -> Done:
         return self.together([incoming])[0]
@@ -56,7 +56,7 @@ class CalibrateTask:
         """The tasks of all units are alike."""
         settings, dones = self.settings, []
         blocks = [average(block.with_gains(None), settings.average) for block in incoming]
-        examine = [holds_any(block, self.examined) for block in blocks]
+        examine = [holds_any(block, self.examination.places) for block in blocks]
         found = solve_together(
             blocks, settings.mask, settings.factors, diffuse_sky(settings.sky_model), examine=examine
         )
@@ -64,7 +64,8 @@ class CalibrateTask:
             sample = take_sample(block, solutions.records) if holds_any(block, self.sampled) else None
             handed_on = np.zeros((2, len(block.array)), bool)
             if self.hands_on:
-                drop_out_of_place(block.array, records := solutions.records.copy())
+                records = solutions.records.copy()
+                drop_out_of_place(block.array, records, self.examination.out_of_place)
                 handed_on |= np.isfinite(usable_gains(records)).any(axis=(0, 1))
                 if (previous := onward.gains) is not None:
                     firsts = block_intervals(onward, settings.average)[:-1]

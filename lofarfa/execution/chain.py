@@ -64,6 +64,8 @@ def run_steps(run: Run, stages: Mapping[str, Any], inputs: Sequence[Found]) -> N
             tally.add_fits(unit, name, fits)
             step.collect(unit, product)
     tally.conclude(chunks)
+    for step in steps.values():
+        step.review()
     for name, step in steps.items():
         step.finish()
         tally.reject(name, step.rejected)

@@ -126,7 +126,7 @@ class Output:
 
     def begin(self, identity: str, *, may_replace: bool) -> None:
         """Make the work folder. What an interrupted run left there is kept if it had the same identity."""
-        self._may_replace = may_replace
+        self._identity, self._may_replace = identity, may_replace
         self.claim([RECORD])
         self._lock()
         marker = self.work / "identity"
@@ -134,9 +134,15 @@ class Output:
         self.resumed = has_work and marker.read_text() == identity
         self.restarted = has_work and not self.resumed
         if not self.resumed:
-            self._clear_work()
-            marker.write_text(identity)
+            self.start_afresh()
         self.staged.mkdir(exist_ok=True)
+
+    def start_afresh(self) -> None:
+        """Drop all work so far."""
+        self._clear_work()
+        (self.work / "identity").write_text(self._identity)
+        self.staged.mkdir()
+        self.resumed = False
 
     def _lock(self) -> None:
         """Keep a second run out. The system frees the lock when this process ends, however it does."""

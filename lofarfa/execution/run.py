@@ -26,6 +26,8 @@ __all__ = ["AlreadyDone", "Outcome", "PathLike", "Paths", "Report", "Run", "as_p
 
 #: Under this key of its facts, a run lists the file into which it has cleaned each observation in memory.
 COPIES_OF_ARRAYS = "copies_of_arrays"
+#: The names of an array, and of one of its antennas.
+Antenna = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,14 @@ class InputState:
         return fingerprint(None, self.files) != self.digest
 
 
+class _OutOfPlace(Exception):
+    """Ends a run, so that it starts again without these antennas."""
+
+    def __init__(self, antennas: frozenset[Antenna]) -> None:
+        super().__init__()
+        self.antennas = antennas
+
+
 class Run(ExitStack):
     """A run under way. Write results into `folder`; they are published when the run ends well.
 
@@ -86,11 +96,14 @@ class Run(ExitStack):
     states : of the inputs that are still to be checked for changes
     spoiled : the inputs that were not wholly processed, and of which no copy may be made
     afterwards : what is called once the work is done, such as to wait for a job that went on beside it
+    out_of_place : the antennas for which it started again, and which are to get no gains
     """
 
-    def __init__(self, output: Output, runner: Runner, states: dict[Path, InputState]) -> None:
+    def __init__(
+        self, output: Output, runner: Runner, states: dict[Path, InputState], out_of_place: frozenset[Antenna]
+    ) -> None:
         super().__init__()
-        self.output, self.runner, self.states = output, runner, states
+        self.output, self.runner, self.states, self.out_of_place = output, runner, states, out_of_place
         self.folder = output.staged
         self.notes: list[str] = []
         self.failures: list[str] = []
@@ -114,6 +127,14 @@ class Run(ExitStack):
                 self.failures.append(f"{name}: {failure.message}")
 
         self.afterwards.append(record)
+
+    def start_again_without(self, antennas: set[Antenna]) -> None:
+        """If there are any: those that a stage has used, and that prove not to be at their listed positions.
+
+        Only such a run pays for a second pass. To examine some units beforehand would slow every run.
+        """
+        if antennas - self.out_of_place:
+            raise _OutOfPlace(self.out_of_place | antennas)
 
     def check_inputs(self, paths: Iterable[Path]) -> None:
         """Once these inputs have been read for the last time: fail those that have changed meanwhile."""
@@ -210,16 +231,23 @@ def carry_out(
 
 
 def _fill(
-    work: Callable[[Run], None], target: Output, settings: RunSettings, states: dict[Path, InputState]
+    work: Callable[[Run], None],
+    target: Output,
+    settings: RunSettings,
+    states: dict[Path, InputState],
+    out_of_place: frozenset[Antenna] = frozenset(),
 ) -> dict[str, Any]:
     """Do the work, and return its record."""
     try:
-        with Runner(settings) as runner, Run(target, runner, states) as run:
+        with Runner(settings) as runner, Run(target, runner, states, out_of_place) as run:
             if target.restarted:
                 run.notes.append("settings or inputs changed since the interrupted run, so it started afresh")
             work(run)
             for conclude in run.afterwards:
                 conclude()
+    except _OutOfPlace as found:
+        target.start_afresh()
+        return _fill(work, target, settings, states, found.antennas)
     except InputError as error:
         if not (target.resumed or isinstance(error, Resumable)):
             target.discard()

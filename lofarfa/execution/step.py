@@ -75,9 +75,9 @@ class Step(ABC):
     """One stage of a run, as the process that leads the run sees it.
 
     The chain calls `preview` and `previewed`, then `task` and `collect` for each unit in order of time, then
-    `finish`, which may make further passes with `run.runner.map`. A resumed run calls all of these again,
-    but runs only the tasks that had not finished: files that tasks write stay, and those that `collect`
-    writes must start anew.
+    `review` and `finish`, which may make further passes with `run.runner.map`. A resumed run calls all of
+    these again, but runs only the tasks that had not finished: files that tasks write stay, and those that
+    `collect` writes must start anew.
 
     Attributes
     ----------
@@ -150,6 +150,9 @@ class Step(ABC):
 
     def failed(self, unit: Chunk) -> None:  # noqa: B027
         """Called in place of `collect` for a unit that gave no result."""
+
+    def review(self) -> None:  # noqa: B027
+        """Called before any stage finishes, while the run can still be refused or started again."""
 
     @abstractmethod
     def finish(self) -> None: ...

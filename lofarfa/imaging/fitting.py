@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.examined import Examined
+from lofarfa.calibration.examined import Examination, Examined
 from lofarfa.calibration.need import Need, needs_of
 from lofarfa.calibration.status import MIRRORED
 from lofarfa.calibration.xy_phase import MOST_ERROR, solve_xy_phase
@@ -112,12 +112,9 @@ class Fitted:
 
 
 def fit_units(
-    incoming: Sequence[Block], origins: Sequence[Origin], settings: ImageSettings, places: NDArray
+    incoming: Sequence[Block], origins: Sequence[Origin], settings: ImageSettings, examination: Examination
 ) -> Iterator[tuple[Overview, Fitted, list[Row]]]:
-    """The fits of each of some blocks of one array, and their rows of fits.ecsv.
-
-    `places` are those of a `GeometryCheck`.
-    """
+    """The fits of each of some blocks of one array, and their rows of fits.ecsv."""
     blocks = [
         average(block if settings.polarised else block.parallel_hands(), settings.interval_s)
         for block in incoming
@@ -131,7 +128,7 @@ def fit_units(
         from lofarfa.calibration.self_calibration import self_calibrate
 
         own = [blocks[number] for number in raw]
-        solved = self_calibrate(own, places, settings.mask, diffuse)
+        solved = self_calibrate(own, examination, settings.mask, diffuse)
         for number, result in zip(raw, solved, strict=True):
             blocks[number], unsolved[number], examined[number] = result
     for number, fits in enumerate(fit_blocks(blocks, settings, joint=settings.polarised)):
@@ -271,13 +268,14 @@ class FitTask:
     settings: ImageSettings
     origin: Origin
     path: Path
-    places: NDArray[np.float64]
+    examination: Examination
 
     def __call__(self, incoming: Block) -> Done:
         return self.together([incoming], [self])[0]
 
     def together(self, blocks: Sequence[Block], tasks: Sequence["FitTask"]) -> list[Done]:
-        done, results = [], fit_units(blocks, [task.origin for task in tasks], self.settings, self.places)
+        done, origins = [], [task.origin for task in tasks]
+        results = fit_units(blocks, origins, self.settings, self.examination)
         for block, task, (overview, fitted, rows) in zip(blocks, tasks, results, strict=True):
             save(task.path, overview, fitted)
             done.append(Done(block, rows, task.path.name))

@@ -88,7 +88,8 @@ class ImageStep(Step):
         self.factors: FactorFile | None = None
         self.stored: dict[Epoch, list[Stored]] = defaultdict(list)
         self.levels: dict[ScaleGroup, list[ScaleLevels]] = defaultdict(list)
-        self.votes, self.geometry, self.has_names = MirrorVotes(), GeometryCheck(chunks), False
+        self.geometry = GeometryCheck(run, chunks)
+        self.votes, self.has_names = MirrorVotes(), False
         self.needs = Counter[Need]()
         self.unsolved, self.bad_fits, self.products = (
             Counter[str](),
@@ -120,7 +121,7 @@ class ImageStep(Step):
             self.settings,
             Origin.of(unit, recalibrated="calibrate" in self.follows),
             path,
-            self.geometry.places,
+            self.geometry.examination,
         )
 
     def collect(self, unit: Chunk, result: str) -> None:
@@ -143,9 +144,11 @@ class ImageStep(Step):
             )
             self.factors.append(factors)
 
-    def finish(self) -> None:
+    def review(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
-        self.run.notes += [*need_notes(self.needs), *self.geometry.notes()]
+        self.run.notes += [*need_notes(self.needs), *self.geometry.review()]
+
+    def finish(self) -> None:
         self._refuse_nothing_to_image()
         # Data that are too sparse to fit are imaged only where there is nothing else.
         stored = {

@@ -5,10 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from lofarfa.calibration.examined import SELF_CALIBRATED, Examined, check_clock, spread_places
+from lofarfa.calibration.examined import SELF_CALIBRATED, Examination, Examined, check_clock, spread_places
 from lofarfa.execution.step import Done, Task
 from lofarfa.formats.chunk import Chunk
 from lofarfa.formats.sky_map import diffuse_sky
@@ -55,11 +52,11 @@ class _LiveTask:
     epoch: Epoch
     earlier: Mapping[ScaleGroup, Sequence[ScaleLevels]]
     snapshots: Path
-    places: NDArray[np.float64]
+    examination: Examination
 
     def __call__(self, incoming: Block) -> Done:
         settings, epoch = self.settings, self.epoch
-        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings, self.places)
+        ((overview, fitted, fits),) = fit_units([incoming], [self.origin], settings, self.examination)
         levels = {subband: [*self.earlier.get(subband, ()), own] for subband, own in overview.levels.items()}
         fitted = fitted.scaled(solve_scalings(levels, settings))
         samples = [] if overview.votes < 0 else list(fitted.samples.values())
@@ -104,7 +101,8 @@ class LiveImaging:
         earlier = {
             subband: list(own) for subband, own in self.levels.items() if subband.frequency_hz in own_hz
         }
-        return _LiveTask(self.settings, Origin.of(unit), epoch, earlier, snapshots, spread_places([unit], 1))
+        examination = Examination(spread_places([unit], 1))
+        return _LiveTask(self.settings, Origin.of(unit), epoch, earlier, snapshots, examination)
 
     def collect(self, unit: Chunk, result: LiveResult) -> None:
         """Learn from a result, before later tasks are made. The latest units may show a wrong clock."""

@@ -65,13 +65,16 @@ class MapStep(Step):
         self.bins = SiderealBins(run.output.work)
         self.calibrators: dict[Any, list] = defaultdict(list)
         self.not_in_jansky: set[Any] = set()
-        self.votes, self.geometry, self.unsolved = MirrorVotes(), GeometryCheck(chunks), Counter[str]()
+        self.geometry = GeometryCheck(run, chunks)
+        self.votes, self.unsolved = MirrorVotes(), Counter[str]()
         self.needs = Counter[Need]()
 
     def task(self, unit: Chunk) -> Task:
         wanted = self.settings.subtract
         return MapTask(
-            self.settings, "subtract" not in self.follows if wanted is None else wanted, self.geometry.places
+            self.settings,
+            "subtract" not in self.follows if wanted is None else wanted,
+            self.geometry.examination,
         )
 
     def collect(self, unit: Chunk, result: Reduced) -> None:
@@ -87,9 +90,11 @@ class MapStep(Step):
         self.needs[result.need] += 1
         self.unsolved += result.unsolved
 
-    def finish(self) -> None:
+    def review(self) -> None:
         self.votes.refuse_mirrored(self.settings.conjugate)
-        self.run.notes += [*need_notes(self.needs), *self.geometry.notes()]
+        self.run.notes += [*need_notes(self.needs), *self.geometry.review()]
+
+    def finish(self) -> None:
         self._account_for_unsolved()
         scales = self._flux_scales()
         frequencies_hz = np.unique([subband.frequency_hz for subband in scales])

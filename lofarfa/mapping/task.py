@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lofarfa.calibration.examined import Examined
+from lofarfa.calibration.examined import Examination, Examined
 from lofarfa.calibration.need import Need, needs_of
 from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.calibration.status import MIRRORED
@@ -56,11 +56,9 @@ class Reduced:
 
 @dataclass(frozen=True, eq=False)
 class MapTask:
-    """`places` are those of a `GeometryCheck`."""
-
     settings: MapSettings
     removes_rfi: bool
-    places: NDArray[np.float64]
+    examination: Examination
 
     def __call__(self, incoming: Block) -> Done:
         return self.together([incoming])[0]
@@ -71,7 +69,7 @@ class MapTask:
         blocks = [average(block.parallel_hands(), settings.average) for block in cleaned]
         needs = needs_of(incoming, blocks, settings.calibrate, None, diffuse)
         raw = [number for number, need in enumerate(needs) if need.solves]
-        found = self_calibrate([blocks[number] for number in raw], self.places, None, diffuse) if raw else []
+        found = self_calibrate([blocks[n] for n in raw], self.examination, None, diffuse) if raw else []
         solved = dict(zip(raw, found, strict=True))
         return [
             _reduce(own, needs[n], *solved.get(n, (blocks[n], [], None))) for n, own in enumerate(incoming)

@@ -13,6 +13,7 @@ from astropy.table import Table
 import lofarfa
 from lofarfa.errors import InputError
 from lofarfa.formats.caltable import read_caltable
+from lofarfa.mapping.map import MapStep
 from tests.calibration.results import faults_by_rcu, h5parm_gains, phase_errors_deg, table_gains
 from tests.calibration.seeded import CS501, KINDS, SWAPPED, Station, hardest_runs, read_sweep, seeded_runs
 
@@ -129,16 +130,16 @@ def test_a_recipe_makes_no_image_under_a_wrong_clock(old, tmp_path):
     assert not list(tmp_path.glob("out/image/*"))
 
 
-@pytest.mark.parametrize(("move_m", "shows_at_once"), [([0, 1.5, 0], True), ([1.5, 0.05, 0], False)])
-def test_a_recipe_drops_a_misplaced_antenna_or_fails(old, tmp_path, move_m, shows_at_once):
+@pytest.mark.parametrize("move_m", [[0, 1.5, 0], [1.5, 0.05, 0]], ids=["in each unit", "in the whole run"])
+def test_a_recipe_drops_a_misplaced_antenna(old, tmp_path, move_m):
     station = Station(np.random.default_rng(0))
     station.moved_m[30] = move_m
     outcome = run_recipe(station, sorted(old.parent.glob("*xst*"))[:14:2], tmp_path)
     assert faults_by_rcu(outcome.output / "calibrate") == SWAPPED | {60: "misplaced", 61: "misplaced"}
     fits = Table.read(outcome.output / "fits.ecsv")
-    assert (max(fits["n_antennas"][fits["stage"] == "image"]) == 46) == shows_at_once
-    cures = [line.split("run again with ")[1] for line in outcome.failures]
-    assert cures == ([] if shows_at_once else [f"--exclude {CS501.antenna_names[30]}"])
+    assert Counter(fits["stage"]) == {"calibrate": 14, "image": 14}
+    assert max(fits["n_antennas"][fits["stage"] == "image"]) == 46
+    assert not outcome.failures
 
 
 @pytest.mark.parametrize("command", ["image", "map", "image --watch --idle=0"])
@@ -147,15 +148,46 @@ def test_self_calibration_refuses_a_wrong_clock(old, tmp_path, refusal, command)
     assert "the clock is about 5 minutes off" in refusal(*command.split(), tmp_path / "in", "--station=CS501")
 
 
-def test_self_calibration_leaves_out_exchanged_antennas(old, tmp_path):
+def write_exchanged(paths, folder):
     station = Station(np.random.default_rng(0))
     station.exchange([6, 7], [60, 61])
-    options = station.write(read_sweep(old.parent.glob("*sb300*")), tmp_path)
-    outcome = lofarfa.image(tmp_path / "in", tmp_path / "out", size=64, **options)
-    assert f"positions: {CS501.antenna_names[3]},{CS501.antenna_names[30]}; they are left out" in str(
-        outcome.notes
+    return station.write(read_sweep(paths), folder)
+
+
+@pytest.mark.parametrize("n_units", [1, 27])
+def test_self_calibration_leaves_exchanged_antennas_out_of_every_unit(old, tmp_path, n_units):
+    options = write_exchanged(sorted(old.parent.glob("*xst*"))[-n_units:], tmp_path) | {"size": 64}
+    outcome = lofarfa.image(tmp_path / "in", tmp_path / "out", **options)
+    names = f"{CS501.antenna_names[3]},{CS501.antenna_names[30]}"
+    assert f"positions: {names}; they are left out" in str(outcome.notes)
+    told = lofarfa.image(tmp_path / "in", tmp_path / "told", exclude=names, **options)
+    assert list(outcome.tables["fits"]["n_antennas"]) == list(told.tables["fits"]["n_antennas"])
+    found, wanted = (one.images["residual"].data for one in (outcome, told))
+    assert np.nanstd(found - wanted) < 0.05 * np.nanstd(wanted)
+
+
+def test_a_map_after_cleaning_starts_again_without_exchanged_antennas(old, tmp_path, monkeypatch):
+    """The copy is under way by then. An interruption loses the antennas' names, which are found anew."""
+    settings = write_exchanged(sorted(old.parent.glob("*xst*"))[::2], tmp_path) | {"workers": 2}
+    (recipe := tmp_path / "recipe.yaml").write_text(
+        yaml.safe_dump({"stages": ["subtract", "map"], "settings": settings})
     )
-    assert max(Table.read(outcome.output / "fits.ecsv")["n_antennas"]) <= 46
+    unbroken = lofarfa.run([recipe, tmp_path / "in"], tmp_path / "unbroken")
+    assert "they are left out" in str(unbroken.notes)
+    assert len(list(unbroken.output.glob("subtract/*_xst_*.dat"))) == 14
+
+    def interrupt(step, unit, result):
+        if step.run.out_of_place:
+            raise KeyboardInterrupt
+        collect(step, unit, result)
+
+    collect = MapStep.collect
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MapStep, "collect", interrupt)
+        lofarfa.run([recipe, tmp_path / "in"], tmp_path / "out")
+    resumed = lofarfa.run([recipe, tmp_path / "in"], tmp_path / "out")
+    for name in ("fits.ecsv", "map/catalogue.ecsv"):
+        assert (resumed.output / name).read_text() == (unbroken.output / name).read_text()
 
 
 def calibrate_ie613(path, folder, change=lambda matrix: matrix, name=None, **options):

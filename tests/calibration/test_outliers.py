@@ -8,6 +8,7 @@ from astropy.table import Table
 
 import lofarfa
 from lofarfa.calibration.blocks import solve
+from lofarfa.calibration.examined import Examination
 from lofarfa.calibration.records import usable_gains
 from lofarfa.calibration.self_calibration import self_calibrate
 from lofarfa.formats.ms.writer import write_ms
@@ -75,5 +76,5 @@ def test_antennas_that_deliver_only_noise_get_no_weight(tmp_path):
     lofarfa.calibrate(tmp_path / "a.ms", tmp_path / "out", average=1, plot=False, workers=1)
     assert (np.isnan(h5parm_gains(tmp_path / "out")) == noisy).all()
     assert faults_by_rcu(tmp_path / "out") == dict.fromkeys(OUTER.rcus[noisy].ravel().tolist(), "dead")
-    calibrated = self_calibrate([block.parallel_hands()], np.empty((0, 2)))[0].block.covariance
+    calibrated = self_calibrate([block.parallel_hands()], Examination(np.empty((0, 2))))[0].block.covariance
     assert (np.isnan(calibrated).all(axis=-1) == noisy).all()
