@@ -1,21 +1,19 @@
 """`lofarfa subtract` against DP3's AOFlagger step on 64 channels, both writing a copy: speed, loss and error.
 
-    python -m benchmarks.flagger [ANTENNAS [INTEGRATIONS]]
-
 The steady transmitter fills a quarter of the channels all the time. The bursty one fills all channels in one
 second of ten. The error is that of a dirty image of all unflagged data, against the same data without RFI.
 """
 
-import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import lofarfa
 from benchmarks import programs
-from benchmarks.timing import best_times, report
+from benchmarks.timing import Afresh, best_times, report
 from lofarfa.formats.ms.writer import write_ms
 from lofarfa.sky import frames
 from lofarfa.sky.imager import sky_image
@@ -24,7 +22,7 @@ from lofarfa.sky.simulation import Emitter, Scene
 START_S = frames.parse_time("2020-11-11T20:00:00")
 WIDTH_HZ = 195312.5 / 64
 FREQUENCIES_HZ = 58e6 + WIDTH_HZ * np.arange(64)
-CASES = ((("CS002", "LBA_OUTER"), 240), (("SE607", "LBA_INNER"), 80))  # fields, and their integrations
+CASES = ((("CS002", "LBA_OUTER"), 160), (("SE607", "LBA_INNER"), 50))  # fields, and their integrations
 
 
 def transmitters(count: int) -> dict[str, tuple[Emitter, ...]]:
@@ -59,19 +57,17 @@ def image_and_share(ms: Path, scene: Scene) -> tuple[np.ndarray, float]:
     return sky_image(mean, scene.array.enu_m, FREQUENCIES_HZ.mean(), 256), float(np.triu(counts, 1).sum())
 
 
-def compare(folder: Path, field: tuple[str, str], count: int, rounds: int) -> None:
+def compare(folder: Path, field: tuple[str, str], count: int) -> None:
     dp3, scene = programs.find_peer("dp3/bin/DP3.py"), simulate(folder, field, count)
     (strategy,) = Path(dp3).parents[1].rglob("lofar-default.lua")
     truth, whole = image_and_share(folder / "none.ms", scene)
     for name in transmitters(count):
         ms = folder / f"{name}.ms"
-        options = (
-            f"msin={ms} msout=dp3.ms msout.overwrite=true steps=[aoflagger] aoflagger.strategy={strategy}"
-        )
+        options = f"msin={ms} msout=dp3.ms steps=[aoflagger] aoflagger.strategy={strategy}"
+        ours = partial(programs.lofarfa, "subtract", ms, "--no-plot", output=folder / "ours")
+        theirs = partial(programs.execute, dp3, *options.split(), cwd=folder)
         ours_s, theirs_s = best_times(
-            lambda ms=ms: programs.lofarfa("subtract", ms, "--no-plot", output=folder / "ours"),
-            lambda options=options: programs.execute(dp3, *options.split(), cwd=folder),
-            rounds=rounds,
+            Afresh(ours, folder / "ours"), Afresh(theirs, folder / "dp3.ms"), rounds=3
         )
         report(
             f"{len(scene.array)} antennas, {count} s, RFI: {name}", ours_s, "AOFlagger", theirs_s, target=3
@@ -87,10 +83,6 @@ def compare(folder: Path, field: tuple[str, str], count: int, rounds: int) -> No
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:3]  # such as 48 80: one field by its antennas, and fewer integrations
     for field, count in CASES:
-        if not wanted or len(lofarfa.station_array(*field)) == int(wanted[0]):
-            with tempfile.TemporaryDirectory() as scratch:
-                compare(
-                    Path(scratch), field, int(wanted[1]) if wanted[1:] else count, rounds=1 if wanted else 2
-                )
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(Path(scratch), field, count)
