@@ -35,12 +35,14 @@ def drop_out_of_place(
     Returns the records' responses, if they have any, and the antennas that are certainly out of place.
     """
     antennas = [(array.name, name) for name in array.antenna_names]
-    wanted, certain = has_responses(records.ravel()), {one for one in known if one[0] == array.name}
-    responses = gather_responses(array, records.ravel(), wanted) if wanted.any() else None
-    for found in position_faults(array, responses, np.ones((2, len(array)), bool)) if responses else ():
-        records["sound"][..., found.feed, found.antenna] = False
-        if found.fault in (EXCHANGED, MISPLACED):
-            certain.add(antennas[found.antenna])
+    certain = {antenna for antenna in known if antenna[0] == array.name}
+    responses = None
+    if (wanted := has_responses(records.ravel())).any():
+        responses = gather_responses(array, records.ravel(), wanted)
+        for found in position_faults(array, responses, np.ones((2, len(array)), bool)):
+            records["sound"][..., found.feed, found.antenna] = False
+            if found.fault in (EXCHANGED, MISPLACED):
+                certain.add(antennas[found.antenna])
     records["sound"][..., [antenna in known for antenna in antennas]] = False
     return responses, frozenset(certain)
 
